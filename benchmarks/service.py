@@ -17,11 +17,11 @@ import uvloop
 from benchmarks.harness import Row, medians, rate, texts, timed
 from benchmarks.recording import BATCH, batches, fresh, ours, record_batches, record_singly
 from ledger import Client, Ed25519Signer, Ledger
-from ledger.engine.wire import MSGPACK, Grant, Submit
-from ledger.records.author import Author
-from ledger.records.builder import Builder
+from ledger.recording.agent import Author
+from ledger.recording.builder import Builder
 from ledger.records.memory import MemoryView, StagedView
 from ledger.server.tokens import issue_token
+from ledger.wire import MSGPACK, Grant, Submit
 
 CONNECTIONS = 64
 ORIGIN = "example.com/benchmark"

@@ -18,9 +18,18 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from ledger import Client, Ed25519Signer, InputError, Ledger, VerificationError, VerifierKey, verify_path, verify_proof
+from ledger import (
+    Client,
+    Ed25519Signer,
+    InputError,
+    Ledger,
+    VerificationError,
+    VerifierKey,
+    verify_path,
+    verify_proof,
+    wire,
+)
 from ledger.client.transport import Transport
-from ledger.engine import wire
 from ledger.importers import import_file
 from ledger.importers.traces import importing  # noqa: F401  (imported here to be instrumented)
 from ledger.records.body import commitment, pack_body, unpack_body
@@ -41,7 +50,7 @@ from tests.forge import ORIGIN, Forge
 from tests.format import second_verifier
 from tests.format.sample import record_every_kind
 from tests.importers.helpers import chat, request, said, span
-from tests.service.helpers import event, make_token, signed
+from tests.server.helpers import event, make_token, signed
 from tests.support import record_loan
 
 TARGETS = {}

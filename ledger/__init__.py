@@ -18,16 +18,12 @@ from ledger.errors import (
 )
 
 if TYPE_CHECKING:
+    from ledger.api.aio import AsyncLedger as AsyncLedger
+    from ledger.api.ledger import Ledger as Ledger
+    from ledger.api.verify import verify_path as verify_path
     from ledger.client import AsyncClient as AsyncClient
     from ledger.client import Client as Client
-    from ledger.engine.aio import AsyncLedger as AsyncLedger
-    from ledger.engine.ledger import Ledger as Ledger
-    from ledger.engine.run import Agent as Agent
-    from ledger.engine.run import AsyncAgent as AsyncAgent
-    from ledger.engine.run import AsyncRun as AsyncRun
-    from ledger.engine.run import Run as Run
-    from ledger.engine.swarm import SwarmTracer as SwarmTracer
-    from ledger.engine.verification import verify_path as verify_path
+    from ledger.integrations.swarm.tracer import SwarmTracer as SwarmTracer
     from ledger.lineage.argument.trace import SwarmTrace as SwarmTrace
     from ledger.lineage.attribution.guard import AttributionPolicy as AttributionPolicy
     from ledger.lineage.attribution.guard import AttributionVerdict as AttributionVerdict
@@ -35,6 +31,10 @@ if TYPE_CHECKING:
     from ledger.lineage.preservation.manifest import LineagePolicy as LineagePolicy
     from ledger.lineage.preservation.manifest import LineageVerdict as LineageVerdict
     from ledger.lineage.recorded import Recorded as Recorded
+    from ledger.recording.run import Agent as Agent
+    from ledger.recording.run import AsyncAgent as AsyncAgent
+    from ledger.recording.run import AsyncRun as AsyncRun
+    from ledger.recording.run import Run as Run
     from ledger.records.handle import Handle as Handle
     from ledger.report.page import make_report as make_report
     from ledger.tlog.keys import Ed25519Signer as Ed25519Signer
@@ -48,11 +48,11 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "client": ["AsyncClient", "Client"],
-    "engine.aio": ["AsyncLedger"],
-    "engine.ledger": ["Ledger"],
-    "engine.run": ["Agent", "AsyncAgent", "AsyncRun", "Run"],
-    "engine.swarm": ["SwarmTracer"],
-    "engine.verification": ["verify_path"],
+    "api.aio": ["AsyncLedger"],
+    "api.ledger": ["Ledger"],
+    "recording.run": ["Agent", "AsyncAgent", "AsyncRun", "Run"],
+    "integrations.swarm.tracer": ["SwarmTracer"],
+    "api.verify": ["verify_path"],
     "lineage.attribution.guard": ["AttributionPolicy", "AttributionVerdict"],
     "lineage.argument.trace": ["SwarmTrace"],
     "lineage.preservation.manifest": ["LineageLostError", "LineagePolicy", "LineageVerdict"],

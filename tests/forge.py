@@ -16,7 +16,7 @@ from ledger.tlog.keys import Ed25519Signer, VerifierKey
 from ledger.tlog.merkle import leaf_hash, memory_reader, prove_subset, root_of
 from ledger.tlog.note import sign_note
 from ledger.verify.annex import Annex
-from ledger.verify.audit import audit
+from ledger.verify.audit.audit import audit
 from ledger.verify.proof_file import FORMAT, Proof, ProvedRecord, Subject
 from ledger.verify.trust import Trust
 

@@ -16,7 +16,7 @@ from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.errors import LedgerError
 
 if TYPE_CHECKING:
-    from ledger.engine.anchoring import Anchored
+    from ledger.engine.anchors.anchor import Anchored
 
 
 @contextmanager

@@ -2,9 +2,9 @@
 
 import click
 
+from ledger.api.ledger import Ledger
 from ledger.cli.output import json_option, print_json, say
 from ledger.cli.sources import ledger_argument, open_ledger
-from ledger.engine.ledger import Ledger
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.keys import VerifierKey
 

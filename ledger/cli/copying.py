@@ -2,10 +2,10 @@
 
 import click
 
+from ledger.api.ledger import Ledger
 from ledger.cli.output import json_option, print_json, progress_bar, say
 from ledger.cli.sources import ledger_argument, open_ledger
-from ledger.engine.keys import keys_place
-from ledger.engine.ledger import Ledger
+from ledger.engine.keys.keyring import keys_place
 from ledger.store.address import local_folder, public_name
 
 

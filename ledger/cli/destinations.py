@@ -12,9 +12,9 @@ from ledger.errors import InputError
 
 
 def _check(path: str) -> str:
-    from ledger.engine.keys import SECRET_FILE
-    from ledger.engine.verification import is_export
-    from ledger.store.folder import is_ledger
+    from ledger.api.verify import is_export
+    from ledger.engine.keys.keyring import SECRET_FILE
+    from ledger.store.local.backend import is_ledger
 
     if os.path.islink(path) and is_export(os.path.dirname(path) or "."):
         raise InputError(f"{path} is a link in an export, and is not followed; write elsewhere")

@@ -1,13 +1,9 @@
-"""export and prov."""
+"""export."""
 
 import click
-import msgspec
 
-from ledger.cli.destinations import file_option
 from ledger.cli.output import json_option, print_json, progress_bar, say
-from ledger.cli.sources import ledger_argument, open_ledger, run_option, source_argument
-from ledger.lineage.queries import Queries
-from ledger.verify.outputs import write_private
+from ledger.cli.sources import ledger_argument, open_ledger
 
 
 @click.command("export")
@@ -58,22 +54,3 @@ def export_command(
     if done.withheld and not done.bodies and not withhold:
         say("No text matches the selection.", error=True)
     say(f"Give the auditor this key by another route: {ledger.verifier_key}")
-
-
-@click.command("prov")
-@source_argument
-@run_option
-@click.option("--withhold", is_flag=True, help="Leave all recorded text out.")
-@file_option("-o", "--output", required=True)
-@json_option
-def prov_command(source: Queries, run: str, withhold: bool, output: str, as_json: bool) -> None:
-    """Write a run as W3C PROV-JSON, for other provenance tools. The file proves nothing."""
-    from ledger.report.prov import to_prov
-
-    document = to_prov(source, run, withhold=withhold)
-    write_private(output, msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n")
-    entities, agents = len(document["entity"]), len(document.get("agent", ()))
-    if as_json:
-        print_json({"file": output, "entities": entities, "agents": agents})
-    else:
-        say(f"Wrote {output}. Entities: {entities:,}; agents: {agents:,}.")

@@ -2,10 +2,10 @@
 
 import click
 
+from ledger.api.ledger import Ledger
 from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, say
 from ledger.cli.sources import ledger_argument, open_ledger
-from ledger.engine.ledger import Ledger
-from ledger.engine.rotation import Rotated
+from ledger.engine.keys.rotation import Rotated
 from ledger.errors import InputError
 from ledger.records.kinds.signing import AgentKey
 from ledger.verify.trust import load_keys

@@ -1,58 +1,28 @@
-"""compress, lineage, attest, erase, scrub and hold."""
+"""compress, erase, scrub and hold."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
-from ledger.cli.destinations import file_option
+from ledger.cli.lineage import described, print_verdict
 from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, progress_bar, say, section, table
-from ledger.cli.sources import ledger_argument, open_ledger, source_argument, trust_options, verified_source
-from ledger.errors import InputError
-from ledger.limits import MAX_BODY_BYTES, MAX_PROOF_BYTES
-from ledger.lineage.preservation.manifest import LineageLostError, LineageManifest, LineagePolicy
+from ledger.cli.sources import ledger_argument, open_ledger
+from ledger.limits import MAX_BODY_BYTES
+from ledger.lineage.preservation.manifest import LineageLostError
 from ledger.verify.inputs import read_text
 from ledger.verify.times import show_time
-from ledger.verify.trust import Trust, load_keys
 
 if TYPE_CHECKING:
-    from ledger.engine.compression import Compressed
-    from ledger.engine.eraser import ErasureReceipt
-    from ledger.lineage.queries import Queries
+    from ledger.engine.retention.compress import Compressed
+    from ledger.engine.retention.erase import ErasureReceipt
     from ledger.lineage.recorded import Recorded
 
 _age_option = click.option("--older-than", metavar="AGE", help="Only what is older than this, such as 90d, 6mo or 7y.")
 _by_option = click.option("--by", metavar="WHO", help="Who does it. By default, your user name.")
 _skip_option = click.option("--skip-held", is_flag=True, help="Leave out what is on hold, instead of refusing.")
 _dry_option = click.option("--dry-run", is_flag=True, help="Show the plan, and change nothing.")
-
-
-def _described(records: Sequence[Recorded]) -> list[str]:
-    return [str(record.entry) for record in records]
-
-
-def _conclude(manifest: LineageManifest, as_json: bool, **more: Any) -> int:
-    if as_json:
-        print_json({**manifest.as_json(), **more})
-    else:
-        say(manifest.verdict)
-        say(manifest.directive)
-        say()
-        say(f"Disputable decisions: {manifest.decisions:,}; exempt: {manifest.exempt:,}.")
-        say("Bodies: " + (", ".join(f"{count:,} {how}" for how, count in manifest.bodies.items() if count) or "none"))
-        signed = sum(bool(each.verified_by) for each in manifest.receipts)
-        say(f"Compression receipts: {len(manifest.receipts):,}; signed after verification: {signed:,}.")
-        section("Lineage is lost for:", _described(manifest.affected["lost"]))
-        section("Evidence was erased under:", _described(manifest.affected["erased"]))
-        section("Damage:", manifest.damage)
-        section("Not shown:", manifest.not_shown)
-        say()
-        say(f"manifest_digest: {manifest.manifest_digest}")
-    return 0 if manifest else EXIT_NOT_VERIFIED
 
 
 def _print_compressed(done: Compressed) -> None:
@@ -100,57 +70,10 @@ def compress_command(
             done = ledger.compress(drop=drop or None, dry_run=dry_run, progress=progress, **given)
     except LineageLostError as refusal:
         say(f"Refused, and nothing was changed. {refusal}. With that plan the verdict would be:", error=True)
-        return _conclude(refusal.manifest, as_json, error=str(refusal)) or EXIT_NOT_VERIFIED
+        return print_verdict(refusal.manifest, as_json, error=str(refusal)) or EXIT_NOT_VERIFIED
     if not as_json:
         _print_compressed(done)
-    return _conclude(done.lineage, as_json, **done.as_json())
-
-
-@click.command("lineage")
-@source_argument
-@click.option("--run", metavar="RUN", help="Judge only this run and what it rests on.")
-@click.option("--verifier", multiple=True, metavar="KEY", help="Wait until this vkey has attested each compression.")
-@click.option("--require-lineage-preservation/--no-require-lineage-preservation", default=True, help="On by default.")
-@json_option
-def lineage_command(source: Queries, run: str | None, verifier: tuple[str, ...], as_json: bool, **policy: bool) -> int:
-    """Does every disputable decision still have its evidence? Exits with 1 on HALT or WAIT."""
-    keys = tuple(load_keys(verifier))
-    if verifier and not keys:
-        raise InputError("--verifier names no key")
-    return _conclude(source.lineage(run, policy=LineagePolicy(verifiers=keys, **policy)), as_json)
-
-
-@click.command("attest")
-@click.argument("src")
-@trust_options
-@click.option("--secret", metavar="FILE", help="Your own secret: any 32 or more random bytes.")
-@file_option("-o", "--output", help="Where your signatures go.")
-@click.option("--add", metavar="FILE", help="As the operator, log the signatures in this file.")
-@json_option
-def attest_command(
-    src: str, trust: Trust | None, secret: str | None, output: str | None, add: str | None, as_json: bool
-) -> None:
-    """As a second party, verify an export or a ledger, recompute its compressions, and sign for them."""
-    from ledger.engine.keys import load_secret
-    from ledger.lineage.preservation.attestation import Attestation, attester
-    from ledger.tlog.keys import VerifierKey
-
-    if add is not None and secret is None and output is None and trust is None:
-        try:
-            given = msgspec.json.decode(read_text(add, MAX_PROOF_BYTES, "signature file"), type=list[Attestation])
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(f"{add} does not hold the output of `ledger attest`: {error}") from None
-        count = len(open_ledger(src).add_attestations(given))
-        return print_json({"signatures": count}) if as_json else say(f"Signatures logged: {count:,}.")
-    if add is not None or secret is None or output is None:
-        raise click.UsageError("give --key, --secret and -o to sign, or only --add to log what was signed")
-    signer = attester(load_secret(Path(secret)))
-    made = verified_source(src, trust).attest(signer)
-    Path(output).write_bytes(msgspec.json.encode(made) + b"\n")
-    key = str(VerifierKey.ed25519("attester", signer.public_key))
-    if as_json:
-        return print_json({"file": output, "signatures": len(made), "key": key})
-    say(f"Wrote {output}. Signatures: {len(made):,}. Your key is {key}")
+    return print_verdict(done.lineage, as_json, **done.as_json())
 
 
 def _print_erasure(receipt: ErasureReceipt) -> None:
@@ -161,11 +84,11 @@ def _print_erasure(receipt: ErasureReceipt) -> None:
         say(f"Erased before: {receipt.already_erased:,}")
     if receipt.unsearchable:
         say(f"Bodies that could not be searched (pruned or erased before): {receipt.unsearchable:,}")
-    section("Would go:" if receipt.dry_run else "Gone:", _described(receipt.erased))
+    section("Would go:" if receipt.dry_run else "Gone:", described(receipt.erased))
     section("On hold, and kept:", [f"{each.entry}, by the hold on run {run!r}" for each, run in receipt.held])
-    section("Kept, so that the rest of its run can still be found:", _described(receipt.kept))
+    section("Kept, so that the rest of its run can still be found:", described(receipt.kept))
     section("Not erased: these runs continue an erased one, but list other people.", receipt.continuations_left)
-    section("Disputable decisions that rest on these bodies:", _described(receipt.decisions))
+    section("Disputable decisions that rest on these bodies:", described(receipt.decisions))
     section("Logged as:", [f"record {each.index}, id {each.id}" for each in receipt.notices])
     section("Copies that may hold the text:", [f"{copy.kind}: {copy.place}" for copy in receipt.copies])
     say()

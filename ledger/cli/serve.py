@@ -10,10 +10,10 @@ import msgspec
 
 from ledger.cli.output import json_option, print_json, say, table
 from ledger.cli.sources import ledger_argument, open_ledger
-from ledger.engine.wire import Grant
 from ledger.errors import InputError, extra
 from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MiB
 from ledger.server.tokens import Token, id_of, issue_token, list_tokens, revoke_token
+from ledger.wire import Grant
 
 _ADAPTERS_NAME = ("user", "system", "human", "application", None)  # whom it records beside the program's agents
 _FILE = click.Path(exists=True, dir_okay=False)

@@ -13,7 +13,7 @@ from ledger.cli.output import progress_bar, say
 from ledger.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
-    from ledger.engine.ledger import Ledger
+    from ledger.api.ledger import Ledger
     from ledger.lineage.queries import Queries
     from ledger.verify.result import Verified
     from ledger.verify.trust import Trust
@@ -39,7 +39,7 @@ _TRUST_ARGUMENTS = ("key", "policy", "max_age", "allow_unwitnessed", "allow_unpi
 
 def open_ledger(address: str, *, readonly: bool = False) -> Ledger:
     """Open a ledger until the command ends."""
-    from ledger.engine.ledger import Ledger
+    from ledger.api.ledger import Ledger
 
     return click.get_current_context().with_resource(Ledger.open(address, readonly=readonly))
 
@@ -69,7 +69,7 @@ def trust_options(command: Command) -> Command:
 
 
 def verified_source(path: str, trust: Trust | None) -> Verified:
-    from ledger.engine.verification import verify_path
+    from ledger.api.verify import verify_path
 
     with progress_bar("Verifying") as progress:
         return verify_path(path, trust, progress=progress)
@@ -80,7 +80,7 @@ def source_argument(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_source(src: str, trust: Trust | None, **others: Any) -> Any:
-        from ledger.engine.verification import is_ledger_address
+        from ledger.api.verify import is_ledger_address
 
         source: Queries
         if trust is None and is_ledger_address(src):

@@ -11,33 +11,33 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self, cast
 
+from ledger.api.aio import AsyncLedger, Opening
+from ledger.api.ledger import Ledger
 from ledger.client.history import History
 from ledger.client.transport import Transport
 from ledger.client.view import RemoteView
 from ledger.client.writer import RemoteWriter
-from ledger.engine.aio import AsyncLedger, Opening
-from ledger.engine.attached import adapters_of
-from ledger.engine.batch import Batch
-from ledger.engine.core import job_for
-from ledger.engine.keys import load_secret
-from ledger.engine.ledger import Ledger
-from ledger.engine.run import Run
-from ledger.engine.wire import Described, Pseudonym
+from ledger.engine.engine import job_for
+from ledger.engine.keys.keyring import load_secret
 from ledger.errors import InputError, LedgerError, NotFoundError, VerificationError
 from ledger.lineage.recorded import Recorded
-from ledger.records.builder import Builder
+from ledger.recording.adapters import adapters_of
+from ledger.recording.batch import Batch
+from ledger.recording.builder import Builder
+from ledger.recording.run import Run
 from ledger.records.handle import Handle, Ref, locate, resolve
 from ledger.records.hashing import message, tag, topic
 from ledger.records.kinds.signing import AgentKey, current_key
 from ledger.records.names import NO_RUN, check_name
 from ledger.records.view import LogView
 from ledger.store.address import Address
-from ledger.store.files import write_whole
 from ledger.tlog.keys import Ed25519Signer, Signer, VerifierKey
+from ledger.util.files import write_whole
 from ledger.verify.proof import verify_proof
 from ledger.verify.proof_file import Proof
 from ledger.verify.receipt import Receipt
 from ledger.verify.trust import Keys, load_checkpoint, load_keys
+from ledger.wire import Described, Pseudonym
 
 _AGENT_KEY = tag("derive-remote-agent-key")
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from weakref import WeakSet
 
 from ledger.client.transport import Transport
-from ledger.engine.wire import Described, Path, Signed
 from ledger.errors import VerificationError
 from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.keys import VerifierKey
 from ledger.tlog.merkle import subset_root
 from ledger.tlog.note import Note
 from ledger.verify.succession import Succession
+from ledger.wire import Described, Path, Signed
 
 
 class Seen(NamedTuple):

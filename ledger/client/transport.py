@@ -13,9 +13,9 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from ledger.engine.wire import MSGPACK, ForbiddenError, Problem, is_loopback
 from ledger.errors import ConflictError, InputError, NotFoundError, StorageError, VerificationError
 from ledger.limits import MAX_PROOF_BYTES
+from ledger.wire import MSGPACK, ForbiddenError, Problem, is_loopback
 
 Answer = TypeVar("Answer")
 

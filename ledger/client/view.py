@@ -10,7 +10,6 @@ from typing import NoReturn
 from ledger.client.history import History, Seen, check_included
 from ledger.client.receipts import RemoteCommit
 from ledger.client.transport import Transport
-from ledger.engine.wire import LookedUp, Lookup
 from ledger.errors import InputError, VerificationError
 from ledger.limits import MAX_LOOKUP
 from ledger.records.codec import decode_canonical
@@ -21,6 +20,7 @@ from ledger.records.view import Entry, LogView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import leaf_hash
 from ledger.verify.receipt import Receipt
+from ledger.wire import LookedUp, Lookup
 
 Name = tuple[str, str]  # the run's and the record's
 

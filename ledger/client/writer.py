@@ -15,22 +15,22 @@ from ledger.client.history import History, check_included
 from ledger.client.receipts import RemoteCommit
 from ledger.client.transport import Transport
 from ledger.client.view import Name, RemoteView
-from ledger.engine.queue import CommitQueue
-from ledger.engine.wire import Appended, ForbiddenError, Grant, Submit
 from ledger.engine.writer import Commit, Work
 from ledger.errors import ConflictError, InputError, VerificationError
 from ledger.limits import MAX_INTEGER
-from ledger.records.builder import Builder, DeriveKey
+from ledger.recording.builder import Builder, DeriveKey
+from ledger.recording.group_commit import CommitQueue
+from ledger.recording.submission import is_completion
 from ledger.records.codec import decode_canonical
 from ledger.records.handle import Handle
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.signing import AgentKey
 from ledger.records.memory import StagedView
 from ledger.records.names import NO_RUN, SEAL
-from ledger.records.submission import is_completion
 from ledger.records.view import Entry
 from ledger.tlog.keys import Signer
 from ledger.tlog.merkle import leaf_hash
+from ledger.wire import Appended, ForbiddenError, Grant, Submit
 
 _REMEMBERED = 32_768  # records that can be cited without a lookup; up to twice as many are
 _ATTEMPTS = 4  # each further one needs another writer to take one of the names between the lookup and the commit

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from ledger.engine.core import Core
+from ledger.engine.engine import Core
 
 _PREFIX = b"c"
 

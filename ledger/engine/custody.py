@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from ledger.engine import rotation
-from ledger.engine.core import Core
-from ledger.engine.keys import log_key_series
+from ledger.engine.engine import Core
+from ledger.engine.keys import rotation
+from ledger.engine.keys.keyring import log_key_series
 
 if TYPE_CHECKING:
-    from ledger.engine.anchoring import Anchored, Anchoring
-    from ledger.engine.recovery import Recovered
+    from ledger.engine.anchors.anchor import Anchored, Anchoring
+    from ledger.engine.keys.recovery import Recovered
     from ledger.errors import LedgerError
     from ledger.records.handle import Handle
     from ledger.store.address import Address
@@ -35,7 +35,7 @@ class CustodyCalls(Core):
         One that fails raises nothing, and is named in the result. A token that `time_roots` do not vouch for is
         dropped. No write waits for an answer.
         """
-        from ledger.engine.anchoring import Anchorer
+        from ledger.engine.anchors.anchor import Anchorer
 
         return Anchorer(self, policy, tsa, time_roots, timeout).round()
 
@@ -53,7 +53,7 @@ class CustodyCalls(Core):
 
         `report` is told of each round. By default failures go to the logger "ledger".
         """
-        from ledger.engine.anchoring import Anchorer, Anchoring
+        from ledger.engine.anchors.anchor import Anchorer, Anchoring
 
         return Anchoring(Anchorer(self, policy, tsa, time_roots, timeout), every, report)
 
@@ -96,7 +96,7 @@ class CustodyCalls(Core):
 
         `lost` is a checkpoint from the lost part, for when the rollback guard knows of none or of an earlier one.
         """
-        from ledger.engine.recovery import Recovery
+        from ledger.engine.keys.recovery import Recovery
 
         recovery = Recovery(address, keys=keys, state=state, signer=signer)
         try:

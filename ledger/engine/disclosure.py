@@ -9,7 +9,7 @@ from ledger.records.codec import KINDS
 from ledger.records.kinds.base import Notice
 from ledger.records.kinds.removal import Removal
 from ledger.records.view import Entry, LogView
-from ledger.verify.export_format import Extent
+from ledger.verify.export.layout import Extent
 
 KEPT_BACK, DISCLOSED, REMOVED = range(3)
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from ledger.engine.core import Core
+from ledger.engine.engine import Core
 
 if TYPE_CHECKING:
     from ledger.lineage.selection import Moment
     from ledger.store.address import Address
     from ledger.tlog.policy import Policy
-    from ledger.verify.audit import Progress
+    from ledger.verify.audit.audit import Progress
 
 
 class Exported(Struct, frozen=True):
@@ -46,11 +46,11 @@ class ExportCalls(Core):
         `anchor` is a policy whose witnesses must first cosign the very checkpoint that is exported.
         """
         from ledger.engine.disclosure import Disclosure
-        from ledger.engine.exporter import export
+        from ledger.engine.export import export
 
         anchorer = None
         if anchor is not None:
-            from ledger.engine.anchoring import Anchorer
+            from ledger.engine.anchors.anchor import Anchorer
 
             anchorer = Anchorer(self, anchor)
         return export(self, folder, Disclosure(withhold, all_texts, run, subject, after, before), anchorer, progress)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ledger.engine.guard import Guard
-from ledger.engine.keys import Keyring
-from ledger.engine.queue import CommitQueue
+from ledger.engine.keys.keyring import Keyring
+from ledger.engine.keys.rollback import Guard
 from ledger.errors import ConflictError, VerificationError
-from ledger.records.builder import Builder
+from ledger.recording.builder import Builder
+from ledger.recording.group_commit import CommitQueue
 from ledger.records.view import Entry
 from ledger.store.backend import Backend, Redo, Transaction
 from ledger.store.log import Log, Snapshot

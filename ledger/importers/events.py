@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ledger.errors import InputError
 from ledger.importers.documents import Place, Placed, error_at, read_values, spread
 from ledger.importers.stream import Imported, as_draft, commit_drafts
-from ledger.records import marks
-from ledger.records.author import Author
+from ledger.recording import marks
+from ledger.recording.agent import Author
 from ledger.records.handle import Handle
 from ledger.records.names import check_name
 
 if TYPE_CHECKING:
-    from ledger.engine.core import Core
+    from ledger.engine.engine import Core
 
 
 class _Kind(NamedTuple):

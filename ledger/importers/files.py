@@ -13,11 +13,11 @@ from ledger.errors import InputError
 from ledger.importers.documents import Placed, read_values, spread
 from ledger.importers.events import is_event, placed_drafts
 from ledger.importers.stream import Imported, commit_drafts
-from ledger.importers.transcripts import TranscriptDrafts, is_transcript
+from ledger.importers.transcripts.read import TranscriptDrafts, is_transcript
 from ledger.limits import MAX_NAME_BYTES
 
 if TYPE_CHECKING:
-    from ledger.engine.core import Core
+    from ledger.engine.engine import Core
 
 Progress = Callable[[int, int], None]  # bytes read, and the file's size
 

@@ -10,7 +10,7 @@ from ledger.importers.documents import Place, describe_place
 from ledger.records.handle import Handle
 
 if TYPE_CHECKING:
-    from ledger.engine.core import Core
+    from ledger.engine.engine import Core
 
 Drafts = Iterable[tuple[Place, Handle]]
 

@@ -10,13 +10,13 @@ from functools import partial, wraps
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, overload
 
-from ledger.engine.run import AsyncRun, Run
 from ledger.errors import InputError
-from ledger.importers.cleaning import MASK, Cleaner, Redact, describe_error, scrub
 from ledger.importers.stream import as_draft
 from ledger.integrations.recorder import Recorder
 from ledger.integrations.scope import Function, Scope, current_scope, run_of
-from ledger.records.author import Author
+from ledger.mapping.redact import MASK, Cleaner, Redact, describe_error, scrub
+from ledger.recording.agent import Author
+from ledger.recording.run import AsyncRun, Run
 from ledger.records.handle import Handle
 
 __all__ = ["Scope", "evidence"]

@@ -15,8 +15,8 @@ from weakref import WeakKeyDictionary, WeakSet, finalize, ref
 import msgspec
 
 from ledger.errors import extra
-from ledger.importers.mapping import Call, Made, Mapper, Message, ToolCall
 from ledger.integrations.recorder import Begun, Recorder, Result
+from ledger.mapping.mapper import Call, Made, Mapper, Message, ToolCall
 from ledger.records.hashing import topic
 from ledger.records.names import fresh_name
 

@@ -11,14 +11,14 @@ from itertools import takewhile
 from typing import Any
 
 from ledger.errors import StorageError, extra
-from ledger.importers.cleaning import fit_name
-from ledger.importers.mapping import Mapper
 from ledger.importers.traces.conventions import role_of
 from ledger.importers.traces.recording import record_spans
 from ledger.importers.traces.span import Event, Span
 from ledger.importers.traces.tree import Holds
 from ledger.integrations.recorder import Begun, LossError, Recorder
 from ledger.limits import MAX_OPEN_CALLS
+from ledger.mapping.mapper import Mapper
+from ledger.mapping.redact import fit_name
 from ledger.records.names import fresh_name
 
 with extra("otel"):

@@ -14,14 +14,14 @@ from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 from weakref import WeakSet
 
-from ledger.engine.attached import adapters_of, attach
-from ledger.engine.batch import Sink
 from ledger.errors import ConflictError, InputError, NotFoundError, StorageError
-from ledger.importers.cleaning import Cleaner, Redact, describe_error
-from ledger.importers.mapping import Made, Mapper
 from ledger.limits import MAX_OPEN_CALLS
-from ledger.records import marks
-from ledger.records.author import choice
+from ledger.mapping.mapper import Made, Mapper
+from ledger.mapping.redact import Cleaner, Redact, describe_error
+from ledger.recording import marks
+from ledger.recording.adapters import adapters_of, attach
+from ledger.recording.agent import choice
+from ledger.recording.batch import Sink
 from ledger.records.handle import Handle, Ref, locate
 from ledger.records.names import check_name, fresh_name
 from ledger.tlog.keys import Signer

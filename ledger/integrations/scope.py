@@ -10,12 +10,12 @@ from copy import copy
 from functools import cache, partial, wraps
 from typing import Any, Generic, Self, TypeVar, cast
 
-from ledger.engine.attached import observer
-from ledger.engine.batch import Sink
-from ledger.engine.run import AsyncRun, Run
 from ledger.errors import InputError
-from ledger.importers.cleaning import Redact
-from ledger.records.author import Author, Result
+from ledger.mapping.redact import Redact
+from ledger.recording.adapters import observer
+from ledger.recording.agent import Author, Result
+from ledger.recording.batch import Sink
+from ledger.recording.run import AsyncRun, Run
 from ledger.records.handle import Handle
 from ledger.records.kinds.reasoning import Decision, Evidence, Gap
 

@@ -16,7 +16,7 @@ from ledger.errors import InputError
 from ledger.lineage.recorded import EPOCH
 from ledger.records.codec import KINDS
 from ledger.records.graph import continued
-from ledger.records.marks import CONTINUATION
+from ledger.records.names import CONTINUATION
 from ledger.records.view import Entry, LogView
 
 Moment = datetime | date | str

@@ -9,6 +9,8 @@ from ledger.errors import InputError
 from ledger.limits import MAX_NAME_BYTES
 
 SEAL = "@seal"
+SUBJECTS = "@subjects"
+CONTINUATION = "@continues"
 NO_RUN = ""
 
 _FORBIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

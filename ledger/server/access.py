@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
-from ledger.engine.core import Core
-from ledger.engine.wire import ForbiddenError, Grant
+from ledger.engine.engine import Core
 from ledger.records.kinds.base import Contribution, Record
 from ledger.records.kinds.run import Continuation, Outcome, Seal, Subjects
 from ledger.records.kinds.signing import AgentKey, AgentSignature
-from ledger.records.marks import CONTINUATION, SUBJECTS
+from ledger.records.names import CONTINUATION, SUBJECTS
 from ledger.records.view import describe
 from ledger.server.tokens import STALE_SECONDS, Token, digest_of, id_of, parse_tokens, stored_tokens, token_key
+from ledger.wire import ForbiddenError, Grant
 
 _MARKS = (Subjects, Outcome, Continuation, Seal)
 _RESERVED = {SUBJECTS: Subjects, CONTINUATION: Continuation}  # another record there would block the real one

@@ -16,8 +16,7 @@ from starlette.responses import Response
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
-from ledger.engine.ledger import Ledger
-from ledger.engine.wire import JSON, MSGPACK, ForbiddenError, Grant
+from ledger.api.ledger import Ledger
 from ledger.errors import ConflictError, InputError, LedgerError, NotFoundError, StorageError
 from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_UPLOAD_SECONDS
 from ledger.server import reading, traces, verdicts, writing
@@ -27,6 +26,7 @@ from ledger.server.endpoint import TEXT, Call, Endpoint, Query, as_problem, requ
 from ledger.server.intake import Intake, Share
 from ledger.server.metrics import Metrics
 from ledger.server.openapi import describe_api
+from ledger.wire import JSON, MSGPACK, ForbiddenError, Grant
 
 _READERS = 4  # threads of their own, so that slow queries cannot hold up writes
 _STATUSES = ((ForbiddenError, 403), (NotFoundError, 404), (ConflictError, 409), (InputError, 400), (StorageError, 503))

@@ -11,10 +11,10 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from starlette.exceptions import HTTPException
 
-from ledger.engine.ledger import Ledger
-from ledger.engine.wire import JSON, MSGPACK, ForbiddenError, Grant, Problem
+from ledger.api.ledger import Ledger
 from ledger.errors import InputError
 from ledger.server.checker import Checker
+from ledger.wire import JSON, MSGPACK, ForbiddenError, Grant, Problem
 
 TEXT = "text/plain; charset=utf-8"
 

@@ -10,12 +10,12 @@ from typing import Any, cast
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from ledger.engine.wire import is_loopback
 from ledger.errors import InputError
 from ledger.limits import MAX_UPLOAD_SECONDS
 from ledger.server.app import Service
 from ledger.server.gathering import Gathering
-from ledger.store.files import storage_errors
+from ledger.util.files import storage_errors
+from ledger.wire import is_loopback
 
 _IDLE_SECONDS = 75  # longer than common proxies keep an idle connection, so that they close it first
 

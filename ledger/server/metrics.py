@@ -14,7 +14,7 @@ from prometheus_client import (
 )
 from starlette.responses import Response
 
-from ledger.engine.ledger import Ledger
+from ledger.api.ledger import Ledger
 from ledger.server.endpoint import Call
 from ledger.server.intake import Intake
 

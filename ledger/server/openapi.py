@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from ledger.engine.wire import JSON, Problem
 from ledger.server.endpoint import NEEDS, Endpoint
+from ledger.wire import JSON, Problem
 
 _REFUSALS = {
     "400": "The request is wrong, and nothing was added.",

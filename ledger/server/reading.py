@@ -6,9 +6,8 @@ from typing import Any
 
 from starlette.responses import Response
 
-from ledger.engine.annex import annex_of
-from ledger.engine.keys import log_key
-from ledger.engine.wire import JSON, Described, Found, LookedUp, Lookup, Path
+from ledger.engine.anchors.stored import annex_of
+from ledger.engine.keys.keyring import log_key
 from ledger.errors import InputError, NotFoundError
 from ledger.limits import MAX_LOOKUP, MAX_REQUEST_BYTES
 from ledger.records.kinds.base import Count
@@ -17,6 +16,7 @@ from ledger.server.endpoint import TEXT, Call, Endpoint, Query, data, require
 from ledger.store.view import StoredView
 from ledger.tlog.merkle import NodeReader, prove_consistency, prove_inclusion, prove_subset
 from ledger.tlog.tiles import TILE_HEIGHT, TILE_WIDTH, Bundle, encode_bundle, hash_tile, parse_path
+from ledger.wire import JSON, Described, Found, LookedUp, Lookup, Path
 
 _BYTES = "application/octet-stream"
 

@@ -15,12 +15,12 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from ledger.engine.core import Core
-from ledger.engine.keys import load_secret
-from ledger.engine.wire import Grant
+from ledger.engine.engine import Core
+from ledger.engine.keys.keyring import load_secret
 from ledger.errors import NotFoundError, VerificationError
 from ledger.records.hashing import tag
 from ledger.records.names import check_name
+from ledger.wire import Grant
 
 STALE_SECONDS = 0.25  # a service uses its copy of the list no longer than this
 

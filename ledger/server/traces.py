@@ -15,13 +15,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ledger.engine.wire import JSON
 from ledger.errors import InputError
 from ledger.importers import import_otlp
 from ledger.records.handle import Handle
 from ledger.records.kinds.run import Continuation
 from ledger.server.access import check_allowed
 from ledger.server.endpoint import Call, Endpoint
+from ledger.wire import JSON
 
 PROTOBUF = "application/x-protobuf"
 

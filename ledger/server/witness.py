@@ -22,16 +22,16 @@ from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
-from ledger.engine.keys import load_secret
+from ledger.engine.keys.keyring import load_secret
 from ledger.errors import ConflictError, InputError, LedgerError, StorageError
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.records.hashing import tag
-from ledger.store.files import make_folder, open_private, storage_errors, write_whole
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.cosignature import cosign
 from ledger.tlog.keys import ED25519_COSIGNATURE, LOG_ALGORITHMS, Ed25519Signer, VerifierKey, check_key_name
 from ledger.tlog.note import Note, signature_line
 from ledger.tlog.witness import AddCheckpoint, Refusal, decide
+from ledger.util.files import make_folder, open_private, storage_errors, write_whole
 from ledger.verify.inputs import PathLike
 from ledger.verify.trust import Keys, load_keys
 

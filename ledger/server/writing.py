@@ -8,18 +8,18 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from ledger.engine.queue import Job
-from ledger.engine.wire import JSON, Appended, Pseudonym, Submit
 from ledger.errors import InputError
 from ledger.importers.documents import Place, error_at
 from ledger.importers.events import draft_events
-from ledger.records.builder import Builder
+from ledger.recording.builder import Builder
+from ledger.recording.group_commit import Job
+from ledger.recording.submission import Submission
 from ledger.records.handle import Handle
-from ledger.records.submission import Submission
 from ledger.records.view import Entry
 from ledger.server.access import check_allowed
 from ledger.server.endpoint import Call, Endpoint, Query, data
 from ledger.server.reading import consistency
+from ledger.wire import JSON, Appended, Pseudonym, Submit
 
 _SMALL_BYTES = 16_384  # such a request costs less than the hand-over to a thread
 

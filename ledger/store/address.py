@@ -11,7 +11,7 @@ import msgspec
 
 from ledger.errors import InputError, VerificationError, extra
 from ledger.store.backend import Backend, Reader
-from ledger.store.folder import check_vacant, create_folder, is_ledger, open_folder
+from ledger.store.local.backend import check_vacant, create_folder, is_ledger, open_folder
 
 Address = str | os.PathLike[str]
 
@@ -61,7 +61,7 @@ def public_name(address: Address) -> str:
     if folder := local_folder(address):
         return str(folder)
     _postgres()
-    from ledger.store.postgres.link import parse
+    from ledger.store.postgres.connection import parse
 
     parts = parse(os.fspath(address))
     place = ":".join(str(parts[part]) for part in ("host", "port") if part in parts)

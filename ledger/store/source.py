@@ -11,7 +11,7 @@ from ledger.errors import VerificationError
 from ledger.limits import MiB
 from ledger.store.address import open_backend
 from ledger.store.backend import Backend
-from ledger.store.containers import LostBodies
+from ledger.store.bodies import LostBodies
 from ledger.store.log import NUMBER_BYTES, Caches, Snapshot
 from ledger.store.view import REMOVED, StoredView
 from ledger.tlog.edge import WIDTH
@@ -45,7 +45,7 @@ def _reopen(address: str, checkpoint: bytes) -> StoredSource:
 
 
 class StoredSource:
-    """Implements `ledger.verify.source.LogSource`."""
+    """Implements `ledger.verify.audit.source.LogSource`."""
 
     may_withhold = False
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ledger.errors import VerificationError
 from ledger.records.view import Entry
 from ledger.store.backend import Backend, GroupOf, Reader
-from ledger.store.containers import Stream
+from ledger.store.bodies import Stream
 from ledger.store.log import Snapshot
 from ledger.store.source import StoredSource
 from ledger.store.view import StoredView

@@ -1,6 +1,6 @@
 """What travels beside a checkpoint: what witnesses and time-stamp authorities signed, and changes of the log's key.
 
-It comes from the operator, so nothing in it counts before `ledger.verify.standing` has checked it.
+It comes from the operator, so nothing in it counts before `ledger.verify.checkpoint` has checked it.
 """
 
 from __future__ import annotations

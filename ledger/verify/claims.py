@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ledger.records.view import Entry
-from ledger.verify.standing import Standing
+from ledger.verify.checkpoint import Standing
 from ledger.verify.times import show_time
 
 Claims = Iterator[tuple[bool, str]]

@@ -28,13 +28,13 @@ from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.merkle import leaf_hash, subset_root
 from ledger.tlog.note import Note
 from ledger.tlog.proof import HEADER, TlogProof
+from ledger.verify.agents import Signers
 from ledger.verify.annex import Annex
+from ledger.verify.checkpoint import Standing
 from ledger.verify.inputs import PathLike, read_limited, tidy_lines
 from ledger.verify.proof_file import Consistency, Membership, Proof, Subject
 from ledger.verify.receipt import Receipt
 from ledger.verify.result import Verified, plural
-from ledger.verify.signers import Signers
-from ledger.verify.standing import Standing
 from ledger.verify.trust import Keys, Trust
 
 _NEEDS_AUDIT = (

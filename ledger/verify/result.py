@@ -15,8 +15,8 @@ from ledger.records.handle import Ref
 from ledger.records.stretches import signature_of
 from ledger.records.view import Entry, LogView
 from ledger.verify import claims
-from ledger.verify.signers import Signers
-from ledger.verify.standing import Standing
+from ledger.verify.agents import Signers
+from ledger.verify.checkpoint import Standing
 from ledger.verify.times import IndependentTime, show_time
 
 Scope = Literal["receipt", "record", "history", "run", "log"]

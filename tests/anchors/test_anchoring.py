@@ -11,8 +11,8 @@ import time
 import pytest
 
 from ledger import InputError, Ledger, StorageError, VerificationError, verify_path, verify_proof
-from ledger.engine import annex
-from ledger.engine.anchoring import Anchorer
+from ledger.engine.anchors import stored as annex
+from ledger.engine.anchors.anchor import Anchorer
 from ledger.server.witness import WitnessServer
 from ledger.tlog.policy import Policy
 from ledger.tlog.witness import AddCheckpoint

@@ -15,7 +15,7 @@ from ledger.tlog.keys import VerifierKey
 from ledger.tlog.merkle import memory_reader, prove_inclusion
 from ledger.tlog.note import Note, signature_line
 from ledger.verify.annex import Annex, KeyChange
-from ledger.verify.audit import audit
+from ledger.verify.audit.audit import audit
 from ledger.verify.receipt import Receipt
 from ledger.verify.succession import Succession
 from ledger.verify.trust import Trust

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from ledger import InputError, Ledger, RollbackError, StorageError, VerificationError, verify_proof
-from ledger.engine.guard import Guard
+from ledger.engine.keys.rollback import Guard
 from ledger.server.witness import WitnessServer, hash_of
 from tests.anchors.helpers import copy_closed, note, said
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger, RollbackError, StorageError, VerificationError, make_report, verify_path, verify_proof
-from ledger.engine import upkeep
+from ledger.engine.retention import destroy as upkeep
 from ledger.server.witness import WitnessServer
 from tests.anchors.helpers import note, said
 from tests.support import record_loan

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ledger import Ed25519Signer, InputError, VerificationError, VerifierKey, verify_proof
 from ledger.lineage.attribution.text import Comparison
-from ledger.records.author import Author
+from ledger.recording.agent import Author
 from ledger.records.kinds.reasoning import Edit, Gap, Step
 from ledger.records.kinds.review import Quarantine
 from ledger.records.roots import step_leaf

@@ -5,7 +5,9 @@ import pytest
 from ledger import VerificationError
 from ledger.records.body import pack_body
 from ledger.records.kinds.reasoning import Evidence
-from ledger.verify import audit, audited, contents
+from ledger.verify.audit import audit
+from ledger.verify.audit import chunks as contents
+from ledger.verify.audit import index as audited
 from tests.forge import Forge
 
 

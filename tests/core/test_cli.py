@@ -10,7 +10,7 @@ import pytest
 
 from ledger import Ledger, StorageError, VerificationError
 from ledger.cli import cli as commands
-from ledger.verify import workers
+from ledger.verify.audit import workers
 from tests.support import record_loan
 
 

@@ -20,7 +20,7 @@ from ledger import (
     VerificationError,
     verify_path,
 )
-from ledger.store import safety
+from ledger.store.local import mounts as safety
 from tests.support import record_loan
 
 
@@ -216,9 +216,9 @@ class TestRollback:
 
 class TestLmdb:
     def test_the_map_grows_within_a_commit_and_other_processes_follow(self, path, monkeypatch):
-        monkeypatch.setattr("ledger.store.database.MAP_HEADROOM", 64 << 10)
+        monkeypatch.setattr("ledger.store.local.lmdb.MAP_HEADROOM", 64 << 10)
         code = (
-            "import sys, ledger, ledger.store.database as database; database.MAP_HEADROOM = 64 << 10\n"
+            "import sys, ledger, ledger.store.local.lmdb as database; database.MAP_HEADROOM = 64 << 10\n"
             "with ledger.Ledger.open(sys.argv[1]) as opened, opened.batch():\n"
             "    for n in range(5000): opened.run('r').agent('a').evidence(n)"
         )
@@ -256,7 +256,7 @@ class TestLmdb:
 
     def test_writers_in_two_pid_namespaces_are_refused_only_at_once(self, path):
         code = (
-            "import sys, ledger, ledger.store.safety as safety; safety.pid_namespace = lambda: b'other'\n"
+            "import sys, ledger, ledger.store.local.mounts as safety; safety.pid_namespace = lambda: b'other'\n"
             "ledger.Ledger.open(sys.argv[1]).close()"
         )
         with Ledger.open(path):
@@ -266,7 +266,7 @@ class TestLmdb:
 
 class TestPacks:
     def test_bodies_are_read_across_packs_and_the_journal(self, path, monkeypatch):
-        monkeypatch.setattr("ledger.store.packs.PACK_BYTES", 500_000)
+        monkeypatch.setattr("ledger.store.local.packs.PACK_BYTES", 500_000)
         with Ledger.open(path) as ledger:
             sizes = [10, 400_000, 20, 200_000, 200_000, 900_000, 30] * 3
             handles = [ledger.run("r").agent("a").evidence("x" * size) for size in sizes]

@@ -7,7 +7,7 @@ import pytest
 
 from ledger import ConflictError, InputError, Ledger, NotFoundError, VerificationError, VerifierKey, verify_path
 from ledger.engine.copies import list_copies
-from ledger.engine.keys import load_secret
+from ledger.engine.keys.keyring import load_secret
 from ledger.server.witness import WitnessServer
 from ledger.tlog.checkpoint import open_checkpoint
 from ledger.tlog.tiles import bundles_for, read_bundle, tile_reader

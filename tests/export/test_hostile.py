@@ -10,9 +10,9 @@ from ledger import Ledger, StorageError, Trust, VerificationError, verify_path
 from ledger.limits import MAX_STORED_BODY_BYTES
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.note import sign_note
-from ledger.verify import export
 from ledger.verify.annex import Annex
-from ledger.verify.export_format import FORMAT, Manifest, annex_path, encode_bodies
+from ledger.verify.export import read as export
+from ledger.verify.export.layout import FORMAT, Manifest, annex_path, encode_bodies
 from tests.export.helpers import files_of, fill
 from tests.forge import ORIGIN, Forge
 from tests.support import record_loan

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ledger.store.database import DATA_FILE, DatabaseWrite
+from ledger.store.local.lmdb import DATA_FILE, DatabaseWrite
 
 _CALLS = ["open", "pwrite", "write", "fdatasync", "fsync", "ftruncate", "truncate", "replace", "rename", "link"]
 _CALLS += ["unlink", "mkdir", "rmdir"]

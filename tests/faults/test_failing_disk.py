@@ -63,6 +63,6 @@ def test_the_power_fails_after_each_call(tmp_path, scenario):
 
 
 def test_the_simulated_power_loss_notices_a_missing_sync(tmp_path, monkeypatch):
-    monkeypatch.setattr("ledger.store.journal.sync", lambda descriptor: None)
+    monkeypatch.setattr("ledger.store.local.journal.sync", lambda descriptor: None)
     with pytest.raises(LookupError, match="no run named"):
         test_the_power_fails_after_each_call(tmp_path, SCENARIOS[0])

@@ -17,20 +17,19 @@ from pathlib import Path
 
 from starlette.exceptions import HTTPException
 
-from ledger import Ledger, LedgerError, Trust, limits, verify_path, verify_proof
-from ledger.engine import wire
+from ledger import Ledger, LedgerError, Trust, limits, verify_path, verify_proof, wire
 from ledger.importers import import_file
 from ledger.importers.traces import importing
 from ledger.limits import MiB
-from ledger.records.builder import Builder
+from ledger.recording.builder import Builder
+from ledger.recording.marks import draft_seal
+from ledger.recording.submission import Submission
 from ledger.records.codec import encode
 from ledger.records.kinds.base import UNSET_HASH, Link
 from ledger.records.kinds.compression import Compression
 from ledger.records.kinds.reasoning import Decision, Set
-from ledger.records.marks import draft_seal
 from ledger.records.memory import StagedView
 from ledger.records.segment import Segment
-from ledger.records.submission import Submission
 from ledger.server.endpoint import Call
 from ledger.server.intake import Intake, Share
 from ledger.tlog.proof import HEADER

@@ -14,7 +14,7 @@ from ledger.records.kinds.base import Contribution, Record
 from ledger.records.kinds.signing import AgentSignature
 from ledger.records.rules import check_record
 from ledger.verify.annex import Anchor, Annex, KeyChange
-from ledger.verify.export_format import FORMAT, Manifest
+from ledger.verify.export.layout import FORMAT, Manifest
 from ledger.verify.proof import ProofView
 from ledger.verify.proof_file import Consistency, Membership, Proof, ProvedRecord, Subject
 from tests.core.test_forgeries import FORGERIES, forge, last_of_run  # noqa: F401

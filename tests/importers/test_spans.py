@@ -325,7 +325,7 @@ def test_a_request_reads_only_what_is_new_in_its_run(ledger, monkeypatch):
 def test_a_request_that_failed_is_not_taken_as_recorded(ledger, monkeypatch):
     import_otlp(ledger, request(LOAN[0]))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("ledger.records.builder.Builder.sign", lambda _: 1 / 0)
+        patch.setattr("ledger.recording.builder.Builder.sign", lambda _: 1 / 0)
         import_otlp(ledger, request(*LOAN))
     import_otlp(ledger, request(*LOAN))
     check_loan(ledger)

@@ -1,7 +1,7 @@
 """Where the checks are, which tests may catch them, and the few that no test can."""
 
 MODULES = [
-    "verify/*.py",
+    "verify/**/*.py",
     "tlog/*.py",
     *(f"records/{name}.py" for name in ("body", "codec", "names", "rules", "segment", "stretches", "view", "kinds/*")),
     "lineage/preservation/*.py",

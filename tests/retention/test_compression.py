@@ -9,7 +9,7 @@ from zlib import crc32
 import pytest
 
 from ledger import InputError, Ledger, StorageError, VerificationError, verify_path, verify_proof
-from ledger.engine import compressor
+from ledger.engine.retention import segments as compressor
 from ledger.records.segment import FRAME_BYTES, Frame, encode_segment
 from ledger.records.zstd import zstd
 from ledger.store import sweep

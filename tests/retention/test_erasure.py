@@ -5,7 +5,7 @@ from unicodedata import normalize
 import pytest
 
 from ledger import ConflictError, Ledger, StorageError, SwarmTracer, VerificationError, verify_path, verify_proof
-from ledger.engine import upkeep
+from ledger.engine.retention import destroy as upkeep
 from tests.retention.helpers import all_bytes, audited, days_ago, fill, proved, segments
 from tests.support import record_loan
 

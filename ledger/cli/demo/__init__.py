@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
+from ledger.api.ledger import Ledger
 from ledger.cli.demo import anchors, attribution, debate, decision, report, retention
 from ledger.cli.output import json_option, print_json, say
-from ledger.engine.ledger import Ledger
 
 _CHAPTERS = [decision, attribution, debate, retention, anchors, report]
 

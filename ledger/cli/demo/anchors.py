@@ -3,9 +3,9 @@
 import tempfile
 from pathlib import Path
 
+from ledger.api.ledger import Ledger
+from ledger.api.verify import verify_path
 from ledger.cli.output import say
-from ledger.engine.ledger import Ledger
-from ledger.engine.verification import verify_path
 from ledger.errors import VerificationError
 from ledger.server.witness import WitnessServer
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from ledger.api.ledger import Ledger
 from ledger.cli.output import say
-from ledger.engine.ledger import Ledger
 from ledger.verify.proof import verify_proof
 
 TITLE = "Say who contributed what, isolate a fault, and credit the insight"

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from ledger.api.ledger import Ledger
 from ledger.cli.argument import contradiction_line
 from ledger.cli.output import say
-from ledger.engine.ledger import Ledger
-from ledger.engine.swarm import SwarmTracer
+from ledger.integrations.swarm.tracer import SwarmTracer
 from ledger.verify.proof import verify_proof
 
 TITLE = "Trace a debate: who objected, and was the objection answered?"

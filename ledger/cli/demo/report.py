@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from ledger.api.ledger import Ledger
+from ledger.api.verify import verify_path
 from ledger.cli.output import say
-from ledger.engine.ledger import Ledger
-from ledger.engine.verification import verify_path
 from ledger.report.page import make_report
 
 TITLE = "Export the log, audit it, and write a report for people"

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from ledger.importers.messages import NOT_SENT, Message, ToolCall
 from ledger.importers.traces.span import Attributes
+from ledger.mapping.messages import NOT_SENT, Message, ToolCall
 
 HIDDEN = "__REDACTED__"  # OpenInference's word for content that it was set to hide
 

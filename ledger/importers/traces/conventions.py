@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ledger.importers.messages import NOT_SENT, Document, Message
 from ledger.importers.traces.chat import (
     HIDDEN,
     as_result,
@@ -24,6 +23,7 @@ from ledger.importers.traces.chat import (
     text,
 )
 from ledger.importers.traces.span import Attributes, Event, Span
+from ledger.mapping.messages import NOT_SENT, Document, Message
 
 Role = Literal["model", "tool", "agent", "retrieval", "other"]
 

@@ -11,21 +11,21 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from ledger.errors import ConflictError, InputError
-from ledger.importers.cleaning import Redact
 from ledger.importers.documents import Place, Placed, error_at
-from ledger.importers.mapping import Mapper
 from ledger.importers.stream import Imported, commit_drafts, numbered
-from ledger.importers.traces.earlier import SpanRecall
+from ledger.importers.traces.dedupe import SpanRecall
 from ledger.importers.traces.layouts import is_other_signal, read_spans
 from ledger.importers.traces.recording import record_spans
 from ledger.importers.traces.span import Span
 from ledger.limits import MAX_FILE_SPANS, MAX_SPAN_VERSIONS
+from ledger.mapping.mapper import Mapper
+from ledger.mapping.redact import Redact
+from ledger.recording.marks import draft_outcome, draft_seal
 from ledger.records.handle import Handle
-from ledger.records.marks import draft_outcome, draft_seal
 from ledger.records.view import LogView
 
 if TYPE_CHECKING:
-    from ledger.engine.core import Core
+    from ledger.engine.engine import Core
 
 Traces = dict[str, dict[tuple[str, int], Span]]  # by trace, and then by id and version
 Vet = Callable[[list[Handle]], None]

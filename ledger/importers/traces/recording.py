@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from ledger.importers.cleaning import fit_name, scrub
-from ledger.importers.mapping import NOT_SENT, Call, Made, Mapper, Message
-from ledger.importers.messages import key_of
+from ledger.importers.traces.attributes import leftovers
 from ledger.importers.traces.chat import text
 from ledger.importers.traces.conventions import Reading
-from ledger.importers.traces.leftovers import leftovers
 from ledger.importers.traces.span import Span
 from ledger.importers.traces.tree import Children, Holds, Node, plan
 from ledger.limits import MAX_EXPANSION
+from ledger.mapping.mapper import NOT_SENT, Call, Made, Mapper, Message
+from ledger.mapping.messages import key_of
+from ledger.mapping.redact import fit_name, scrub
 
 _TRANSFERS = ("transfer_to_", "transfer_back_to_", "handoff_to_")  # how frameworks name a tool that hands off
 _NAMELESS_SERVICE = "application"

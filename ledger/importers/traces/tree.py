@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 
-from ledger.importers.messages import NOT_SENT
 from ledger.importers.traces.conventions import read
 from ledger.importers.traces.span import Span
+from ledger.mapping.messages import NOT_SENT
 
 
 class Holds(IntEnum):

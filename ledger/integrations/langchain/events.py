@@ -10,9 +10,9 @@ from langchain_core.documents import Document as FoundDocument
 from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 
-from ledger.importers.mapping import Document, Made, Mapper, Message
 from ledger.integrations.langchain.objects import commands_in, read_answers
 from ledger.integrations.langchain.span import Span
+from ledger.mapping.mapper import Document, Made, Mapper, Message
 
 Prefix = Callable[[Span], str]
 

@@ -15,12 +15,12 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document as FoundDocument
 from langchain_core.outputs import LLMResult
 
-from ledger.importers.mapping import Made, Mapper, Message
 from ledger.integrations.langchain import events
 from ledger.integrations.langchain.objects import commands_in, is_graph, read_message, written_by
 from ledger.integrations.langchain.span import INNER_NODE, Span, node_path
 from ledger.integrations.recorder import Begun, LossError, Recorder, Result
 from ledger.limits import MAX_OPEN_CALLS
+from ledger.mapping.mapper import Made, Mapper, Message
 from ledger.records.names import check_name
 
 Metadata = Mapping[str, Any] | None

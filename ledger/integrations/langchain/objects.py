@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import convert_to_messages
 from langchain_core.outputs import LLMResult
 
-from ledger.importers.mapping import Message, ToolCall
+from ledger.mapping.mapper import Message, ToolCall
 
 _ROLES = {
     **dict.fromkeys(("human", "HumanMessageChunk", "user"), "user"),

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ledger.importers.cleaning import fit_name
-from ledger.importers.mapping import Made
+from ledger.mapping.mapper import Made
+from ledger.mapping.redact import fit_name
 
 # The nodes inside a prebuilt agent, which are parts of it and no agents themselves.
 INNER_NODE = re.compile(r"agent|model|tools|(pre|post)_model_hook|__\w+__|.+\.(before|after)_(model|agent)|\d+|")

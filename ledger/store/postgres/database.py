@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from ledger.errors import NotFoundError, StorageError, VerificationError
-from ledger.store import packs
 from ledger.store.backend import Busy, Container, GroupOf, Reader
-from ledger.store.containers import Stream
-from ledger.store.postgres.ahead import ReadAhead
-from ledger.store.postgres.link import Link, Row, TableGone
+from ledger.store.bodies import Stream
+from ledger.store.local import packs
+from ledger.store.postgres.connection import Link, Row, TableGone
+from ledger.store.postgres.readahead import ReadAhead
 from ledger.store.postgres.tables import Tables, new_table, register, write_rows
 
 _SCHEMA = """

@@ -10,9 +10,9 @@ from ledger.errors import StorageError
 from ledger.limits import MiB
 from ledger.records.segment import clip
 from ledger.store.backend import Blob, Container
-from ledger.store.containers import pieces
-from ledger.store.postgres.ahead import LEASE_SECONDS
-from ledger.store.postgres.link import Link, Row
+from ledger.store.bodies import pieces
+from ledger.store.postgres.connection import Link, Row
+from ledger.store.postgres.readahead import LEASE_SECONDS
 
 _ROW_BYTES = MiB
 

@@ -1,0 +1,1 @@
+"""The entry points: a ledger, blocking and awaitable, and the calls that verify."""

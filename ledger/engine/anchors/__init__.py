@@ -1,0 +1,1 @@
+"""Cosignatures and time stamps: asking for them, and storing them."""

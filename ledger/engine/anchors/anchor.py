@@ -1,0 +1,211 @@
+"""Gathers cosignatures and time stamps. The write lock is taken only to store them, after all have answered."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Literal, Self
+
+from msgspec import Struct
+
+from ledger.engine.anchors.clients import Ahead, AuthorityClient, WitnessClient
+from ledger.engine.anchors.stored import Attestation, Attestations
+from ledger.engine.engine import Core
+from ledger.errors import InputError, LedgerError, RollbackError, StorageError
+from ledger.recording.adapters import attach
+from ledger.store.address import Address
+from ledger.store.backend import Redo
+from ledger.store.log import Snapshot
+from ledger.tlog.cosignature import Cosignature
+from ledger.tlog.policy import Policy
+from ledger.verify.times import Duration, parse_duration
+from ledger.verify.trust import Files, load_policy, load_time_roots
+
+Client = WitnessClient | AuthorityClient
+Outcome = Attestation | LedgerError | None
+
+
+class Answer(Struct, frozen=True):
+    kind: Literal["witness", "authority"]
+    name: str
+    error: str | None = None
+    conflict: bool = False  # the witness has seen a log that this one does not extend
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}: {self.error or ('cosigned' if self.kind == 'witness' else 'stamped')}"
+
+
+class Anchored(Struct, frozen=True):
+    """`complete` means that the quorum cosigned (all witnesses, if there is none) and every authority stamped."""
+
+    size: int
+    complete: bool
+    answers: tuple[Answer, ...]
+
+    @property
+    def conflict(self) -> bool:
+        return any(answer.conflict for answer in self.answers)
+
+
+class _Question(threading.Thread):
+    """A daemon, since a server that answers a byte at a time never meets the socket's time limit."""
+
+    def __init__(self, client: Client, snapshot: Snapshot) -> None:
+        super().__init__(name="ledger-anchor", daemon=True)
+        self.outcome: Outcome = StorageError("no answer in time")
+        self._asked = client, snapshot, Attestations.by(snapshot.reader, client.filed_as).last
+        self.start()
+
+    def run(self) -> None:
+        client, snapshot, last = self._asked
+        try:
+            self.outcome = client.ask(snapshot, last)
+        except LedgerError as error:
+            self.outcome = error
+
+
+class Anchorer:
+    def __init__(
+        self,
+        ledger: Core,
+        policy: Policy | bytes | Address | None,
+        tsa: str | Iterable[str] = (),
+        time_roots: Files | None = None,
+        timeout: Duration = 10,
+    ) -> None:
+        self.ledger = ledger
+        ledger.writer  # noqa: B018 - refuses a read-only ledger, which could not keep the answers
+        self._timeout = parse_duration(timeout, "the time limit")
+        self._policy = None if policy is None else load_policy(policy)
+        witnesses = [each for each in self._policy.witnesses if each.url] if self._policy else []
+        if self._policy and not witnesses:
+            raise InputError("the policy gives no witness's address: write 'witness <name> <vkey> <url>'")
+        roots, urls = load_time_roots(time_roots), dict.fromkeys([tsa] if isinstance(tsa, str) else tsa)
+        self._clients: list[Client] = [
+            *(WitnessClient(witness, self._timeout) for witness in witnesses),
+            *(AuthorityClient(url, roots, self._timeout) for url in urls),
+        ]
+        if not self._clients:
+            raise InputError("say whom to ask: a policy that names witnesses, or a time-stamp authority")
+        self._open_questions: dict[Client, _Question] = {}
+
+    def round(self, snapshot: Snapshot | None = None) -> Anchored:
+        snapshot = snapshot or self.ledger.view().snapshot
+        outcomes = self._ask_all(snapshot)
+        self._store({client: each for client, each in outcomes.items() if isinstance(each, Attestation)})
+        answers = tuple(self._answer(client, outcome) for client, outcome in outcomes.items())
+        needed = answers
+        met = True
+        if self._policy and self._policy.quorum is not None:
+            cosigned = [
+                Cosignature(client.key, 0)
+                for client, outcome in outcomes.items()
+                if isinstance(client, WitnessClient) and isinstance(outcome, Attestation)
+            ]
+            met = self._policy.quorum_time(cosigned) is not None
+            needed = tuple(answer for answer in answers if answer.kind == "authority")
+        return Anchored(snapshot.size, met and not any(answer.error for answer in needed), answers)
+
+    def require(self, snapshot: Snapshot) -> None:
+        """Anchor a snapshot that is about to be handed out, or raise."""
+        done = self.round(snapshot)
+        if done.conflict or not done.complete:
+            failures = "; ".join(str(answer) for answer in done.answers if answer.error)
+            cause = failures or "the witnesses that have an address do not make a quorum"
+            raise (RollbackError if done.conflict else StorageError)(f"could not anchor the log: {cause}")
+
+    def _ask_all(self, snapshot: Snapshot) -> dict[Client, Outcome]:
+        """One that is still busy with an earlier round is not asked, so threads cannot pile up."""
+        stuck = {client: question for client, question in self._open_questions.items() if question.is_alive()}
+        asked = {client: _Question(client, snapshot) for client in self._clients if client not in stuck}
+        self._open_questions = stuck | asked
+        deadline = time.monotonic() + self._timeout
+        for question in asked.values():
+            question.join(max(0, deadline - time.monotonic()))
+        busy = StorageError("it is still answering an earlier request")
+        return {client: asked[client].outcome if client in asked else busy for client in self._clients}
+
+    def _store(self, attestations: dict[Client, Attestation]) -> None:
+        while attestations:
+            try:
+                with self.ledger.writer.exclusive() as (txn, _):
+                    for client, attestation in attestations.items():
+                        Attestations.by(txn, client.filed_as).add(txn, attestation)
+                    return txn.commit()
+            except Redo:
+                continue
+
+    def _answer(self, client: Client, outcome: Outcome) -> Answer:
+        if isinstance(outcome, Ahead) and outcome.size <= self.ledger.view().size:
+            outcome = StorageError("it was given a later checkpoint meanwhile; anchor again")
+        error = str(outcome) if isinstance(outcome, LedgerError) else None
+        return Answer(client.kind, client.name, error, isinstance(outcome, RollbackError))
+
+
+def _log(outcome: Anchored | LedgerError) -> None:
+    logger = logging.getLogger("ledger")
+    if isinstance(outcome, LedgerError):
+        logger.error("could not anchor the log: %s", outcome)
+        return
+    for answer in outcome.answers:
+        if answer.error:
+            logger.log(logging.ERROR if answer.conflict else logging.WARNING, "not anchored by %s", answer)
+
+
+class Anchoring:
+    """Anchors on a thread, and a last time when it or its ledger is closed."""
+
+    def __init__(
+        self, anchorer: Anchorer, every: Duration, report: Callable[[Anchored | LedgerError], None] | None
+    ) -> None:
+        self._anchorer = anchorer
+        self._interval = parse_duration(every, "the interval")
+        self._report = report or _log
+        self._closing = threading.Event()
+        self._ended = threading.Event()  # before Python 3.13, a join that Ctrl-C interrupted cannot be taken up again
+        self._thread = threading.Thread(target=self._run, name="ledger-anchoring", daemon=True)
+        self._process = os.getpid()
+        attach(anchorer.ledger, self)
+        self._thread.start()
+
+    def _run(self) -> None:
+        try:
+            self._rounds()
+        finally:
+            self._ended.set()
+
+    def _rounds(self) -> None:
+        last = False
+        while True:
+            began = time.monotonic()
+            try:
+                outcome: Anchored | LedgerError = self._anchorer.round()
+            except LedgerError as error:
+                outcome = error
+            self._report(outcome)
+            if last:
+                return
+            last = self._closing.wait(max(0, began + self._interval - time.monotonic()))
+
+    def wait(self) -> None:
+        """Block until the anchoring has ended."""
+        self._ended.wait()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._process == os.getpid() and self._thread is not threading.current_thread():  # a fork has no thread
+            self.wait()
+
+    before_close = close
+
+    def before_seal(self, run: str) -> None:
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

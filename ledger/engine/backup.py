@@ -1,0 +1,147 @@
+"""Backups and moves: a ledger copied to a new store of either kind, and audited there.
+
+The copy gets its identity last. Until then nothing opens it, and the same call made again starts it afresh.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ledger.engine.anchors.stored import AnnexedSource
+from ledger.engine.copies import note_copy
+from ledger.engine.engine import Core
+from ledger.engine.keys.keyring import log_key
+from ledger.errors import ConflictError, InputError
+from ledger.store.address import (
+    COPY_KEY,
+    IDENTITY_KEY,
+    Address,
+    create_backend,
+    exists,
+    local_folder,
+    open_backend,
+    public_name,
+)
+from ledger.store.backend import Backend, Redo
+from ledger.store.bodies import pieces
+from ledger.store.log import CHECKPOINT_KEY, Log
+from ledger.store.view import StoredView
+from ledger.util.files import storage_errors
+from ledger.verify.trust import Trust
+
+if TYPE_CHECKING:
+    from ledger.verify.audit.audit import Progress
+
+
+class Copied(NamedTuple):
+    place: str
+    records: int
+
+
+class CopyCalls(Core):
+    def backup(self, to: Address, *, progress: Progress | None = None) -> Copied:
+        """Copy the ledger, without its secret, to a new folder or database. Writers go on meanwhile."""
+        from ledger.engine.retention import destroy as upkeep
+
+        with self.backend.maintenance(), closing(_prepare(self, to)) as target, ExitStack() as stack:
+            upkeep.finish(self)  # or text that a killed erasure left behind would live on in the copy
+            note_copy(self, "backup", public_name(to), self.view().size, True)
+            with self.writer.exclusive() as (txn, view):
+                txn.tidy()
+                keys = stack.enter_context(self.backend.dump())
+            _fill(self, view, keys, target, progress)
+            _finish(target)
+        return Copied(public_name(to), view.size)
+
+    @staticmethod
+    def move(address: Address, to: Address, *, progress: Progress | None = None, **options: Any) -> Copied:
+        """Copy a ledger to a new folder or database, and close the old one to writers for good.
+
+        Writers wait, and then get a ConflictError. `options` are those of `open`.
+        """
+        with closing(Core(address, readonly=True)) as old:
+            if old.retired:
+                return _finish_interrupted_move(old, to)
+        with closing(Core(address, **options)) as old, old.backend.maintenance(), closing(_prepare(old, to)) as target:
+            note_copy(old, "backup", public_name(address), old.view().size, True)  # what stays behind
+            with old.writer.exclusive() as (txn, view):
+                txn.tidy()
+                with old.backend.dump() as keys:
+                    _fill(old, view, keys, target, progress)
+                # A crash after this leaves neither store open to writers. The other order could leave both.
+                Log(old.backend).retire(txn)
+            _finish(target)
+        return Copied(public_name(to), view.size)
+
+
+def _is_unfinished_copy(target: Backend, ledger: Core) -> bool:
+    target.refresh()
+    return target.get(IDENTITY_KEY) is None and target.get(COPY_KEY) == ledger.backend.get(IDENTITY_KEY)
+
+
+def _prepare(ledger: Core, to: Address) -> Backend:
+    own, folder = local_folder(ledger.backend.address), local_folder(to)
+    if own and folder and folder != own and folder.is_relative_to(own):
+        raise InputError(f"{folder} is inside the ledger; choose a place outside it")
+    if not exists(to):
+        create_backend(to, {COPY_KEY: ledger.backend.get(IDENTITY_KEY) or b""})
+    with ExitStack() as stack:
+        target = stack.enter_context(closing(open_backend(to, for_writing=True)))
+        if not _is_unfinished_copy(target, ledger):
+            raise ConflictError(f"{public_name(to)} is a ledger already; choose a new place")
+        stack.pop_all()
+    return target
+
+
+def _put(target: Backend, items: dict[bytes, bytes], stream_end: int | None = None) -> None:
+    while True:
+        try:
+            with target.writing() as txn:
+                txn.put_many(items)
+                if stream_end is not None:
+                    txn.close_pack(stream_end)
+                txn.commit()
+                txn.tidy()
+                return
+        except Redo:
+            continue
+
+
+def _fill(
+    ledger: Core, view: StoredView, keys: Iterator[dict[bytes, bytes]], target: Backend, progress: Progress | None
+) -> None:
+    from ledger.verify.audit.audit import audit
+
+    shelf, end = ledger.backend.shelf, sum(view.body_span(view.size - 1)) if view.size else 0
+    with target.maintenance(), storage_errors(f"copy the ledger to {public_name(target.address)}"):
+        for container in target.shelf.containers():  # of an earlier attempt, perhaps from before an erasure
+            target.shelf.drop(container)
+        target.shelf.sweep()
+        _put(target, {}, end)
+        for part in keys:
+            part.pop(IDENTITY_KEY, None)
+            _put(target, part)
+        for container in shelf.containers():
+            with shelf.open(container) as blob:
+                if blob and container.start < end:  # the open pack may have grown since
+                    size = end - container.start if container.form == "pack" else None
+                    target.shelf.put(container, pieces(blob, size))
+    copy = StoredView(ledger.origin, Log(target).snapshot())
+    trust = Trust(log_key(ledger.identity, view), since=view.snapshot.checkpoint)
+    audit(AnnexedSource(target.address, copy), trust, progress=progress)
+
+
+def _finish(target: Backend) -> None:
+    _put(target, {IDENTITY_KEY: target.get(COPY_KEY) or b""})
+
+
+def _finish_interrupted_move(old: Core, to: Address) -> Copied:
+    view = old.view()
+    if exists(to):
+        with closing(open_backend(to, for_writing=True)) as target:
+            if _is_unfinished_copy(target, old) and target.get(CHECKPOINT_KEY) == view.snapshot.checkpoint:
+                _finish(target)
+                return Copied(public_name(to), view.size)
+    raise ConflictError(f"{public_name(old.backend.address)} has been moved already")

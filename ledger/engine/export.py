@@ -1,0 +1,238 @@
+"""Writes an export, or updates one in place.
+
+Each file appears whole, by a rename, and the checkpoint only once all that it needs is durable. Meanwhile the manifest
+says "updating". So an update that is killed leaves an export which verifies at the old checkpoint or at the new one,
+and admits that it is unfinished. What is in the folder is compared and never assumed, so the next update mends it.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ledger.engine.anchors.stored import annex_of
+from ledger.engine.copies import note_copy
+from ledger.engine.disclosure import DISCLOSED, KEPT_BACK, Disclosure
+from ledger.engine.engine import Core
+from ledger.engine.exporting import Exported
+from ledger.errors import ConflictError, InputError, VerificationError
+from ledger.limits import MAX_KEY_FILE_BYTES
+from ledger.records.body import commitment
+from ledger.store.address import Address, local_folder
+from ledger.store.source import StoredSource
+from ledger.store.view import StoredView
+from ledger.tlog.checkpoint import Checkpoint
+from ledger.tlog.merkle import root_at
+from ledger.tlog.tiles import TILE_HEIGHT, TILE_WIDTH, Bundle, bundles_for, encode_bundle, tiles_for
+from ledger.util.files import make_folder, open_private, opened, storage_errors, sync, sync_folder
+from ledger.verify.audit.audit import Progress
+from ledger.verify.export.layout import (
+    ANNEXES,
+    BODIES,
+    CHECKPOINT,
+    FORMAT,
+    MANIFEST,
+    TILES,
+    Extent,
+    Manifest,
+    annex_path,
+    belongs,
+    bodies_path,
+    decode_bodies,
+    encode_bodies,
+    has_export_name,
+)
+from ledger.verify.export.safe_folder import Confined
+
+if TYPE_CHECKING:
+    from ledger.engine.anchors.anchor import Anchorer
+
+_DRAFT = ".export.tmp"  # the file that is being written
+_OWN_FOLDERS = (TILES, BODIES, ANNEXES)
+_LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "lost+found"}
+
+
+def export(
+    ledger: Core, address: Address, disclosure: Disclosure, anchorer: "Anchorer | None", progress: Progress | None
+) -> Exported:
+    ledger.writer  # noqa: B018 - refuses a read-only ledger, which could not list the copy for later erasures
+    root = _place(ledger, address)
+    # The lock keeps an erasure from finishing while its bodies are still being copied.
+    with ledger.backend.maintenance(), storage_errors(f"export to {root}"):
+        view = ledger.view()
+        marks = disclosure.marks(view)
+        with _locked(root) as folder:
+            old_size = folder.require_earlier_export(view, disclosure)
+            if anchorer:
+                anchorer.require(view.snapshot)
+            note_copy(ledger, "export", str(root), view.size, DISCLOSED in marks)
+            update = _Update(folder, view, StoredSource(ledger.backend.address, view.snapshot), marks)
+            update.run(disclosure.extent, progress)
+    return Exported(str(root), view.size, view.size - old_size, update.disclosed, update.withheld)
+
+
+def _place(ledger: Core, address: Address) -> Path:
+    if not os.fspath(address) or "://" in os.fspath(address):
+        raise InputError("an export goes to a local folder: give its path")
+    root = Path(os.path.realpath(address))
+    if root.exists() and not root.is_dir():
+        raise InputError(f"{root} is a file; an export is a folder")
+    if (own := local_folder(ledger.backend.address)) and root.is_relative_to(own):
+        raise InputError(f"{root} is in the ledger's own folder; export to another")
+    return root
+
+
+@contextmanager
+def _locked(root: Path) -> Iterator["_Folder"]:
+    make_folder(root)
+    with opened(root, os.O_RDONLY) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield _Folder(str(root))
+        finally:
+            (root / _DRAFT).unlink(missing_ok=True)
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+class _Folder(Confined):
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self._changed: set[Path] = set()
+
+    def require_earlier_export(self, view: StoredView, disclosure: Disclosure) -> int:
+        """Return the size of the export that is here. Raises ConflictError unless this log may write over it."""
+        names = set(os.listdir(self.root)) - _LEFT_BY_SYSTEMS - {_DRAFT}
+        if not names:
+            return 0
+        if MANIFEST not in names:
+            raise ConflictError(f"{self.root} is not empty and holds no export (it has no {MANIFEST}); choose another")
+        try:
+            manifest = Manifest.read(self)
+            signed = self.find(CHECKPOINT, MAX_KEY_FILE_BYTES)
+            old = None if signed is None else Checkpoint.unverified(signed)
+        except VerificationError as error:
+            raise ConflictError(f"{self.root} holds no export that can be updated: {error}") from None
+        if (origin := manifest.origin) != view.origin:
+            raise ConflictError(f"{self.root} holds an export of another log, {origin!r:.300}; choose another folder")
+        if old and (old.size > view.size or old.root != root_at(old.size, view.snapshot.read_node)):
+            raise ConflictError(
+                f"{self.root} holds {old.size:,} records that are not the beginning of this ledger: it is an export of "
+                "another log of the same name, or this ledger was rolled back. Keep it, and choose another folder"
+            )
+        if manifest.bodies in ("selected", "none") and not disclosure.is_chosen:
+            raise ConflictError(
+                f"the export in {self.root} withholds texts, and this update would hand them all over: "
+                "give --withhold or the selection again, or else --all-texts"
+            )
+        self._refuse_strangers()
+        return old.size if old else 0
+
+    def _refuse_strangers(self) -> None:
+        """A link would lead writes elsewhere. An unknown file may hold withheld text, and is not ours to delete."""
+        for path, is_folder in self.walk():
+            if not is_folder and f"{path}/".startswith(_OWN_FOLDERS):
+                place = Path(self.root, path)
+                known = has_export_name(path) or place.name in _LEFT_BY_SYSTEMS
+                if place.is_symlink() or not place.is_file() or not known:
+                    raise ConflictError(f"{place} is no part of an export; move it away, or choose another folder")
+
+    def write(self, path: str, parts: Iterable[bytes]) -> None:
+        draft, target = Path(self.root, _DRAFT), Path(self.root, path)
+        draft.unlink(missing_ok=True)
+        with open(open_private(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb", buffering=1 << 20) as file:
+            file.writelines(parts)
+            file.flush()
+            sync(file.fileno())
+        make_folder(target.parent)
+        os.replace(draft, target)
+        self._changed.add(target.parent)
+
+    def ensure(self, path: str, data: bytes) -> None:
+        with suppress(VerificationError):
+            if self.find(path, len(data)) == data:
+                return
+        self.write(path, [data])
+
+    def sweep(self, under: str, size: int, extent: Extent) -> None:
+        """Delete the files that an export of this size does not have, and the folders that this empties."""
+        if not Path(self.root, under).exists():
+            return
+        for path, is_folder in [*self.walk(under), (under, True)]:
+            place = Path(self.root, path)
+            if is_folder and not any(place.iterdir()):
+                place.rmdir()
+            elif not is_folder and has_export_name(path) and not belongs(path, size, extent):
+                place.unlink()
+            else:
+                continue
+            self._changed.discard(place)
+            self._changed.add(place.parent)
+
+    def make_durable(self) -> None:
+        while self._changed:
+            sync_folder(self._changed.pop())
+
+
+class _Update:
+    def __init__(self, folder: _Folder, view: StoredView, source: StoredSource, marks: bytearray) -> None:
+        self.disclosed = self.withheld = 0
+        self._folder = folder
+        self._view = view
+        self._source = source
+        self._marks = marks
+
+    def run(self, extent: Extent, progress: Progress | None) -> None:
+        folder, size = self._folder, self._view.size
+        self._publish(MANIFEST, bytes(Manifest(FORMAT, self._view.origin, "updating")))
+        for bundle in bundles_for(size):
+            self._write_bundle(bundle, extent)
+            if progress:
+                progress(bundle.leaves.stop, size)
+        for tile in tiles_for(size):
+            first = tile.index * TILE_WIDTH
+            folder.ensure(tile.path, self._source.nodes(tile.level * TILE_HEIGHT, first, first + tile.width) or b"")
+        annex = annex_of(self._view)
+        folder.ensure(annex_path(size), bytes(annex))
+        folder.sweep(BODIES, size, extent)  # first, since the new checkpoint may say that some of them are erased
+        self._publish(CHECKPOINT, annex.cosigned(self._source.checkpoint))
+        folder.sweep(TILES, size, extent)
+        folder.sweep(ANNEXES, size, extent)
+        self._publish(MANIFEST, bytes(Manifest(FORMAT, self._view.origin, extent)))
+
+    def _publish(self, path: str, data: bytes) -> None:
+        """Write a file after all earlier changes are durable, and before any later one is."""
+        self._folder.make_durable()
+        self._folder.ensure(path, data)
+        self._folder.make_durable()
+
+    def _write_bundle(self, bundle: Bundle, extent: Extent) -> None:
+        entries = list(self._view.entries(bundle.leaves.start, bundle.leaves.stop))
+        start = bundle.leaves.start
+        if b"".join([entry.hash for entry in entries]) != self._source.nodes(0, start, start + bundle.width):
+            raise VerificationError(f"the ledger is damaged: a record from {start} on does not match its stored hash")
+        self._folder.ensure(bundle.path, encode_bundle([entry.leaf for entry in entries]))
+        marked = [(entry.record.body, self._marks[entry.index]) for entry in entries]
+        wanted = [body if mark == DISCLOSED else None for body, mark in marked]
+        self.disclosed += len(wanted) - wanted.count(None)
+        self.withheld += sum(body is not None and mark == KEPT_BACK for body, mark in marked)
+        if extent != "none" and not self._holds(bundle, wanted):
+            self._folder.write(bodies_path(bundle), encode_bodies(self._bodies(bundle, wanted)))
+
+    def _holds(self, bundle: Bundle, wanted: list[bytes | None]) -> bool:
+        """Tell whether the folder has exactly the bodies with these commitments, without reading the ledger's."""
+        with suppress(VerificationError):
+            if file := self._folder.open(bodies_path(bundle)):
+                with file:
+                    found = (body and commitment(body) for body in decode_bodies(file, bundle))
+                    return all(one == other for one, other in zip(found, wanted, strict=True))
+        return False
+
+    def _bodies(self, bundle: Bundle, wanted: list[bytes | None]) -> Iterator[bytes | None]:
+        leaves = bundle.leaves
+        stored = self._source.bodies(leaves.start, leaves.stop) if any(wanted) else wanted
+        for index, expected, body in zip(leaves, wanted, stored, strict=True):
+            if expected and (body is None or commitment(body) != expected):
+                raise VerificationError(f"the ledger is damaged: the body of {self._view.at(index)} is lost or changed")
+            yield body if expected else None

@@ -1,0 +1,145 @@
+"""Gathers what a proof file needs from the store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from ledger.engine.anchors.stored import annex_of
+from ledger.errors import InputError, VerificationError
+from ledger.lineage.walk import in_log_order, upstream
+from ledger.records.codec import KINDS
+from ledger.records.kinds.base import Contribution, Notice
+from ledger.records.kinds.compression import Compression, compressions_of, decision_leaves
+from ledger.records.kinds.reasoning import Decision, Edit
+from ledger.records.kinds.removal import Removal
+from ledger.records.kinds.retention import Summary
+from ledger.records.kinds.signing import AgentSignature, key_history
+from ledger.records.roots import RunTrees
+from ledger.records.stretches import covered_by, signature_of
+from ledger.records.view import Entry
+from ledger.store.view import StoredView
+from ledger.tlog.checkpoint import Checkpoint, check_extends
+from ledger.tlog.merkle import memory_reader, prove_consistency, prove_subset
+from ledger.verify.proof_file import FORMAT, Consistency, Membership, Proof, ProvedRecord, Subject, Tree
+
+Scope = Literal["record", "history", "run"]
+Sealed = dict[Tree, Membership]
+
+
+def prove(view: StoredView, scope: Scope, entry: Entry, withhold: bool, other_runs: bool, since: bytes | None) -> Proof:
+    """Prove `entry`, the history of its step, or its run."""
+    run = entry.record.run
+    entry, entries, sealed = {"record": _record, "history": _history, "run": _run}[scope](view, entry)
+    found = {each.index: each for each in entries}
+    _add_notices(view, found, Removal if scope == "history" else Notice)
+    signed = _add_signatures(view, found)
+
+    def body(each: Entry) -> bytes | None:
+        record = each.record
+        wanted = (
+            other_runs or each is entry or (record.about if isinstance(record, Notice) else record.run) == run != ""
+        )
+        if isinstance(record, Summary) and each is not entry and not any(map(record.covers, found)):
+            wanted = False  # it tells of records that this proof does not show
+        return view.checked_body(each) if wanted and not withhold else None
+
+    ordered = in_log_order(found.values())
+    snapshot = view.snapshot
+    return Proof(
+        format=FORMAT,
+        subject=Subject(scope, run, entry.record.name, entry.hash),
+        checkpoint=snapshot.checkpoint.decode(),
+        records=[ProvedRecord.of(each.index, each.leaf, body(each)) for each in ordered],
+        path=prove_subset([each.index for each in ordered], snapshot.size, snapshot.read_node),
+        signed=signed,
+        sealed=sealed,
+        consistency=None if since is None else _consistency(view, since),
+        annex=annex_of(view, found) or None,
+    )
+
+
+def _membership(positions: list[int], leaves: Sequence[bytes]) -> Membership:
+    return Membership(positions, prove_subset(positions, len(leaves), memory_reader(leaves)))
+
+
+def _record(view: StoredView, entry: Entry) -> tuple[Entry, list[Entry], Sealed]:
+    run = entry.record.run
+    entries, seal = upstream(view, [entry], None), view.seal(run)
+    if seal is None or seal.hash == entry.hash:
+        return entry, entries, _in_receipt(view, entry)
+    trees = RunTrees(view.run_entries(run))
+    sealed: Sealed = {"records": _membership([trees.ids.index(entry.hash)], trees.ids)}
+    if isinstance(entry.record, Decision):
+        sealed["decisions"] = _membership([list(trees.decisions).index(entry.hash)], list(trees.decisions.values()))
+    return entry, [*entries, seal], sealed
+
+
+def _in_receipt(view: StoredView, entry: Entry) -> Sealed:
+    """An open run has no seal, so its decisions are placed in the tree of the compression that took them."""
+    for receipt in compressions_of(view, [entry.index]) if isinstance(entry.record, Decision) else ():
+        assert isinstance(receipt.record, Compression)
+        leaves = decision_leaves(view.entries(receipt.record.start, receipt.record.stop))
+        return {"receipt": _membership([list(leaves).index(entry.hash)], list(leaves.values()))}
+    return {}
+
+
+def _history(view: StoredView, entry: Entry) -> tuple[Entry, list[Entry], Sealed]:
+    record, seal = entry.record, view.seal(entry.record.run)
+    if record.kind not in ("step", "edit"):
+        raise InputError(f"only a step has a history, and this is {entry}")
+    if seal is None:
+        raise InputError(f"a history is proved against the seal, and run {record.run!r} is not sealed")
+    step = view.lookup(record.run, record.step) if isinstance(record, Edit) else entry
+    entries = list(view.run_entries(record.run))
+    trees = RunTrees(entries)
+    revisions = set(trees.revisions[step.record.name])
+    membership = _membership([list(trees.revisions).index(step.record.name)], trees.step_leaves)
+    return step, [*(each for each in entries if each.hash in revisions), seal], {"steps": membership}
+
+
+def _run(view: StoredView, entry: Entry) -> tuple[Entry, list[Entry], Sealed]:
+    entries = list(view.run_entries(entry.record.run))
+    return entries[-1], upstream(view, entries, None), {}
+
+
+def _add_notices(view: StoredView, found: dict[int, Entry], family: type[Notice]) -> None:
+    """Add the notices that bear on the records, what they link to, and so on until nothing is new."""
+    kinds = [kind for kind in KINDS if issubclass(kind, family)]
+    fresh = list(found.values())
+    while fresh:
+        notices = [notice for kind in kinds for notice in kind.bearing_on(view, fresh) if notice.index not in found]
+        fresh = [entry for entry in upstream(view, notices, None) if entry.index not in found]
+        found.update({entry.index: entry for entry in fresh})
+
+
+def _add_signatures(view: StoredView, found: dict[int, Entry]) -> dict[int, Membership]:
+    latest: dict[tuple[str, str | None], Entry] = {}
+    signatures: list[tuple[Entry, AgentSignature]] = []
+    for entry in in_log_order(found.values()):
+        record = entry.record
+        if isinstance(record, Contribution):
+            known = latest.get((record.run, record.signer))
+            if known is None or known.index < entry.index:
+                signatures.append(signature_of(view, entry))
+                latest[record.run, record.signer] = signatures[-1][0]
+    memberships = {}
+    for entry, signature in signatures:
+        covered = covered_by(view, entry.index, signature)
+        positions = [position for position, each in enumerate(covered) if each.index in found]
+        if len(positions) < len(covered):
+            memberships[entry.index] = _membership(positions, [each.hash for each in covered])
+    keys: Iterable[Entry] = (key for agent in {agent for _, agent in latest} for key in key_history(view, agent))
+    found.update({entry.index: entry for entry in (*(entry for entry, _ in signatures), *keys)})
+    return dict(sorted(memberships.items()))
+
+
+def _consistency(view: StoredView, since: bytes) -> Consistency:
+    snapshot = view.snapshot
+    try:
+        earlier = Checkpoint.unverified(since)
+    except VerificationError as error:
+        raise InputError(f"the earlier checkpoint cannot be read: {error}") from None
+    path = prove_consistency(earlier.size, view.size, snapshot.read_node) if 0 < earlier.size < view.size else []
+    check_extends(earlier, Checkpoint.unverified(snapshot.checkpoint), path)
+    return Consistency(since.decode(), path)

@@ -1,0 +1,1 @@
+"""Compression, pruning, erasure and legal holds."""

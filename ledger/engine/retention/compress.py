@@ -1,0 +1,120 @@
+"""One call of `compress`: the plan, the summaries if any were asked for, the segments, and the verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from typing import Any
+
+from msgspec import Struct, to_builtins
+
+from ledger.engine.engine import Core
+from ledger.engine.retention import destroy as upkeep
+from ledger.engine.retention.prune import Planner, Pruning, Summariser, log_summaries, sealed_before, write_summaries
+from ledger.engine.retention.segments import Compressor, Stretch, plan_stretches
+from ledger.errors import InputError
+from ledger.lineage.preservation.guard import judge, judge_part
+from ledger.lineage.preservation.manifest import LineageManifest
+from ledger.records.graph import downstream
+from ledger.records.kinds.compression import compression, count_compressions
+from ledger.records.kinds.removal import Removal
+from ledger.records.kinds.retention import Erasure, Summary
+from ledger.records.view import Entry
+from ledger.store.sweep import SweepView
+from ledger.store.view import StoredView
+
+_LEVELS = range(1, 23)
+
+
+class Request(Struct, frozen=True):
+    before: int | None  # microseconds since 1970
+    level: int
+    summary: Summariser
+    run: str | None
+    planner: Planner
+
+    def __post_init__(self) -> None:
+        if type(self.level) is not int or self.level not in _LEVELS:
+            raise InputError(f"the level must be from {_LEVELS[0]} to {_LEVELS[-1]}, not {self.level!r:.80}")
+        if self.summary is None and (self.run is not None or self.planner.drop is not None):
+            raise InputError("lossless compression covers all runs; to prune one, give the summary that replaces it")
+        if self.summary is not None and self.run is None and (self.before is None or self.planner.drop is not None):
+            raise InputError("say which run to summarise, or, with no records named, how old the runs must be")
+
+    def plans(self, view: StoredView) -> list[Pruning]:
+        if self.summary is None:
+            return []
+        runs = [] if self.run is None else [self.run]
+        if self.before is not None:
+            old = sealed_before(view, self.before)
+            runs = old if self.run is None else [run for run in runs if run in old or not view.seal(run)]
+        return [self.planner.plan(view, run) for run in runs]
+
+
+class Compressed(Struct, frozen=True):
+    """What was done, or with `dry_run` what would be. `lineage` judges that part of the ledger as it is now."""
+
+    dry_run: bool
+    records: int
+    segments: int
+    plain_bytes: int
+    packed_bytes: int | None  # unknown in a dry run
+    prunings: list[Pruning]
+    lineage: LineageManifest
+
+    def as_json(self) -> dict[str, Any]:
+        own = {name: to_builtins(getattr(self, name)) for name in self.__struct_fields__ if name != "lineage"}
+        return {**self.lineage.as_json(), **own}
+
+
+def compress(ledger: Core, request: Request, dry_run: bool, progress: Callable[[int, int], None] | None) -> Compressed:
+    if dry_run:
+        view = ledger.view()
+        return _report(ledger, plan_stretches(view, request.before), request.plans(view), dry_run)
+    ledger.writer  # noqa: B018 - refuses a read-only ledger
+    view = ledger.view()
+    plans = request.plans(view)
+    summaries = write_summaries(view, plans, request.summary)  # the caller's function may be slow, so before the lock
+    with ledger.backend.maintenance():
+        if summaries:
+            upkeep.begin(ledger)
+            try:
+                done = log_summaries(ledger, view, request.planner, summaries)
+            finally:
+                upkeep.finish(ledger)
+            plans = [done.get(plan.run, plan) for plan in plans]
+        upkeep.finish(ledger)  # so that no text which is gone gets into a segment
+        view = upkeep.begin(ledger, close_pack=True)
+        stretches = plan_stretches(view, request.before)
+        compressor = Compressor(ledger, view, request.level)
+        compressor.resume()
+        compressor.run(stretches, progress)
+        upkeep.finish(ledger)
+    return _report(ledger, stretches, plans, dry_run)
+
+
+def _report(ledger: Core, stretches: list[Stretch], plans: list[Pruning], dry_run: bool) -> Compressed:
+    view = SweepView(ledger.origin, ledger.view().snapshot)
+    covered = range(stretches[0].start, stretches[-1].stop) if stretches else range(0)
+    start, end = upkeep.stream_span(view, covered.start, covered.stop) if covered else (0, 0)
+    packed = None if dry_run else sum(compression(view, each.number)[1].packed_bytes for each in stretches)
+    lineage = _judge(view, covered or _last_compressed(view), () if dry_run else covered)
+    return Compressed(dry_run, len(covered), len(stretches), end - start, packed, plans, lineage)
+
+
+def _last_compressed(view: StoredView) -> range:
+    if not (count := count_compressions(view)):
+        return range(0)
+    _, receipt = compression(view, count - 1)
+    return range(receipt.start, receipt.stop)
+
+
+def _judge(view: StoredView, part: range, recomputed: Container[int]) -> LineageManifest:
+    """Judge `part`, with what was erased or summarised since it began. Older segments are not read."""
+    if part.start == 0:
+        return judge(view, None, recomputed=recomputed)
+    touched: list[Entry] = []
+    for kind in (Erasure, Summary):
+        for notice in (entry.record for entry in view.notices_since(kind, part.start)):
+            assert isinstance(notice, Removal)
+            touched += view.run_entries(notice.of_run) if isinstance(notice, Summary) else notice.removed(view)
+    return judge_part(view, part, downstream(view, touched), recomputed=recomputed)

@@ -1,0 +1,120 @@
+"""Destroys what the log says is gone, and finishes what a killed erasure or compression left undone.
+
+Before either logs anything, it stores the log's size under one key. So the removals from there on are the queue of
+destruction, and each joins it in the transaction that logs it. Everything here needs the maintenance lock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from ledger.engine.engine import Core
+from ledger.errors import VerificationError
+from ledger.lineage.preservation.attestation import Attestation
+from ledger.lineage.preservation.survey import Survey
+from ledger.recording.builder import Builder
+from ledger.records.graph import upstream
+from ledger.records.kinds.compression import Verification
+from ledger.records.kinds.removal import Removal
+from ledger.records.kinds.retention import Erasure, Summary
+from ledger.records.segment import Span
+from ledger.records.view import Entry
+from ledger.store.backend import UNFINISHED_KEY, Redo, Transaction
+from ledger.store.bodies import destroy
+from ledger.store.view import StoredView
+
+_SIGNED_TOGETHER = 256
+
+
+def _exclusively(ledger: Core, work: Callable[[Transaction, StoredView], None]) -> None:
+    while True:
+        try:
+            with ledger.writer.exclusive() as (txn, view):
+                return work(txn, view)
+        except Redo:
+            continue
+
+
+def begin(ledger: Core, *, close_pack: bool = False, again: bool = False) -> StoredView:
+    """Open the queue, and return the log as of that moment. With `again`, all earlier removals join it too."""
+    views = []
+
+    def note(txn: Transaction, view: StoredView) -> None:
+        txn.put_many({UNFINISHED_KEY: bytes(8) if again else txn.get(UNFINISHED_KEY) or view.size.to_bytes(8)})
+        if close_pack:
+            txn.close_pack()
+        txn.commit()
+        views.append(view)
+
+    _exclusively(ledger, note)
+    return views[-1]
+
+
+def finish(ledger: Core) -> None:
+    """Work off the queue, if it is open, and close it. Damage stops only the part of the work that it is in."""
+    view = ledger.view()
+    begun = ledger.backend.get(UNFINISHED_KEY)
+    if not begun:
+        return
+    erasures, summaries = (view.notices_since(kind, int.from_bytes(begun)) for kind in (Erasure, Summary))
+    try:
+        _verify_summaries(ledger, view, summaries)
+    except VerificationError:
+        _destroy(ledger, view, erasures)
+        raise
+    _destroy(ledger, view, erasures + summaries)
+
+    def close(txn: Transaction, _: StoredView) -> None:
+        txn.put_many({UNFINISHED_KEY: b""})
+        txn.commit()
+
+    _exclusively(ledger, close)
+
+
+def _destroy(ledger: Core, view: StoredView, notices: Sequence[Entry]) -> None:
+    shelf = ledger.backend.shelf
+    shelf.sweep()  # first, which frees room on a full disk
+    if notices:
+        _exclusively(ledger, lambda txn, _: txn.tidy())  # now the containers hold the only copies
+        try:
+            destroy(shelf, [span for notice in notices for span in _spans(view, notice)])
+        finally:
+            shelf.sweep()
+
+
+def _spans(view: StoredView, notice: Entry) -> list[Span]:
+    assert isinstance(notice.record, Removal)
+    spans = [stream_span(view, start, stop) for start, stop in notice.record.targets]
+    return [(start, end) for start, end in spans if start < end]
+
+
+def stream_span(view: StoredView, start: int, stop: int) -> Span:
+    """Return where the bodies of the records from `start` to `stop` lie."""
+    return view.body_span(start)[0], sum(view.body_span(stop - 1))
+
+
+def read_back(view: StoredView, entries: Iterable[Entry]) -> None:
+    """Check each body against its commitment, and recompute each binding. Raises VerificationError."""
+    for cause in Survey(view).take(entries).damage:
+        raise VerificationError(f"the compression was not signed, and its originals are kept: {cause}")
+
+
+def _verify_summaries(ledger: Core, view: StoredView, summaries: Sequence[Entry]) -> None:
+    unsigned = [entry for entry in summaries if not view.notices(Verification, entry.record.name)]
+    for at in range(0, len(unsigned), _SIGNED_TOGETHER):
+        group = unsigned[at : at + _SIGNED_TOGETHER]
+        for run in {entry.record.of_run for entry in group if isinstance(entry.record, Summary)}:
+            read_back(view, [*upstream(view, view.run_entries(run)), *view.notices(Summary, run)])
+        sign_verified(ledger, group)
+
+
+def sign_verified(ledger: Core, receipts: Sequence[Entry]) -> None:
+    """Log the operator's word, under the log's own key, that these compressions were read back."""
+    writer = ledger.writer
+
+    def work(builder: Builder) -> Sequence[Entry]:
+        signer = writer.keyring.in_office(builder.view)[1]
+        builder.add_all(Attestation.of(ledger.origin, receipt, signer).draft() for receipt in receipts)
+        return ()
+
+    writer.commit(work, receipts=False)

@@ -1,0 +1,144 @@
+"""Lossless compression, one segment at a time: write it, log its receipt, read it back, sign, drop the originals.
+
+Killed before the receipt, it leaves a segment that the next run writes over. Killed after it, the packs are still
+what is read, and the next run goes on from there.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from ledger.engine.engine import Core
+from ledger.engine.retention.destroy import read_back, sign_verified, stream_span
+from ledger.errors import VerificationError
+from ledger.limits import MAX_RECEIPT_RECORDS, MiB
+from ledger.records.handle import Handle
+from ledger.records.kinds.base import UNSET_HASH
+from ledger.records.kinds.compression import Compression, Verification, compression, count_compressions
+from ledger.records.segment import FRAME_BYTES, Frame, encode_segment, frame_spans
+from ledger.records.view import Entry
+from ledger.store.backend import Container
+from ledger.store.bodies import Stream, size_of
+from ledger.store.sweep import SweepView, through_segments
+from ledger.store.view import StoredView
+from ledger.verify.audit.workers import usable_cores
+
+SEGMENT_BYTES = 64 * MiB  # unless one body is larger
+_THREADS = 4  # at most; each holds a frame and zstd's tables
+
+
+class Stretch(NamedTuple):
+    """The records of one segment."""
+
+    number: int
+    start: int
+    stop: int
+
+
+def plan_stretches(view: StoredView, before: int | None) -> list[Stretch]:
+    """Divide the records that have no receipt, up to the first whose body is not older than `before`."""
+    number = count_compressions(view)
+    start = compression(view, number - 1)[1].stop if number else 0
+    end = view.size
+    if before is not None:
+        young = (entry.index for entry in view.entries(start) if entry.record.body and entry.record.time >= before)
+        end = next(young, end)
+    stretches: list[Stretch] = []
+    while start < end and (span := stream_span(view, start, end))[0] < span[1]:
+        candidates = range(start + 1, min(end, start + MAX_RECEIPT_RECORDS) + 1)
+        fitting = bisect_right(candidates, span[0] + SEGMENT_BYTES, key=lambda stop: sum(view.body_span(stop - 1)))
+        stretches.append(Stretch(number + len(stretches), start, start + max(1, fitting)))
+        start = stretches[-1].stop
+    return stretches
+
+
+class Compressor:
+    """Use it under the maintenance lock, with the pack closed after the last record of `view`."""
+
+    def __init__(self, ledger: Core, view: StoredView, level: int) -> None:
+        self._ledger = ledger
+        self._view = view
+        self._level = level
+        self._shelf = ledger.backend.shelf
+        self._originals = Stream(self._shelf, ["pack"])
+
+    def resume(self) -> None:
+        """Finish the compressions that have a receipt and still have their originals, or no signature."""
+        view = self._view
+        packs = [each.start for each in self._shelf.containers() if each.form == "pack"]
+        unfinished = []
+        for number in reversed(range(count_compressions(view))):
+            entry, receipt = compression(view, number)
+            has_originals = packs and packs[0] < stream_span(view, receipt.start, receipt.stop)[1]
+            if not has_originals and view.notices(Verification, receipt.name):
+                break
+            unfinished.append((entry, receipt))
+        for entry, receipt in reversed(unfinished):
+            try:
+                self._read_back(receipt)
+            except VerificationError:
+                self._write(receipt.start, receipt.stop, receipt.level)
+                self._read_back(receipt)
+            if not view.notices(Verification, receipt.name):
+                sign_verified(self._ledger, [entry])
+        if unfinished:
+            self._drop_originals(unfinished[0][1].stop, split=True)
+
+    def run(self, stretches: list[Stretch], progress: Callable[[int, int], None] | None) -> list[Entry]:
+        """Return the new receipts."""
+        receipts = []
+        for stretch in stretches:
+            sizes = self._write(stretch.start, stretch.stop, self._level)
+            name = Compression.name_of(stretch.number)
+            receipt = Compression(
+                *stretch, "zstd", self._level, FRAME_BYTES, *sizes, UNSET_HASH, 0, UNSET_HASH, v=1, name=name
+            )
+            handle = Handle(receipt)
+            self._ledger.commit([handle])
+            assert handle.entry is not None
+            self._read_back(receipt)
+            sign_verified(self._ledger, [handle.entry])
+            self._drop_originals(stretch.stop, split=stretch is stretches[-1])
+            receipts.append(handle.entry)
+            if progress:
+                progress(len(receipts), len(stretches))
+        return receipts
+
+    def _write(self, start: int, stop: int, level: int) -> tuple[int, int]:
+        """Write the segment of these records, and return its sizes, plain and packed."""
+        begin, end = stream_span(self._view, start, stop)
+        if begin == end:
+            return 0, 0
+        segment = Container(begin, "segment")
+        self._shelf.put(segment, encode_segment(begin, end, level, self._frames(begin, end, level)))
+        return end - begin, size_of(self._shelf, segment)
+
+    def _frames(self, begin: int, end: int, level: int) -> Iterator[Frame]:
+        threads = min(_THREADS, usable_cores())
+        waiting: deque[Future[Frame]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for start, stop in frame_spans(begin, end):
+                waiting.append(pool.submit(Frame.pack, self._originals.read(start, stop - start), level))
+                if len(waiting) > threads:
+                    yield waiting.popleft().result()
+            yield from (each.result() for each in waiting)
+
+    def _read_back(self, receipt: Compression) -> None:
+        view = SweepView(self._view.origin, through_segments(self._ledger.backend, self._view.snapshot))
+        read_back(view, view.entries(receipt.start, receipt.stop))
+
+    def _drop_originals(self, stop: int, split: bool) -> None:
+        """Drop the packs that hold only bodies of records before `stop`. With `split`, also that part of the next."""
+        shelf, end = self._shelf, sum(self._view.body_span(stop - 1))
+        for pack in shelf.containers():
+            if pack.form == "pack" and pack.start < end:
+                pack_end = pack.start + size_of(shelf, pack)
+                if pack_end > end and split:
+                    rest = (self._originals.read(start, stop - start) for start, stop in frame_spans(end, pack_end))
+                    shelf.put(Container(end, "pack"), rest)
+                if pack_end <= end or split:
+                    shelf.drop(pack)

@@ -1,0 +1,40 @@
+"""Where adapters and scopes take part in a ledger's calls."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Protocol
+from weakref import WeakKeyDictionary, ref
+
+from ledger.records.handle import Handle
+
+if TYPE_CHECKING:
+    from ledger.recording.batch import Sink
+
+
+class Adapter(Protocol):
+    def before_seal(self, run: str) -> None:
+        """Commit all that is owed to `run`, or raise, so that the seal cannot pass it off as complete."""
+
+    def before_close(self) -> None:
+        """Commit all that is owed, and log what cannot be."""
+
+
+class Observer(Protocol):
+    def observe(self, sink: Sink, handle: Handle) -> None:
+        """See a draft that a run is about to record, and maybe add to its links."""
+
+
+observer: ContextVar[Observer | None] = ContextVar("ledger_scope", default=None)
+
+_attached: WeakKeyDictionary[Sink, set[ref[Adapter]]] = WeakKeyDictionary()
+
+
+def attach(sink: Sink, adapter: Adapter) -> None:
+    """An adapter is held weakly: one that owes something must keep itself alive."""
+    adapters = _attached.setdefault(sink, set())
+    adapters.add(ref(adapter, adapters.discard))
+
+
+def adapters_of(sink: Sink) -> list[Adapter]:
+    return [adapter for held in _attached.get(sink, set()).copy() if (adapter := held()) is not None]

@@ -1,0 +1,109 @@
+"""Batches: the records of one `with` block as one atomic commit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Protocol
+
+from ledger.errors import InputError
+from ledger.recording.builder import Builder
+from ledger.records.handle import Handle
+from ledger.records.view import LogView
+
+
+class Sink(Protocol):
+    """Where drafts go: an embedded ledger or a remote one."""
+
+    def commit(self, handles: Sequence[Handle]) -> None:
+        """Record all of `handles` or none, durably, and settle or abandon each."""
+
+    async def commit_async(self, handles: Sequence[Handle]) -> None: ...
+
+    def view(self) -> LogView: ...
+
+    def rehearsal(self) -> Builder:
+        """Return a builder on the present log whose work is thrown away."""
+
+    def pseudonym(self, text: str) -> str:
+        """Return a name that is always the same for `text` in this ledger, and that only its secret links to it."""
+
+
+# A context variable, so that one thread's or task's batch takes no other's records. A task started inside joins it.
+# The innermost comes first.
+_open: ContextVar[tuple[Batch, ...]] = ContextVar("ledger_batches", default=())
+
+
+def enclosing_batch(sink: Sink, run: str | None) -> Batch | None:
+    """Return the innermost open batch that takes records of `run`, or with None of any run."""
+    for batch in _open.get():
+        if batch.sink is sink and batch.is_open and (batch.run == run or batch.run is None or run is None):
+            return batch
+    return None
+
+
+class Batch:
+    """Use it with `with` or `async with`. An exception in the block records nothing.
+
+    A batch inside another becomes part of the outer one when it ends.
+    """
+
+    def __init__(self, sink: Sink, run: str | None) -> None:
+        self.sink = sink
+        self.run = run
+        self.is_open = False
+        self._handles: list[Handle] = []
+        self._outer: Batch | None = None
+        self._rehearsal: Builder | None = None
+        self._rehearsed = 0
+
+    def add(self, handle: Handle) -> None:
+        handle.preview = self._rehearse
+        self._handles.append(handle)
+
+    def _drafts(self) -> list[Handle]:
+        return (self._outer._drafts() if self._outer else []) + self._handles
+
+    def _rehearse(self) -> None:
+        """Work out the ids of the drafts so far, for a caller that asks before the commit."""
+        builder, self._rehearsal = self._rehearsal, None
+        drafts = self._drafts() if builder is None else self._handles[self._rehearsed :]
+        builder = builder or self.sink.rehearsal()
+        builder.add_all(drafts)
+        self._rehearsal, self._rehearsed = builder, len(self._handles)
+
+    def _begin(self) -> None:
+        if self.is_open:
+            raise InputError("this batch is already open")
+        self._outer = enclosing_batch(self.sink, self.run)
+        self._token = _open.set((self, *_open.get()))
+        self.is_open = True
+
+    def _end(self, failed: bool) -> list[Handle]:
+        """Return what is to be committed now."""
+        self.is_open = False
+        _open.reset(self._token)
+        handles, self._handles, self._rehearsal = self._handles, [], None
+        if failed:
+            for handle in handles:
+                handle.abandon()
+        elif self._outer is not None and self._outer.is_open:
+            for handle in handles:
+                self._outer.add(handle)
+        else:
+            return handles
+        return []
+
+    def __enter__(self) -> None:
+        self._begin()
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if handles := self._end(error_type is not None):
+            self.sink.commit(handles)
+
+    async def __aenter__(self) -> None:
+        self._begin()
+
+    async def __aexit__(self, error_type: object, *_: object) -> None:
+        if handles := self._end(error_type is not None):
+            await self.sink.commit_async(handles)

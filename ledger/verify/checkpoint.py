@@ -1,0 +1,135 @@
+"""How a checkpoint stands toward all that the auditor brings: keys, earlier checkpoints, witnesses and clocks."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ledger.errors import VerificationError
+from ledger.tlog.checkpoint import Checkpoint, check_extends
+from ledger.tlog.note import Note
+from ledger.verify.annex import Anchor, Annex
+from ledger.verify.succession import Succession
+from ledger.verify.times import IndependentTime, Witnessed, show_time
+from ledger.verify.trust import Trust
+
+if TYPE_CHECKING:
+    from ledger.verify.state import State
+    from ledger.verify.witnesses import Witnessing
+
+
+class Standing:
+    """Making one checks the checkpoint and its annex. The caller must show that the log extends each of `earlier`."""
+
+    def __init__(self, trust: Trust, signed: bytes, annex: Annex) -> None:
+        self.trust = trust
+        self.signed = signed
+        self.succession = Succession(trust.keys, signed, annex.keys)
+        self.checkpoint = self.succession.checkpoint
+        self.prefixes = {self.checkpoint}  # checkpoints that this one is shown to extend
+        self.witnessed: Witnessed | None = None
+        self.tokens = sum(len(anchor.tokens) for anchor in annex.anchors)
+        self.refused_tokens: list[str] = []
+        self.state: State | None = None
+        self.earlier: list[Checkpoint] = []
+        self._witnessing: Witnessing | None = None
+        self._stamps: list[tuple[int, IndependentTime]] = []  # in order of size, the earliest of each size first
+        anchors = [(*self._open_anchor(anchor), anchor) for anchor in annex.anchors]
+        self._read_earlier()
+        notes = [(self.checkpoint.size, Note.parse(signed)), *(each[:2] for each in anchors)]
+        self.cosigned = any(len(note.signatures) > 1 for _, note in notes)
+        self._check_witnesses(notes)
+        self._check_tokens(anchors)
+
+    def link(self, note: Note, path: Sequence[bytes]) -> Checkpoint:
+        """Check a signed checkpoint, and the proof that this one extends it."""
+        linked = self.succession.open(note)
+        check_extends(linked, self.checkpoint, path)
+        self.prefixes.add(linked)
+        return linked
+
+    def _open_anchor(self, anchor: Anchor) -> tuple[int, Note]:
+        try:
+            note = Note.parse(anchor.checkpoint.encode())
+            return self.link(note, anchor.path).size, note
+        except VerificationError as error:
+            raise VerificationError(f"an anchored checkpoint does not belong to this log: {error}") from None
+
+    def _read_earlier(self) -> None:
+        given = {"the earlier checkpoint": self.trust.since}
+        if self.trust.state is not None:
+            from ledger.verify.state import State
+
+            self.state = State(self.trust.state)
+            given[f"the checkpoint in the state file {self.state.path}"] = self.state.checkpoint
+        for what, signed in given.items():
+            try:
+                self.earlier += [] if signed is None else [self.succession.open(Note.parse(signed))]
+            except VerificationError as error:
+                cause = "It is damaged or another log's, or else these files come from a key that was retired since"
+                if losses := [change.lost_size for change in self.succession.changes if change.lost_size]:
+                    cause = f"The log declares that a restore gave up a signed state of {losses[-1]:,} records"
+                raise VerificationError(f"{what} is not valid for this log: {error}. {cause}") from None
+
+    def _check_witnesses(self, notes: list[tuple[int, Note]]) -> None:
+        policy = self.trust.policy
+        if policy is None or policy.quorum is None:
+            return
+        from ledger.verify.witnesses import Witnessing, check_age
+
+        self._witnessing = Witnessing(policy, notes)
+        self.witnessed = self._witnessing.quorum()
+        if self.trust.max_age is not None:
+            check_age(self.witnessed, self.trust.max_age)
+
+    def _check_tokens(self, anchors: list[tuple[int, Note, Anchor]]) -> None:
+        """The log may use authorities that this auditor does not, so a token that fails only counts for nothing."""
+        if not self.trust.time_roots:
+            return
+        from ledger.verify.timestamps import check_token
+
+        for size, note, anchor in sorted(anchors, key=lambda each: each[0], reverse=True):
+            for token in anchor.tokens:
+                try:
+                    stamp = check_token(token, note.text, self.trust.time_roots)
+                except VerificationError as error:
+                    self.refused_tokens.append(str(error))
+                    continue
+                if not self._stamps or stamp.time < self._stamps[-1][1].time:  # or a longer log was stamped sooner
+                    self._stamps.append((size, stamp))
+        self._stamps.reverse()
+        if self.refused_tokens and not self._stamps:
+            raise VerificationError(f"no time stamp verifies against your roots: {self.refused_tokens[0]}")
+
+    def require_witnessed(self, last: int) -> None:
+        """Under a quorum, refuse records up to index `last` unless it covers them all or the auditor said otherwise."""
+        witnessed = self.witnessed
+        if witnessed and last >= witnessed.size and not self.trust.allow_unwitnessed:
+            raise VerificationError(
+                f"the witness quorum covers only the first {witnessed.size:,} records, as of "
+                f"{show_time(witnessed.time)}, and these files reach record {last}. Ask for files made after a new "
+                "`ledger anchor`, or take the rest on the log's key alone with --allow-unwitnessed"
+            )
+
+    @property
+    def stamped(self) -> int:
+        """The number of records, from the first, that one of the auditor's authorities has seen."""
+        return self._stamps[-1][0] if self._stamps else 0
+
+    @property
+    def dated(self) -> int:
+        """The same, for any independent clock."""
+        return max(self.witnessed.size if self.witnessed else 0, self.stamped)
+
+    def existed_by(self, index: int) -> IndependentTime | None:
+        at = bisect_right(self._stamps, index, key=lambda each: each[0])
+        times = [stamp for _, stamp in self._stamps[at : at + 1]]
+        if self._witnessing and (cosigned := self._witnessing.existed_by(index)):
+            times.append(cosigned)
+        return min(times, key=lambda each: each.time, default=None)
+
+    def remember(self) -> None:
+        """Call it last, when nothing can fail any more."""
+        if self.state is not None:
+            self.state.advance(self.signed)

@@ -1,0 +1,1 @@
+"""Exports: their layout, and reading one safely."""

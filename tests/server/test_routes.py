@@ -1,0 +1,203 @@
+import asyncio
+import gzip
+import re
+import time
+from base64 import b64decode
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ledger import Ed25519Signer, InputError, verify_proof
+from ledger.server.checker import Checker
+from ledger.tlog.checkpoint import Checkpoint
+from ledger.tlog.merkle import check_consistency, check_inclusion
+from tests.server.helpers import EVERYTHING, event, serving, signed
+from tests.support import record_loan
+
+
+@pytest.fixture
+def token(site):
+    return site.token(**EVERYTHING)
+
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_events_get_receipts_and_a_retry_adds_nothing(site, token):
+    events = [event("a"), event("d", kind="decision", evidence=["a"]), {"kind": "seal", "run": "run"}]
+    first = site.post("/v1/events", token, events).json
+    for record in first["records"]:
+        assert verify_proof(record["receipt"].encode(), key=site.key).get(record["name"], run="run").id == record["id"]
+    assert site.post("/v1/events", token, events).json == first
+    assert site.post("/v1/events", token, [event("a", content="other")]).status == 409
+
+
+def test_signed_leaves_get_receipts_and_a_retry_adds_nothing(site, token):
+    request = {**signed(site.ledger.origin, lambda author: author.evidence("text", name="a")), "receipts": True}
+    first, again = (site.post("/v1/records", token, request).json for _ in range(2))
+    assert (first["indexes"], again["indexes"], site.ledger.size) == ([0, 1, 2], [0, 1, None], 3)
+    assert verify_proof(again["receipts"][1].encode(), key=site.key).get("a", run="run").index == 1
+
+
+@pytest.mark.parametrize(
+    ("verdict", "query"),
+    [
+        ("dispute", {"record": "verdict", "evidence": "income"}),
+        ("attribution", {}),
+        ("attribution", {"record": "verdict"}),
+        ("lineage", {}),
+        ("argument", {}),
+    ],
+)
+def test_a_verdict_is_the_commands(site, token, cli, address, verdict, query):
+    record_loan(site.ledger)
+    debate = site.ledger.run("debate").agent("analyst")
+    debate.message("Risk is high", act="assert")
+    query = {"run": "debate" if verdict == "argument" else "loan", **query}
+    served = site.get(f"/v1/{verdict}", token, **query).json
+    printed = cli(verdict, address, "--json", *(f"--{name}={value}" for name, value in query.items())).json
+    assert len(served) > 3 and served.items() <= printed.items()
+    assert site.get(f"/v1/{verdict}", token, **{**query, "run": "missing"}).status == 404
+    assert site.get(f"/v1/{verdict}", site.token(agents=["analyst"]), **query).status == 403
+
+
+def test_no_verdict_gives_text_to_a_token_for_proofs(site):
+    run = site.ledger.run("run", subjects=["PRIVATE"])
+    agent, secret = run.agent("analyst"), {"metadata": {"PRIVATE": "PRIVATE"}}
+    source = agent.evidence("PRIVATE", name="e", source="PRIVATE", **secret)
+    step = run.agent(None).edit(agent.propose("PRIVATE", rejected=["PRIVATE"]), "PRIVATE too", action="correct")
+    agent.decide("PRIVATE", name="d", evidence=[source], derived_from=[step], outcome=True, **secret)
+    site.ledger.quarantine(source, reason="PRIVATE")
+    run.seal("PRIVATE")
+    site.ledger.erase(run="run", record="e", reason="PRIVATE", by="PRIVATE")
+    token = site.token(proofs=True)
+    for verdict, query in {"dispute": {"record": "d", "evidence": "e"}, "attribution": {}, "lineage": {}}.items():
+        reply = site.get(f"/v1/{verdict}", token, run="run", **query)
+        assert reply.status == 200 and b"PRIVATE" not in reply.body
+    assert site.get("/v1/argument", token, run="run").status == 403
+
+
+def test_the_tiles_are_those_of_an_export(site, token, tmp_path):
+    with site.ledger.batch():
+        for _ in range(600):
+            site.ledger.run("run").agent("analyst").evidence("text")
+    site.ledger.export(tmp_path / "out")
+    files = [each for each in (tmp_path / "out" / "tile").rglob("*") if each.is_file()]
+    assert len(files) == 7
+    for file in [*files, tmp_path / "out" / "checkpoint"]:
+        assert site.get(f"/{file.relative_to(tmp_path / 'out')}", token).body == file.read_bytes()
+    assert {site.get(f"/tile/{path}", token).status for path in ("0/002", "entries/002.p/200", "9/000", "x")} == {404}
+
+
+def test_inclusion_and_consistency_proofs(site, token):
+    loan = record_loan(site.ledger)
+    old, new = (
+        Checkpoint.unverified(each) for each in (loan.score.receipt.checkpoint, site.ledger.checkpoint.encode())
+    )
+
+    def path(route, **query):
+        return [*map(b64decode, site.get(route, token, size=new.size, **query).json["path"])]
+
+    entry = loan.decision.entry
+    check_inclusion(entry.hash, entry.index, new.size, path("/v1/inclusion", index=entry.index), new.root)
+    check_consistency(old.size, new.size, path("/v1/consistency", since=old.size), old.root, new.root)
+    assert site.get("/v1/inclusion", token, index=0, size=new.size + 1).status == 404
+    for index in (new.size, -1, "x"):
+        assert site.get("/v1/inclusion", token, index=index, size=new.size).status == 400
+
+
+def test_the_description_and_the_metrics(site, token):
+    reply = site.get("/openapi.json", token)
+    assert set(reply.json["paths"]) == {"/health", *(each.path.replace(":path", "") for each in site.service.endpoints)}
+    for section, name in re.findall(r'"#/components/(\w+)/([^"]+)"', reply.body.decode()):
+        assert name in reply.json["components"][section]
+    site.post("/v1/events", token, [event("a")])
+    metrics = site.get("/metrics", token).body.decode()
+    assert "ledger_log_size 3.0" in metrics and '_count{route="/v1/events",status="200"} 1.0' in metrics
+
+
+def begin(site, token, length):
+    """Send a request's head, and none of its body."""
+    connection = site.connect()
+    connection.request("POST", "/v1/events", None, {"Authorization": f"Bearer {token}", "Content-Length": str(length)})
+    return connection
+
+
+def test_an_oversized_request_is_refused_before_it_is_read(ledger, tmp_path):
+    with serving(ledger, tmp_path, max_request_bytes=10_000) as site:
+        token = site.token(**EVERYTHING)
+        assert begin(site, token, 10_001).getresponse().status == 413
+        assert site.request("POST", "/v1/events", token, iter([b" " * 6_000] * 2)).status == 413  # chunked
+        assert site.post("/v1/events", token, gzip.compress(b" " * 10_001)).status == 413
+        with site.client(token) as client:
+            agent = client.run("run").agent("analyst")
+            with pytest.raises(InputError, match="more than 10,000 bytes"):
+                agent.evidence("x" * 5_000_000)
+            assert agent.evidence("small").index == 1
+
+
+def test_overload_gets_429_and_a_client_waits_it_out(ledger, tmp_path, requests):
+    with serving(ledger, tmp_path, max_requests=2) as site, site.client() as client, ThreadPoolExecutor() as pool:
+        token, agent = site.token(**EVERYTHING), client.run("run").agent("analyst")
+        agent.evidence("first")
+        stalled = [begin(site, token, 10) for _ in range(2)]
+        until(lambda: site.service.intake.requests == 2)
+        reply = site.post("/v1/events", token, [event("a")])
+        assert (reply.status, reply.headers["retry-after"], site.get("/health", None).status) == (429, "1", 200)
+        waiting = pool.submit(agent.evidence, "second")
+        until(lambda: requests.count("/v1/records") > 2)
+        for connection in stalled:
+            connection.close()
+        assert waiting.result().index == 3
+
+
+def test_a_stalled_upload_gives_up_its_place(ledger, tmp_path):
+    with serving(ledger, tmp_path, upload_seconds=0.05) as site:
+        assert begin(site, site.token(**EVERYTHING), 10).getresponse().status == 408
+        assert (site.service.intake.requests, site.service.intake.held) == (0, 0)
+
+
+def test_a_wrong_signature_is_refused_with_the_second_process_and_after_its_death(site, token):
+    key, checker = Ed25519Signer.generate(), site.service.checker
+    stalled = begin(site, token, 10)  # so that no request is alone
+    until(lambda: site.service.intake.requests)
+
+    def statuses(name):
+        good, bad = (
+            signed(origin, lambda author, run=run: author.evidence("text", name=name), key=key, run=run)
+            for origin, run in ((site.ledger.origin, "good"), ("example.com/other", "bad"))
+        )
+        start = 1 if site.ledger.size else 0  # the agent's key is sent once
+        replies = [{field: items[start:] for field, items in each.items()} for each in (bad, good)]
+        return [site.post("/v1/records", token, each).status for each in replies]
+
+    assert statuses("a") == [400, 200]
+    until(lambda: checker.is_ready)
+    assert statuses("b") == [400, 200]
+    checker.process.kill()
+    assert statuses("c") == [400, 200]
+    stalled.close()
+    assert site.audit().runs() == ["good"]
+
+
+def test_the_second_process_answers_each_caller_for_all_its_signatures():
+    key = Ed25519Signer.generate()
+    good, bad = ((key.public_key, key.sign(b"text"), message) for message in (b"text", b"other"))
+
+    async def main():
+        checker = Checker()
+        try:
+            async with asyncio.timeout(30):
+                while not await checker.vouches([good]):
+                    await asyncio.sleep(0.01)
+            return await asyncio.gather(
+                *map(checker.vouches, [[good], [bad], [good, bad], [good] * 3, [bad, good]] * 9)
+            )
+        finally:
+            checker.close()
+
+    assert asyncio.run(main()) == [True, False, False, True, False] * 9
