@@ -7,6 +7,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from ledger.verify.inputs import PathLike
+from ledger.verify.proof import verify_proof as verify_proof
 from ledger.verify.trust import Keys, Trust
 
 if TYPE_CHECKING:
@@ -34,8 +35,6 @@ def verify_path(
 
         return verify_export(path, brought, progress=progress)
     if not is_ledger_address(path):
-        from ledger.verify.proof import verify_proof
-
         return verify_proof(path, brought)
     from ledger.api.ledger import Ledger
 

@@ -10,7 +10,7 @@ from ledger.errors import VerificationError
 from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.note import Note
 from ledger.verify.annex import Anchor, Annex
-from ledger.verify.succession import Succession
+from ledger.verify.key_chain import LogKeyChain
 from ledger.verify.times import IndependentTime, Witnessed, show_time
 from ledger.verify.trust import Trust
 
@@ -25,7 +25,7 @@ class Standing:
     def __init__(self, trust: Trust, signed: bytes, annex: Annex) -> None:
         self.trust = trust
         self.signed = signed
-        self.succession = Succession(trust.keys, signed, annex.keys)
+        self.succession = LogKeyChain(trust.keys, signed, annex.keys)
         self.checkpoint = self.succession.checkpoint
         self.prefixes = {self.checkpoint}  # checkpoints that this one is shown to extend
         self.witnessed: Witnessed | None = None

@@ -17,7 +17,7 @@ def about_keys(standing: Standing) -> Claims:
             f"Each change of the log's key was signed by the key before it. Since record "
             f"{succession.changes[-1].position} the key is {succession.keys[-1]}.",
         )
-    if succession.brought != succession.keys[-1]:
+    if succession.trusted != succession.keys[-1]:
         yield (
             False,
             "That the operator, and not a thief of the key that you brought, handed the log over: "

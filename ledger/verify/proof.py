@@ -87,7 +87,7 @@ def _verify_receipt(receipt: TlogProof, trust: Trust) -> Verified:
     entry = _decode(receipt.index, receipt.extra, leaf_hash(receipt.extra))
     view.add(entry, (), None)
     view.closed = False
-    if isinstance(entry.record, LogKey) and entry.record.previous == standing.succession.brought.public_key:
+    if isinstance(entry.record, LogKey) and entry.record.previous == standing.succession.trusted.public_key:
         raise VerificationError(f"the receipt is signed by the key that {entry} retired")
     _check_since(standing, None)
     signers = Signers(trust)

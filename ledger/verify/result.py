@@ -41,7 +41,7 @@ class Verified(Queries):
         self.scope = scope
         self.checkpoint = standing.checkpoint
         self.signed_checkpoint = standing.signed
-        self.key = standing.succession.brought  # the auditor's own
+        self.key = standing.succession.trusted  # the auditor's own
         self.signing_key = standing.succession.keys[-1]  # another one, if the log's key has changed since
         self.witnessed = standing.witnessed
         self.subject: Entry | None = None

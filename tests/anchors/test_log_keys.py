@@ -16,8 +16,8 @@ from ledger.tlog.merkle import memory_reader, prove_inclusion
 from ledger.tlog.note import Note, signature_line
 from ledger.verify.annex import Annex, KeyChange
 from ledger.verify.audit.audit import audit
+from ledger.verify.key_chain import LogKeyChain
 from ledger.verify.receipt import Receipt
-from ledger.verify.succession import Succession
 from ledger.verify.trust import Trust
 from tests.anchors.helpers import note, said
 from tests.forge import ORIGIN, Forge
@@ -216,7 +216,7 @@ def test_handovers_out_of_order():
     hand_over(forge, key=second.public_key)
     sign_with(forge, third)
     with pytest.raises(VerificationError, match=r"change 2 .* another place"):
-        Succession([forge.key], forge.checkpoint, changes_of(forge)[::-1])
+        LogKeyChain([forge.key], forge.checkpoint, changes_of(forge)[::-1])
 
 
 def test_more_handovers_than_the_limit(monkeypatch):
@@ -233,7 +233,7 @@ def test_a_change_must_be_a_canonical_handover():
     (change,), (other,) = changes_of(forge), changes_of(forge, "agent_key")
     for bad, cause in [(other, "it is a agent_key record"), (replace(change, leaf=change.leaf + " "), "not canonical")]:
         with pytest.raises(VerificationError, match=cause):
-            Succession([forge.key], forge.checkpoint, [bad])
+            LogKeyChain([forge.key], forge.checkpoint, [bad])
 
 
 def test_who_must_sign_after_a_handover():
@@ -242,12 +242,12 @@ def test_who_must_sign_after_a_handover():
     sign_with(forge, hand_over(forge))
     signed, changes = forge.checkpoint, changes_of(forge)
     by_both = signed + signature_line(old_key, old_signer.sign(Note.parse(signed).text))
-    assert Succession([old_key], by_both, changes).keys == [old_key, forge.key]
+    assert LogKeyChain([old_key], by_both, changes).keys == [old_key, forge.key]
     with pytest.raises(VerificationError, match="no trusted key is one of the keys"):
-        Succession([Forge().key], signed, changes)
+        LogKeyChain([Forge().key], signed, changes)
     sign_with(forge, Ed25519Signer.generate())
     with pytest.raises(VerificationError, match="no trusted key signed"):
-        Succession([old_key], forge.checkpoint, changes)
+        LogKeyChain([old_key], forge.checkpoint, changes)
 
 
 def test_only_the_new_key_gives_a_receipt_for_its_handover():

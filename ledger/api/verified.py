@@ -1,0 +1,5 @@
+"""What a verification returns."""
+
+from ledger.verify.result import Verified
+
+__all__ = ["Verified"]
