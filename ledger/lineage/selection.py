@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from calendar import monthrange
 from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime, timedelta
 from heapq import merge
@@ -18,13 +17,11 @@ from ledger.records.codec import KINDS
 from ledger.records.graph import continued
 from ledger.records.names import CONTINUATION
 from ledger.records.view import Entry, LogView
+from ledger.util.durations import time_ago as time_ago
 
 Moment = datetime | date | str
 
-_AGE = re.compile(r"([0-9]+) ?([a-z]+)")
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
-_SECONDS = {"s": 1, "min": 60, "h": 3_600, "d": 86_400, "day": 86_400, "days": 86_400, "w": 604_800}
-_MONTHS = {"mo": 1, "month": 1, "months": 1, "y": 12, "year": 12, "years": 12}
 
 
 def microseconds(moment: Moment) -> int:
@@ -34,22 +31,6 @@ def microseconds(moment: Moment) -> int:
     except ValueError:
         raise InputError(f"{moment!r:.80} is not a date like 2026-10-27 or 2026-10-27T14:30:00+01:00") from None
     return (when.replace(tzinfo=when.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
-
-
-def time_ago(age: timedelta | str) -> datetime:
-    """Read an age such as 90d, and return the moment that long ago. Months and years are those of the calendar."""
-    now, match = datetime.now(UTC), _AGE.fullmatch(str(age).strip().lower())
-    try:
-        if isinstance(age, timedelta) and age >= timedelta(0):
-            return now - age
-        if match and match[2] in _SECONDS:
-            return now - timedelta(seconds=int(match[1]) * _SECONDS[match[2]])
-        if match and match[2] in _MONTHS:
-            year, month = divmod(12 * now.year + now.month - 1 - int(match[1]) * _MONTHS[match[2]], 12)
-            return now.replace(year, month + 1, min(now.day, monthrange(year, month + 1)[1]))
-    except (OverflowError, ValueError):
-        raise InputError(f"the age {age!r:.80} reaches back too far") from None
-    raise InputError(f"{age!r:.80} is not an age like 90d: give a whole number and one of s, min, h, d, w, mo, y")
 
 
 def sharing_subjects(view: LogView, runs: Iterable[str]) -> list[str]:
