@@ -13,8 +13,7 @@ from ledger.errors import InputError
 
 def _check(path: str) -> str:
     from ledger.api.verify import is_export
-    from ledger.engine.keys.keyring import SECRET_FILE
-    from ledger.store.local.backend import is_ledger
+    from ledger.store.file_names import SECRET_FILE, is_ledger
 
     if os.path.islink(path) and is_export(os.path.dirname(path) or "."):
         raise InputError(f"{path} is a link in an export, and is not followed; write elsewhere")
