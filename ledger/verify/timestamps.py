@@ -12,7 +12,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from ledger.errors import InputError, VerificationError, extra
 from ledger.limits import MAX_KEY_FILE_BYTES
-from ledger.verify.inputs import PathLike, read_limited
+from ledger.util.files import PathLike, read_limited
 from ledger.verify.times import IndependentTime
 
 with extra("time"):

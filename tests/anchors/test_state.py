@@ -1,5 +1,8 @@
 """The auditor's memory of the log: a state file, or a receipt that an agent kept."""
 
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest import mock
 
@@ -74,10 +77,45 @@ def test_of_two_verifications_at_once_only_one_moves_the_state(tmp_path):
         second.advance(b"the other\n")
 
 
+@pytest.mark.parametrize("sides", [1, 4])
+def test_of_racing_verifications_all_that_pass_saw_one_log(tmp_path, sides):
+    def passes(state, checkpoint):
+        try:
+            state.advance(checkpoint)
+        except StorageError:
+            return False
+        return True
+
+    path = tmp_path / "state"
+    with ThreadPoolExecutor(4) as pool:
+        for size in range(5):
+            seen = [b"size %d, side %d\n" % (size, number % sides) for number in range(4)]
+            passed = list(pool.map(passes, [State(path) for _ in seen], seen))
+            assert passed == [checkpoint == path.read_bytes() for checkpoint in seen]
+            assert any(passed)
+    assert os.listdir(tmp_path) == ["state"]
+
+
+def test_a_verification_that_stalls_before_its_rename_is_overtaken_and_fails(tmp_path, monkeypatch):
+    """To the others it looks like one that crashed, so this also shows that a crash blocks nobody."""
+    stalled, other, rename = State(tmp_path / "state"), State(tmp_path / "state"), os.replace
+
+    def stall(draft, path):
+        monkeypatch.setattr(os, "replace", rename)
+        other.advance(b"the other side\n")
+        rename(draft, path)
+
+    monkeypatch.setattr(sys.modules[State.__module__], "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(os, "replace", stall)
+    with pytest.raises(StorageError, match="could not write the state file"):
+        stalled.advance(b"one side\n")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"the other side\n"]
+
+
 def test_no_verification_passes_whose_state_cannot_be_written(ledger, tmp_path):
     record, trust = note(ledger, "first"), {"key": ledger.verifier_key, "state": tmp_path / "state"}
     proof, receipt = ledger.prove(record), record.receipt
     for verify in (ledger.verify, partial(verify_proof, proof), partial(verify_proof, receipt)):
-        full = mock.patch("ledger.verify.state.State._replace", side_effect=OSError("disk full"))
+        full = mock.patch("ledger.util.files.sync", side_effect=OSError("disk full"))
         with full, pytest.raises(StorageError, match=r"could not write the state file .* disk full"):
             verify(**trust)
