@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export LEDGER_TEST_DATA ?= $(wildcard $(abspath ../shared/data))
 
-.PHONY: demo test lint checks bench
+.PHONY: demo test lint checks bench typescript
 
 demo: .venv/product
 	$(BIN)/ledger demo
@@ -23,6 +23,9 @@ checks: .venv/tests
 bench: .venv/tests
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python -m benchmarks $(ONLY)
+
+typescript: .venv/tests
+	$(BIN)/python -m tests.server.typescript
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
