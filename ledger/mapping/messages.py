@@ -8,6 +8,7 @@ from typing import Any, Final
 import msgspec
 from msgspec import Struct
 
+from ledger.mapping.json_text import as_data
 from ledger.mapping.redact import Cleaner
 
 NOT_SENT: Final[Any] = msgspec.UNSET  # stands for content that the framework was set not to send
@@ -20,25 +21,40 @@ class ToolCall(Struct, frozen=True, gc=False):
 
 
 class Message(Struct, frozen=True, gc=False):
-    """Two messages are the same if `role`, `content`, `calls` and `call_id` are.
+    """One speaker's turn. Two messages are the same if `key_of` their role, body and call id is.
 
-    `role` is "system", "user", "assistant" or "tool". A tool's result has the `call_id` that it answers. `id` is the
-    framework's own, and tells apart answers of the same wording.
+    `role` is "system", "user", "assistant", "tool" or "unknown". It is the place that the layout gives the message, and
+    does not say who wrote it. `content` is a text, a part that is no text as it came, a list of those, or NOT_SENT.
     """
 
     role: str
     content: Any
     calls: Sequence[ToolCall] = ()
-    call_id: str | None = None
-    id: str | None = None
+    call_id: str | None = None  # of the call that a tool's result answers
+    id: str | None = None  # the framework's own, which tells apart answers of the same wording
+    name: str | None = None  # of the speaker, or of the tool
+    reasoning: Any = None
+    refusal: Any = None
+    failed: bool = False  # the tool reported an error
+    label: str | None = None  # the role as it was written
+    extras: dict[str, Any] | None = None  # the other fields as they came, such as citations and token usage
+    missing: str | None = None  # a sentence for a gap, which quotes no content
 
     @property
     def body(self) -> Any:
-        """The content of its record."""
-        if not self.calls:
+        """The content of its record: `content` alone, or an object if there are calls, reasoning or a refusal."""
+        if not self.calls and self.reasoning is None and self.refusal is None:
             return self.content
-        calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in self.calls]
-        return {"content": self.content or None, "tool_calls": calls}
+        body = {"content": self.content or None}
+        if self.calls:
+            body["tool_calls"] = [
+                {"id": call.id, "name": call.name, "arguments": call.arguments} for call in self.calls
+            ]
+        if self.reasoning is not None:
+            body["reasoning"] = self.reasoning
+        if self.refusal is not None:
+            body["refusal"] = self.refusal
+        return body
 
 
 class Document(Struct, frozen=True, gc=False):
@@ -49,10 +65,23 @@ class Document(Struct, frozen=True, gc=False):
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 _plain = Cleaner()
+_BODY_FIELDS = frozenset({"content", "tool_calls", "reasoning", "refusal"})
+
+
+def without_reasoning(body: Any) -> Any:
+    """Return a message's body as later calls are often shown it. One that is all reasoning stays as it is."""
+    if type(body) is not dict or "reasoning" not in body or "content" not in body or not body.keys() <= _BODY_FIELDS:
+        return body
+    said = {field: value for field, value in body.items() if field != "reasoning"}
+    return said if len(said) > 1 else said["content"] or body
 
 
 def key_of(role: str, body: Any, call_id: str | None = None) -> Hashable:
-    """Return what a message is recognised by. It is held in memory only: nothing recorded follows from it."""
+    """Return what a message is recognised by. It is held in memory only: nothing recorded follows from it.
+
+    An answer is the same with and without its reasoning, and a tool's result is the same as data and as JSON text.
+    """
+    body = as_data(body) if role == "tool" else without_reasoning(body)
     if type(body) is str:
         return role, body, call_id
     try:
