@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ledger.importers.events import draft_events as draft_events
     from ledger.importers.events import import_events as import_events
     from ledger.importers.files import import_file as import_file
-    from ledger.importers.stream import Imported as Imported
+    from ledger.importers.summary import Imported as Imported
     from ledger.importers.traces.importing import import_otlp as import_otlp
 
 _HOMES = {
@@ -18,7 +18,7 @@ _HOMES = {
     "import_events": "events",
     "import_file": "files",
     "import_otlp": "traces.importing",
-    "Imported": "stream",
+    "Imported": "summary",
 }
 __all__ = list(_HOMES)
 

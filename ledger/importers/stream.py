@@ -4,22 +4,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ledger.importers.documents import Place, describe_place
+from ledger.importers.summary import Imported as Imported
 from ledger.records.handle import Handle
 
 if TYPE_CHECKING:
     from ledger.engine.engine import Core
 
 Drafts = Iterable[tuple[Place, Handle]]
-
-
-class Imported(NamedTuple):
-    format: str  # "events", "transcript" or "trace"
-    records: int  # leaves added, with signatures and keys
-    runs: list[str]  # all that the input names, whether or not they gained a record
-    notes: tuple[str, ...] = ()  # what the user should be told
 
 
 def as_draft(handle: Handle) -> Handle:
