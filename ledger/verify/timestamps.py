@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, timedelta
+from itertools import islice
 
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
@@ -19,6 +20,10 @@ with extra("time"):
     import rfc3161_client as tsp
 
 _HASHES = {"2.16.840.1.101.3.4.2.1": "sha256", "2.16.840.1.101.3.4.2.2": "sha384", "2.16.840.1.101.3.4.2.3": "sha512"}
+
+# Each element's place in its parent, and its tag: TimeStampResp, timeStampToken (RFC 3161 section 2.4.2), content,
+# SignedData, certificates (RFC 5652 sections 3 and 5.1).
+_TO_CERTIFICATES = ((0, 0x30), (1, 0x30), (1, 0xA0), (0, 0x30), (3, 0xA0))
 
 
 def load_roots(files: Iterable[PathLike]) -> list[x509.Certificate]:
@@ -45,8 +50,36 @@ def _reading() -> Iterator[None]:
         raise VerificationError(f"the time-stamp token is not valid: {error}") from None
 
 
+def _elements(der: bytes, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Yield where each DER element in this range starts, where its content starts, and where it ends."""
+    while start < stop:
+        length, content = der[start + 1], start + 2
+        if length & 0x80:  # the long form: the other bits count the bytes of the length
+            content += length & 0x7F
+            length = int.from_bytes(der[start + 2 : content])
+        if content + length > stop:
+            raise ValueError("a part of it is cut short")
+        yield start, content, content + length
+        start = content + length
+
+
+def _with_sorted_certificates(token: bytes) -> bytes:
+    """Put the token's certificates in DER order, which the library demands and many authorities ignore.
+
+    No signature covers their order, and no length changes. What is not laid out as expected is left to the library.
+    """
+    start, stop = 0, len(token)
+    for place, tag in _TO_CERTIFICATES:
+        found = next(islice(_elements(token, start, stop), place, None), None)
+        if found is None or token[found[0]] != tag:
+            return token
+        _, start, stop = found
+    certificates = sorted(token[begin:end] for begin, _, end in _elements(token, start, stop))
+    return b"".join([token[:start], *certificates, token[stop:]])
+
+
 def _open(token: bytes, text: bytes) -> tsp.TimeStampResponse:
-    response = tsp.decode_timestamp_response(token)
+    response = tsp.decode_timestamp_response(_with_sorted_certificates(token))
     if response.status != tsp.PKIStatus.GRANTED:
         raise ValueError(f"the authority refused, with status {response.status} {response.status_string!r:.200}")
     imprint = response.tst_info.message_imprint

@@ -162,6 +162,39 @@ def test_an_authority_whose_issuer_has_the_same_serial_number(make_authority, ti
     assert "CN=Clock" in timestamps.check_token(token, b"text", roots).source
 
 
+@pytest.mark.parametrize("chain", [("middle", "root"), ("root", "middle")])
+def test_a_tokens_certificates_may_come_in_any_order(ledger, make_authority, authority, timestamps, chain):
+    """Only one of the two orders can be that of DER."""
+    clock = make_authority("Clock")
+    clock.certify("middle", "/CN=Middle", "-extensions", "root", "-CA", "root.pem", "-CAkey", "root.key", use=None)
+    clock.certify("tsa", "/CN=Clock", "-CA", "middle.pem", "-CAkey", "middle.key")
+    (clock.folder / "chain.pem").write_text("".join((clock.folder / f"{name}.pem").read_text() for name in chain))
+
+    def answer(query, _headers):
+        (clock.folder / "query").write_bytes(query)
+        return 200, clock.openssl("ts", "-reply", "-config", "config", "-queryfile", "query", "-chain", "chain.pem")
+
+    record = note(ledger, "first")
+    with serving(answer) as url:
+        assert ledger.anchor(tsa=url, time_roots=clock.root).complete
+    proof = ledger.prove(record)
+    assert "CN=Clock" in verify_proof(proof, ledger.verifier_key, time_roots=clock.root).existed_by(record).source
+    with pytest.raises(VerificationError, match="no time stamp verifies"):
+        verify_proof(proof, ledger.verifier_key, time_roots=authority.root)
+
+
+def test_digicerts_token_is_read(data, timestamps):
+    """The text that it stamps is not known, so being told that it is for another is as far as it can get."""
+    with pytest.raises(VerificationError, match="something other than its checkpoint"):
+        timestamps.check_token((data / "vectors/rfc3161/digicert.tsr").read_bytes(), b"text", [])
+
+
+def test_a_token_that_is_cut_short_is_called_so(authority, timestamps):
+    token = authority.stamp(bytes(timestamps.Request(b"text")))
+    with pytest.raises(VerificationError, match="cut short"):
+        timestamps.check_token(token[:-1], b"text", timestamps.load_roots([authority.root]))
+
+
 def test_the_first_line_says_when_roots_were_brought_in_vain(ledger, authority, stamped):
     key, proof = ledger.verifier_key, ledger.prove(stamped)
     assert verify_proof(proof, key, time_roots=authority.root).summary == "verified"
