@@ -2,6 +2,8 @@ import errno
 import os
 import shutil
 import struct
+from contextlib import nullcontext
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -12,6 +14,7 @@ from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.note import sign_note
 from ledger.verify.annex import Annex
 from ledger.verify.export import read as export
+from ledger.verify.export import safe_folder
 from ledger.verify.export.layout import FORMAT, Manifest, annex_path, encode_bodies
 from tests.export.helpers import files_of, fill
 from tests.forge import ORIGIN, Forge
@@ -28,6 +31,11 @@ def check(ledger, out):
     key = ledger.verifier_key
     assert verify_path(out, key).summary == "verified"
     return lambda **trust: verify_path(out, key, **trust)
+
+
+@pytest.fixture(params=["beneath", "by path"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(safe_folder, "_CAN_OPEN_BENEATH", request.param == "beneath")
 
 
 def test_every_file_is_checked(check, out):
@@ -81,18 +89,65 @@ def test_another_key_is_refused(check, out, tmp_path):
 @pytest.mark.parametrize(
     "path", ["export.json", "checkpoint", "annex", "tile", "tile/0", "tile/entries/000", "bodies", "bodies/000"]
 )
-def test_a_link_is_not_followed_even_to_the_right_bytes(check, out, tmp_path, path):
+def test_a_link_is_not_followed_even_to_the_right_bytes(either_way, check, out, tmp_path, path):
     (out / path).symlink_to((out / path).rename(tmp_path / "outside"))
     with pytest.raises(VerificationError, match="links are not followed"):
         check()
 
 
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
-def test_only_plain_files_are_opened(check, out, make):
+def test_only_plain_files_are_opened(either_way, check, out, make):
     (out / "tile/0/000").unlink()
     make(out / "tile/0/000")
     with pytest.raises(VerificationError, match="not a plain file"):
         check()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A folder that is read as on Windows, with a look-alike beside it."""
+    monkeypatch.setattr(safe_folder, "_CAN_OPEN_BENEATH", False)
+    for name in ("inside", "outside"):
+        (tmp_path / name / "tile").mkdir(parents=True)
+        (tmp_path / name / "tile/000").write_text(name)
+    return safe_folder.Confined(str(tmp_path / "inside"))
+
+
+@pytest.mark.parametrize("part", ["tile", "tile/000"])
+@pytest.mark.parametrize("put_back", [False, True])
+def test_a_link_that_appears_while_a_file_is_opened_is_not_read(folder, tmp_path, part, put_back):
+    place, real_open = tmp_path / "inside" / part, os.open
+
+    def swap_and_open(*arguments):
+        place.rename(tmp_path / "aside")
+        place.symlink_to(tmp_path / "outside" / part)
+        descriptor = real_open(*arguments)
+        if put_back:
+            place.unlink()
+            (tmp_path / "aside").rename(place)
+        return descriptor
+
+    assert folder.read("tile/000", 9) == b"inside"
+    with mock.patch("os.open", swap_and_open), pytest.raises(VerificationError, match="links are not followed"):
+        folder.read("tile/000", 9)
+
+
+def test_what_is_not_plain_is_not_even_opened(folder, tmp_path):
+    os.mkfifo(tmp_path / "inside/pipe")
+    with mock.patch("os.open", side_effect=AssertionError), pytest.raises(VerificationError, match="not a plain file"):
+        folder.open("pipe")
+
+
+@pytest.mark.parametrize(("tag", "is_link"), [(0xA0000003, True), (0x9000001A, False)], ids=["junction", "cloud"])
+def test_a_junction_is_a_link_and_a_folder_in_cloud_storage_is_not(folder, tag, is_link):
+    def tagged(found):
+        return SimpleNamespace(st_mode=found.st_mode, st_ino=found.st_ino, st_dev=found.st_dev, st_reparse_tag=tag)
+
+    is_plain = safe_folder._is_plain
+    with mock.patch.object(safe_folder, "_is_plain", lambda found, is_kind: is_plain(tagged(found), is_kind)):
+        assert list(folder.walk()) == ([("tile", False)] if is_link else [("tile/000", False), ("tile", True)])
+        with pytest.raises(VerificationError) if is_link else nullcontext():
+            assert folder.read("tile/000", 9) == b"inside"
 
 
 @pytest.mark.parametrize("pattern", ["export.json", "checkpoint", "annex/*", "tile/0/000", "tile/entries/000"])
@@ -166,7 +221,7 @@ def test_an_export_without_texts_reads_none_that_are_put_into_it(check, out):
     assert check().bodies["present"] == 0
 
 
-def test_a_failing_disk_is_not_taken_for_a_forgery(tmp_path):
+def test_a_failing_disk_is_not_taken_for_a_forgery(either_way, tmp_path):
     failing = mock.patch("os.lstat", side_effect=OSError(errno.EIO, "Input/output error"))
     with failing, pytest.raises(StorageError, match="Input/output error"):
         export.verify_export(tmp_path, Trust(Forge().key))
