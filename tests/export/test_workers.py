@@ -1,0 +1,60 @@
+"""A worker that cannot start says nothing about the log."""
+
+import sys
+from unittest import mock
+
+import pytest
+
+from ledger import Ledger, StorageError, VerificationError
+from ledger.verify.audit import workers
+from ledger.verify.audit.chunks import CHUNK
+from ledger.verify.export.read import ExportSource
+from tests.export.helpers import fill
+
+SIZE = 3 * CHUNK + 1  # the least for two workers
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LEDGER_STATE", str(folder / "state"))
+        with Ledger.create(folder / "ledger", origin="example.com/test") as ledger:
+            fill(ledger, "bulk", SIZE)
+            ledger.export(folder / "export")
+            return ExportSource(folder / "export"), "example.com/test", ledger.size
+
+
+def test_workers_that_start_do_all_the_work(source):
+    alone = list(workers.checked_chunks(*source, cores=1))
+    with mock.patch.object(workers, "check_chunks", side_effect=AssertionError):
+        assert list(workers.checked_chunks(*source, cores=2)) == alone
+
+
+@pytest.mark.parametrize("script", ["exit 2", "exit 0", "echo usage: host", "exec sleep 60", None])
+def test_the_audit_goes_on_alone_if_the_executable_is_not_python(source, tmp_path, monkeypatch, script):
+    if script:
+        (tmp_path / "host").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "host").chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "host"))
+    monkeypatch.setattr(workers, "_START_SECONDS", 0.2)
+    assert list(workers.checked_chunks(*source, cores=2)) == list(workers.checked_chunks(*source, cores=1))
+    with pytest.raises(VerificationError, match="signature"):
+        list(workers.checked_chunks(source[0], "another origin", source[2], cores=2))
+
+
+@pytest.mark.parametrize(("name", "value"), [("frozen", True), ("executable", None)])
+def test_a_program_with_no_interpreter_of_its_own_starts_nothing(source, monkeypatch, name, value):
+    monkeypatch.setattr(sys, name, value, raising=False)
+    with mock.patch("subprocess.Popen", side_effect=AssertionError):
+        assert sum(len(each.leaves) for each in workers.checked_chunks(*source, cores=2)) == source[2]
+
+
+class TooLarge:
+    def __reduce__(self):
+        return bytearray, (sys.maxsize // 2,)
+
+
+def test_a_worker_without_memory_decides_nothing():
+    with pytest.raises(StorageError, match="MemoryError"):
+        list(workers.checked_chunks(TooLarge(), "example.com/test", SIZE, cores=2))
