@@ -22,26 +22,56 @@ from ledger.cli.output import (
 )
 from ledger.errors import InputError, LedgerError, StorageError, VerificationError
 
-# Each module's commands, in the order of the help text. The command `x` is the function `x_command`.
-_MODULES = {
-    "demo": ["demo"],
-    "basics": ["init", "key", "checkpoint"],
-    "importing": ["import"],
-    "reading": ["log", "show", "dispute"],
-    "argument": ["argument"],
-    "proving": ["prove", "verify"],
-    "attribution": ["attribution", "blame", "impact", "credit", "quarantine", "exempt"],
-    "retention": ["compress", "erase", "scrub", "hold"],
-    "lineage": ["lineage", "attest"],
-    "exporting": ["export"],
-    "prov": ["prov"],
-    "report": ["report"],
-    "anchoring": ["anchor", "witness"],
-    "keys": ["rotate", "revoke", "recover"],
-    "serve": ["serve", "token"],
-    "copying": ["backup", "move"],
+# The sections of docs/commands.md. The command `x` is `x_command` in the module named here, and the text is its line
+# in `ledger --help`, which so loads no module.
+_SECTIONS = {
+    "Record and read": {
+        "demo": ("demo", "Run the whole story on a built-in scenario."),
+        "init": ("basics", "Create a ledger and its secret."),
+        "import": ("importing", "Record events, chat transcripts or traces."),
+        "log": ("reading", "List records."),
+        "show": ("reading", "Show one record with its body."),
+        "serve": ("serve", "Serve a ledger over HTTP."),
+        "token": ("serve", "Make, list and revoke the service's tokens."),
+    },
+    "Prove and verify": {
+        "key": ("basics", "Print the log's public key, or an agent's."),
+        "checkpoint": ("basics", "Print the latest signed checkpoint."),
+        "prove": ("proving", "Write the proof of a run or a record, as one file."),
+        "export": ("exporting", "Write the whole log as files for an auditor."),
+        "verify": ("proving", "Check a proof, a receipt, an export or a ledger."),
+        "report": ("report", "Write a report for people, as one HTML file."),
+        "prov": ("prov", "Write a run as W3C PROV-JSON."),
+        "anchor": ("anchoring", "Have the log cosigned by witnesses, or time-stamped."),
+        "witness": ("anchoring", "Run a witness, which cosigns a log only as it grows."),
+    },
+    "Ask": {
+        "dispute": ("reading", "Did this decision rest on this evidence?"),
+        "attribution": ("attribution", "Is every step attributed, and none in quarantine?"),
+        "blame": ("attribution", "Who contributed what, upstream of a record?"),
+        "impact": ("attribution", "What is downstream of a record or an agent?"),
+        "credit": ("attribution", "Who originated, edited or only aggregated?"),
+        "argument": ("argument", "Why did the swarm conclude what it did?"),
+        "lineage": ("lineage", "Does each disputable decision still have its evidence?"),
+    },
+    "Maintain": {
+        "quarantine": ("attribution", "Mark contributions as faulty, or lift the mark."),
+        "exempt": ("attribution", "Let a chain proceed without full attribution."),
+        "compress": ("retention", "Compress bodies; with a summary, prune some too."),
+        "attest": ("lineage", "Sign for compressions, as a second party."),
+        "erase": ("retention", "Destroy bodies, and log who did so and why."),
+        "scrub": ("retention", "Destroy again all that was erased or pruned."),
+        "hold": ("retention", "Place, lift or list legal holds."),
+        "rotate": ("keys", "Change the log's key, or an agent's."),
+        "revoke": ("keys", "Revoke an agent's key."),
+        "backup": ("copying", "Make an audited copy while writers go on."),
+        "move": ("copying", "Move a ledger to another folder or database."),
+        "recover": ("keys", "Go on from a restored copy."),
+    },
 }
-_HOMES = {command: module for module, commands in _MODULES.items() for command in commands}
+_HOMES = {name: module for commands in _SECTIONS.values() for name, (module, _) in commands.items()}
+
+_NEEDS_POSIX = "opening a ledger takes Linux, macOS or another POSIX system; here, use a proof file or an export of it"
 
 
 class _Commands(click.Group):
@@ -53,6 +83,12 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(import_module(f"ledger.cli.{_HOMES[cmd_name]}"), f"{cmd_name}_command")
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _HOMES))
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, (_, text) in commands.items()])
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -87,6 +123,10 @@ def run(arguments: Sequence[str]) -> int:
         return _report(StorageError("there is not enough memory"), "--json" in arguments)
     except (LedgerError, OSError) as error:
         return _report(error, "--json" in arguments)
+    except ImportError as error:
+        if error.name != "fcntl":
+            raise
+        return _report(StorageError(_NEEDS_POSIX), "--json" in arguments)
 
 
 def _without_passwords(message: str) -> str:
@@ -129,7 +169,7 @@ def main() -> NoReturn:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     arguments = sys.argv[1:]
     verifies_folder = arguments[:1] == ["verify"] and any(map(os.path.isdir, arguments))
-    code = _run_apart(arguments) if verifies_folder else run(arguments)
+    code = _run_apart(arguments) if verifies_folder and hasattr(os, "fork") else run(arguments)
     try:
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
