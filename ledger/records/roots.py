@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from ledger.records.hashing import counted_root, tag
@@ -52,10 +51,7 @@ class RunTrees:
 
     @property
     def step_leaves(self) -> list[bytes]:
-        unedited = b"\0" + _STEP + (1).to_bytes(8)  # `step_leaf` of one id, without its three calls
-        return [
-            sha256(unedited + ids[0]).digest() if len(ids) == 1 else step_leaf(ids) for ids in self.revisions.values()
-        ]
+        return list(map(step_leaf, self.revisions.values()))
 
     @property
     def records_root(self) -> bytes:
