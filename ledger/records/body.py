@@ -152,9 +152,7 @@ def is_bare_ascii(stored: bytes) -> bool:
 
 
 def commitment(stored: bytes) -> bytes:
-    if len(stored) < MiB:
-        return sha256(_TAG + stored).digest()
-    digest = sha256(_TAG)  # spares the copy
+    digest = sha256(_TAG)
     digest.update(stored)
     return digest.digest()
 
