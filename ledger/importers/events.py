@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ledger.errors import InputError
 from ledger.importers.documents import Place, Placed, error_at, read_values, spread
-from ledger.importers.stream import Imported, as_draft, commit_drafts
+from ledger.importers.removed import commit_unremoved
+from ledger.importers.stream import Imported, as_draft
 from ledger.recording import marks
 from ledger.recording.agent import Author
 from ledger.records.handle import Handle
@@ -163,4 +164,9 @@ def draft_events(events: bytes | Iterable[Any]) -> dict[Handle, Place]:
 def import_events(ledger: Core, events: bytes | Iterable[Any]) -> Imported:
     """Record parsed events, or the bytes of an events file, all or none."""
     held = events if isinstance(events, bytes) else list(events)  # a commit may have to start over
-    return Imported("events", *commit_drafts(ledger, lambda: placed_drafts(_placed(held))))
+    return import_placed(ledger, lambda: _placed(held))
+
+
+def import_placed(ledger: Core, events: Callable[[], Iterable[Placed]]) -> Imported:
+    """Record events that come with their places in a file. `events` may be called again, to start over."""
+    return Imported("events", *commit_unremoved(ledger, lambda: placed_drafts(events())))

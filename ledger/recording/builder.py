@@ -8,28 +8,71 @@ from itertools import islice
 from msgspec.structs import replace
 
 from ledger.errors import ConflictError, InputError, NotFoundError
-from ledger.limits import MAX_DIRECT_LINKS, MAX_EXPANSION, SIGN_EVERY, MiB
+from ledger.limits import MAX_DIRECT_LINKS, MAX_EXPANSION, MAX_INTEGER, MAX_STORED_BODY_BYTES, SIGN_EVERY, MiB
 from ledger.records.body import commitment, same_body
-from ledger.records.codec import decode, encode
+from ledger.records.codec import decode_canonical, encode
 from ledger.records.handle import Handle, resolve
 from ledger.records.hashing import topic
 from ledger.records.kinds.base import Contribution, Link, Record
 from ledger.records.kinds.reasoning import Evidence, Set, Step
-from ledger.records.kinds.run import Seal
+from ledger.records.kinds.run import Seal, Subjects
 from ledger.records.kinds.signing import AgentKey, AgentSignature, current_key, describe_signer
 from ledger.records.memory import StagedView
+from ledger.records.names import SUBJECTS
 from ledger.records.rules import check_link, check_link_counts, check_place, check_record
 from ledger.records.stretches import Stretches, stretch_root
-from ledger.records.view import Entry, describe
+from ledger.records.view import Entry, LogView, describe
 from ledger.tlog.keys import Ed25519Signer, Signer
 from ledger.tlog.merkle import leaf_hash
 
 DeriveKey = Callable[[str | None, int], Signer]  # (agent, generation) to the key that the runtime holds for it
 Edges = list[tuple[str, Entry]]
 
-_COMMONEST = (Evidence, Step)
 _CHUNK = 1_024  # drafts whose names are looked up together
 _CHUNK_BYTES = 16 * MiB
+
+
+def check_same_text(view: LogView, first: Entry, stored: bytes) -> None:
+    """Raise ConflictError unless the log holds the text of `stored` as the body of `first`."""
+    name = first.record.name
+    kept = view.checked_body(first)
+    if kept is None and (state := view.removed_state(first.index)):
+        raise ConflictError(
+            f"the name {name!r} belongs to a record whose text was {state}, so this text was not stored; "
+            "if it should be, give it a new name"
+        )
+    if first.record.body is None or (kept is not None and not same_body(kept, stored)):
+        raise ConflictError(f"the name {name!r} is already used in its run, with other data")
+
+
+def free_or_listed(view: LogView, run: str, name: str) -> str:
+    """Return the name for a list of subjects: `name`, or if that list was erased, the name of the one that follows it.
+
+    The list must be made again, or the next erasure of those people would miss what the run records from now on.
+    """
+    while (listed := view.find(run, name)) and type(listed.record) is Subjects and view.removal(listed.index):
+        name = f"{SUBJECTS}/{listed.index}"
+    return name
+
+
+def _is_plainly_valid(draft: Record) -> bool:
+    """Tell whether evidence or a step is well typed without decoding it, which would cost a batch a tenth of its speed.
+
+    The builder makes the links and the commitment, and the rules check the names.
+    """
+    if type(draft) is Step:
+        confidence = draft.confidence
+        if confidence is not None and not (type(confidence) is int and 0 <= confidence <= 1_000_000):
+            return False
+    elif type(draft) is not Evidence:
+        return False
+    return (
+        type(draft.v) is type(draft.time) is int
+        and draft.v == 1
+        and 0 < draft.time <= MAX_INTEGER
+        and type(draft.inferred) is type(draft.imported) is bool
+        and draft.actor in (None, "human", "tool")
+    )
 
 
 class Builder:
@@ -66,6 +109,8 @@ class Builder:
     def add(self, handle: Handle) -> Entry:
         """Add one draft, or find the record that it repeats."""
         try:
+            if type(handle.draft) is Subjects:
+                handle.name = handle.draft.name = free_or_listed(self.view, handle.run, handle.name)
             edges = []
             for relation, target in handle.refs:
                 edges.append((relation, self._resolve(target, handle.run)))
@@ -73,6 +118,9 @@ class Builder:
         except InputError as error:
             self.refused = handle
             raise type(error)(f"cannot record {describe(handle.draft)}: {error}") from None
+        except (AttributeError, OverflowError, TypeError):
+            self._leaf(handle.draft)  # which names the field, if one of a hand-built draft is the cause
+            raise
         return entry
 
     def _resolve(self, target: object, run: str) -> Entry:
@@ -113,11 +161,14 @@ class Builder:
                 self._prepare_signer(agent, key)
         elif type(draft) is AgentKey:
             self._forget_signer(draft.agent)
+        elif type(draft) is AgentSignature:
+            raise InputError("the ledger makes the signatures itself")
         if draft.has_rules and (derived := draft.derive(view)):
             for field, value in derived.items():
                 setattr(draft, field, value)
-        if stored is not None:
-            draft.body = commitment(stored)
+        if stored is not None and not (type(stored) is bytes and 0 < len(stored) <= MAX_STORED_BODY_BYTES):
+            raise InputError(f"its stored body must be from 1 to {MAX_STORED_BODY_BYTES:,} bytes")
+        draft.body = stored and commitment(stored)
         entry = self._leaf(draft)
         check_place(view, entry.record)
         view.add(entry, targets, stored)
@@ -131,9 +182,11 @@ class Builder:
             leaf = encode(draft)
         except (TypeError, UnicodeEncodeError) as error:
             raise InputError(f"it is not a valid record: {error}") from None
-        # Decoding checks the types. Of the commonest drafts, `Author` and the rules check all but the two flags.
-        sound = isinstance(draft, _COMMONEST) and type(draft.inferred) is type(draft.imported) is bool
-        return Entry(self.view.size, leaf_hash(leaf), leaf, replace(draft) if sound else decode(leaf))
+        # Encoding checks no type and no range, so the leaf is read back as an audit will read it.
+        record = replace(draft) if _is_plainly_valid(draft) else decode_canonical(leaf)
+        if type(record) is not type(draft):  # a subclass could have answered for the rules
+            raise InputError(f"a {type(draft).__name__} is no kind of record")
+        return Entry(self.view.size, leaf_hash(leaf), leaf, record)
 
     def _condense(self, draft: Record, edges: Edges, key: Signer | None) -> Edges:
         """Drop repeated links, and move long lists into sets, whose names follow from the record's own."""
@@ -178,9 +231,10 @@ class Builder:
             same = (stored is None) == (old.body is None) and old == replace(
                 draft, time=old.time, body=old.body, **derived
             )
-        kept = self.view.checked_body(first) if same and stored is not None else None
-        if not same or (kept is not None and stored is not None and not same_body(kept, stored)):
+        if not same:
             raise ConflictError(f"the name {draft.name!r} is already used in its run, with other data")
+        if stored is not None:
+            check_same_text(self.view, first, stored)
 
     def _prepare_signer(self, agent: str | None, given: Signer | None) -> None:
         """Choose the key that will sign for `agent`, and register it if the agent is new."""

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from ledger.errors import ConflictError, InputError, VerificationError
 from ledger.limits import MAX_BODY_BYTES, MAX_SEAL_SKEW_SECONDS, MAX_STORED_BODY_BYTES, SIGN_EVERY, MiB
-from ledger.recording.builder import Builder
-from ledger.records.body import check_json, commitment, is_bare_ascii, same_body, unpack_body
+from ledger.recording.builder import Builder, check_same_text
+from ledger.records.body import check_json, commitment, is_bare_ascii, unpack_body
 from ledger.records.codec import decode_canonical
 from ledger.records.handle import Handle
 from ledger.records.kinds.base import Contribution, Record
@@ -134,9 +134,8 @@ def _check_repeat(view: LogView, first: Entry, digest: bytes, record: Record, st
     """A repeat is the very leaf that the log has. Its body may be under another salt, since a sender keeps none."""
     if first.hash != digest and not is_completion(first.record, record):
         raise ConflictError(f"the name {record.name!r} is already used in its run, by another leaf")
-    kept = None if stored is None else view.checked_body(first)
-    if stored is not None and (record.body is None or (kept is not None and not same_body(kept, stored))):
-        raise ConflictError(f"the name {record.name!r} is already used in its run, with other data")
+    if stored is not None:
+        check_same_text(view, first, stored)
 
 
 def _as_draft(record: Record, stored: bytes | None) -> Handle:

@@ -30,7 +30,7 @@ from ledger.records.kinds.retention import Erasure
 from ledger.records.memory import StagedView
 from ledger.records.names import NO_RUN, SEAL, as_id
 from ledger.records.view import Entry, LogView
-from ledger.store.backend import Transaction
+from ledger.store.backend import UNFINISHED_KEY, Transaction
 from ledger.store.log import NUMBER_BYTES, Log, Snapshot
 from ledger.tlog.edge import WIDTH, TileKey
 from ledger.tlog.merkle import leaf_hash
@@ -279,6 +279,8 @@ class Appender(StagedView):
             if citing[-1].index // WIDTH != target // WIDTH:
                 for number in {entry.index // WIDTH for entry in citing} - {target // WIDTH}:
                     items[b"d" + target.to_bytes(NUMBER_BYTES) + number.to_bytes(NUMBER_BYTES)] = b""
+        if self._removals and not self.txn.get(UNFINISHED_KEY):  # so that no removal is logged and never carried out
+            items[UNFINISHED_KEY] = first.to_bytes(8)
         for notice, removal in self._removals:
             for index in removal.indexes():
                 if self.removal(index) is notice:

@@ -37,7 +37,8 @@ def test_proofs_verify_and_say_erased(ledger):
     assert body(verify_proof(old, ledger.verifier_key), "income") == "present"  # beyond its reach
     size = ledger.size
     assert ledger.erase(loan.income, reason="Again").already_erased == 1
-    record_loan(ledger)  # a retry does not bring the text back
+    with pytest.raises(ConflictError, match="was erased, so this text was not stored"):
+        record_loan(ledger)
     assert (ledger.size, body(ledger, "income")) == (size, "erased")
 
 

@@ -1,0 +1,74 @@
+"""Keeps a repeated import from bringing back text that was erased or pruned, and says what it left out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from ledger.importers.documents import Place
+from ledger.importers.stream import Drafts, commit_drafts
+from ledger.records.handle import Handle
+from ledger.records.kinds.retention import Erasure, Summary
+from ledger.records.names import NO_RUN
+from ledger.records.view import Entry
+
+if TYPE_CHECKING:
+    from ledger.engine.engine import Core
+    from ledger.store.view import StoredView
+
+_NAMES_REMEMBERED = 4_096
+
+
+def commit_unremoved(ledger: Core, drafts: Callable[[], Drafts]) -> tuple[int, list[str], tuple[str, ...]]:
+    """Commit drafts as `commit_drafts` does, but for those that repeat a record whose text is gone.
+
+    Returns the number of leaves added, the runs, and a note for each run whose texts were not all stored.
+    """
+    skipped: Counter[str] = Counter()
+
+    def remaining() -> Drafts:
+        skipped.clear()
+        view = ledger.view()
+        removals = (entry for kind in (Erasure, Summary) for entry in view.run_entries(NO_RUN, kind.prefix()))
+        return _unremoved(view, drafts(), skipped) if any(removals) else drafts()
+
+    added, runs = commit_drafts(ledger, remaining)
+    notes = tuple(
+        f"NOT stored: {count:,} of the texts for run {run!r}, since the records of those names were erased or pruned. "
+        "They could be compared only by length. If they are new texts, give them new names."
+        for run, count in skipped.items()
+        if count
+    )
+    return added, list(dict.fromkeys([*runs, *skipped])), notes
+
+
+def _unremoved(view: StoredView, drafts: Drafts, skipped: Counter[str]) -> Iterator[tuple[Place, Handle]]:
+    """An erased list of subjects is stored again only if its run gains text, which must be found by those people."""
+    lists: dict[str, list[tuple[Place, Handle]]] = {}
+    growing: set[str] = set()
+    for number, (place, handle) in enumerate(drafts):
+        if number % _NAMES_REMEMBERED == 0:
+            view.looked_up.clear()
+        run = handle.run
+        found = view.find(run, handle.name)
+        is_list = handle.kind == "subjects"
+        if found is None and handle.stored is not None and not is_list:
+            growing.add(run)
+            for listed in lists.pop(run, ()):
+                skipped[run] -= 1
+                yield listed
+        if found is None or not view.removal(found.index) or (is_list and run in growing):
+            yield place, handle
+        elif is_list or _may_be_the_same(view, found, handle):
+            skipped[run] += 1
+            handle.entry = found  # a later draft may cite it
+            if is_list:
+                lists.setdefault(run, []).append((place, handle))
+        else:
+            yield place, handle  # for the builder to refuse
+
+
+def _may_be_the_same(view: StoredView, removed: Entry, handle: Handle) -> bool:
+    record, length = removed.record, view.body_span(removed.index)[1]
+    return (record.kind, record.agent, length) == (handle.kind, handle.draft.agent, len(handle.stored or b""))

@@ -1,0 +1,83 @@
+"""What is recorded or imported after an erasure."""
+
+import asyncio
+from contextlib import ExitStack
+
+import pytest
+
+from ledger import ConflictError
+from ledger.importers import import_events
+from tests.retention.helpers import audited
+from tests.server.helpers import serving
+
+
+@pytest.fixture(params=["embedded", "client"])
+def writer(request, ledger, tmp_path):
+    with ExitStack() as stack:
+        if request.param == "embedded":
+            yield ledger
+        else:
+            yield stack.enter_context(stack.enter_context(serving(ledger, tmp_path)).client())
+
+
+def texts(ledger):
+    return [each.content for each in audited(ledger).records(run="chat") if each.body == "present"]
+
+
+@pytest.mark.parametrize("text", ["Approved", "Declined", "Something longer"])
+@pytest.mark.parametrize("how", ["erased", "pruned"])
+def test_text_under_the_name_of_a_removed_one_is_refused(ledger, writer, text, how):
+    run = writer.run("chat")
+    run.agent("analyst").evidence("Approved", name="e")
+    run.seal()
+    ledger.erase(run="chat", reason="Request") if how == "erased" else ledger.compress(run="chat", summary="Short")
+    with pytest.raises(ConflictError, match=f"was {how}, so this text was not stored"):
+        run.agent("analyst").evidence(text, name="e")
+    assert texts(ledger) == []
+
+
+def test_a_person_who_comes_back_is_listed_again(ledger, writer):
+    for visit in ("first", "second", "third"):
+        for _ in range(2):
+            run = writer.run("chat", subjects=["alice"])
+        run.agent("analyst").evidence(visit)
+        assert texts(ledger) == [["alice"], visit]
+        assert len(ledger.erase(subject="alice", reason="Request").erased) == 2
+
+
+def test_a_person_is_listed_again_by_awaited_calls(ledger, writer):
+    async def visit():
+        await writer.aio.run("chat", subjects=["alice"]).agent("analyst").evidence("Hello")
+
+    for _ in range(2):
+        asyncio.run(visit())
+        assert len(ledger.erase(subject="alice", reason="Request").erased) == 2
+
+
+def event(name, content, **more):
+    return {"kind": "evidence", "run": "chat", "name": name, "agent": "a", "content": content, **more}
+
+
+ALICE = {"kind": "subjects", "run": "chat", "subjects": ["alice"]}
+
+
+def test_a_repeated_import_brings_nothing_back_and_says_so(ledger):
+    events = [ALICE, event("e", "Approved"), {"kind": "seal", "run": "chat", "note": "Done"}]
+    import_events(ledger, events)
+    assert import_events(ledger, events).notes == ()
+    ledger.erase(subject="alice", reason="Request")
+    again = import_events(ledger, events)
+    assert (again.records, again.runs, texts(ledger)) == (0, ["chat"], [])
+    assert again.notes[0].startswith("NOT stored: 3 of the texts for run 'chat'")
+    with pytest.raises(ConflictError, match=r"event 1: .* not stored"):
+        import_events(ledger, [event("e", "An altogether different text")])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_import_that_adds_text_to_an_erased_run_lists_its_people_again(ledger, order):
+    events = [ALICE, event("e", "Old")]
+    import_events(ledger, events)
+    ledger.erase(subject="alice", reason="Request")
+    again = import_events(ledger, [*events, event("f", "New", derived_from=["e"])][::order])
+    assert again.notes[0].startswith("NOT stored: 1 of") and texts(ledger) == [["alice"], "New"][::order]
+    assert len(ledger.erase(subject="alice", reason="Request").erased) == 2
