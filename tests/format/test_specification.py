@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64encode
 
 import pytest
 from msgspec.inspect import LiteralType, UnionType, type_info
@@ -13,11 +14,16 @@ from ledger.records.kinds.argument import ACTS, RELATIONSHIPS
 from ledger.records.kinds.base import Contribution, Record
 from ledger.records.kinds.signing import AgentSignature
 from ledger.records.rules import check_record
+from ledger.tlog.checkpoint import Checkpoint
+from ledger.tlog.keys import is_key_name
+from ledger.tlog.merkle import node_hash, root_of
+from ledger.tlog.note import sign_note
 from ledger.verify.annex import Anchor, Annex, KeyChange
 from ledger.verify.export.layout import FORMAT, Manifest
 from ledger.verify.proof import ProofView
 from ledger.verify.proof_file import Consistency, Membership, Proof, ProvedRecord, Subject
 from tests.core.test_forgeries import FORGERIES, forge, last_of_run  # noqa: F401
+from tests.forge import ORIGIN
 from tests.format import second_verifier
 from tests.format.sample import record_every_kind
 from tests.format.second_verifier import Refused, verify
@@ -74,6 +80,13 @@ class TestThePages:
         stated = re.findall(r"\d[\d,]*\d", CORE.partition("## Limits")[2])
         assert values and {f"{value:,}" for value in values} <= set(stated)
 
+    def test_the_characters_of_a_signers_name(self):
+        stated = CORE.partition("- A signer's name")[2].partition("\n- ")[0]
+        ranges = re.findall(r"U\+(\w{4})(?:\s+to\s+U\+(\w{4}))?", stated)
+        barred = {code for first, last in ranges for code in range(int(first, 16), int(last or first, 16) + 1)}
+        characters = [*range(0xD800), *range(0xE000, 0x10100)]
+        assert {code for code in characters if not is_key_name(chr(code))} == {ord("+"), *barred}
+
     def test_the_examples(self):
         _, leaf, body = re.findall(r"```text\n(.*?)```", CORE, re.DOTALL)
         assert decode_canonical(leaf.strip().encode()).name == "score"
@@ -102,6 +115,19 @@ def test_the_second_verifier_accepts_real_proofs(sample):
         assert [each.id.hex() for each in found] == [
             each.id for each in verify_proof(proof, sample.first_key).records()
         ]
+
+
+def test_both_verifiers_take_positions_beyond_32_bits(forge):  # noqa: F811
+    """The same records, as the right half of a log whose left half has 2^52 leaves."""
+    forge.sign()
+    proof, shift, left = json.loads(bytes(forge.proof(last_of_run(forge)))), 2**52, bytes(32)
+    moved = Checkpoint(ORIGIN, shift + forge.view.size, node_hash(left, root_of(forge.hashes)))
+    proof["checkpoint"] = sign_note(moved.text, forge.key, forge.signer).decode()
+    proof["path"].append(b64encode(left).decode())
+    for record in proof["records"]:
+        record["index"] += shift
+    raw = json.dumps(proof).encode()
+    assert verify(raw, str(forge.key))[0].index == next(iter(verify_proof(raw, forge.key).records())).index == shift
 
 
 def altered(value):
