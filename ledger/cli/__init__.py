@@ -71,7 +71,7 @@ _SECTIONS = {
 }
 _HOMES = {name: module for commands in _SECTIONS.values() for name, (module, _) in commands.items()}
 
-_NEEDS_POSIX = "opening a ledger takes Linux, macOS or another POSIX system; here, use a proof file or an export of it"
+_NEEDS_POSIX = "this needs Linux, macOS or another POSIX system; here you can verify and question proofs and exports"
 
 
 class _Commands(click.Group):
