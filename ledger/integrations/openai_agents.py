@@ -16,7 +16,7 @@ import msgspec
 
 from ledger.errors import extra
 from ledger.integrations.recorder import Begun, Recorder, Result
-from ledger.mapping.mapper import Call, Made, Mapper, Message, ToolCall
+from ledger.mapping.mapper import Branch, Call, Invocation, Mapper, Message, RecordRef, ToolCall
 from ledger.records.hashing import topic
 from ledger.records.names import fresh_name
 
@@ -76,17 +76,21 @@ class _Invocation:
     def __init__(self, hooks: LedgerHooks, run: str) -> None:
         self.hooks = hooks
         self.run = run
-        self.inner: dict[str | None, Made | None] = {}  # the last decision inside each tool call
+        self.inner: dict[str | None, RecordRef | None] = {}  # the last decision inside each tool call
         self._lane = fresh_name()
 
     async def record(self, event: Callable[[Mapper], Result]) -> Result | None:
-        return await asyncio.to_thread(self.hooks.record, self.run, lambda mapper: mapper.in_lane(self._lane, event))
+        def in_lane(mapper: Mapper) -> Result:
+            with mapper.at(Branch(Invocation(self._lane))):
+                return event(mapper)
+
+        return await asyncio.to_thread(self.hooks.record, self.run, in_lane)
 
 
 class _Open:
     """A model call or a tool call that has begun. It is over if its span has ended or its context is gone."""
 
-    def __init__(self, context: Context, finish: Callable[..., Made]) -> None:
+    def __init__(self, context: Context, finish: Callable[..., RecordRef]) -> None:
         self.finish = finish
         self.span = get_current_span()
         self.context = ref(context)
@@ -95,7 +99,7 @@ class _Open:
     def over(self) -> bool:
         return self.context() is None or bool(self.span and self.span.ended_at)
 
-    def fail(self, mapper: Mapper, error: Failure) -> Made:
+    def fail(self, mapper: Mapper, error: Failure) -> RecordRef:
         return self.finish(mapper, error=error if isinstance(error, BaseException) else _span_error(self.span) or error)
 
 
@@ -158,12 +162,12 @@ class LedgerHooks(Recorder, RunHooks[Any]):
         self.reread(run)
         return run
 
-    def _follow(self, context: Context, tool: str | None, run: str, finish: Callable[..., Made]) -> None:
+    def _follow(self, context: Context, tool: str | None, run: str, finish: Callable[..., RecordRef]) -> None:
         call = _Open(context, finish)
         self._open.setdefault(context, {}).setdefault(tool, []).append(call)
         self.begin(call, Begun(run, call.fail))
 
-    async def _finish(self, context: Context, tool: str | None, **outcome: Any) -> Made | None:
+    async def _finish(self, context: Context, tool: str | None, **outcome: Any) -> RecordRef | None:
         """With no call open, the SDK is reporting again, after a resumption, an end that is recorded already."""
         if not (calls := self._open.get(context, {}).get(tool)):
             return None
@@ -252,7 +256,7 @@ def _model_call(
     mapper: Mapper,
     output: Sequence[Message] = (),
     error: Failure = None,
-) -> Made:
+) -> RecordRef:
     model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
     caller: Call | None = mapper.caller(within)
     return mapper.model_call(
@@ -274,7 +278,7 @@ def _tool_result(
     result: Any = None,
     handled: Failure = None,
     error: Failure = None,
-) -> Made:
+) -> RecordRef:
     record = partial(mapper.tool_result, call.name, result, call_id=call.id, agent=agent, arguments=call.arguments)
     cause = invocation.inner.get(call.id) or (None if call.id else mapper.latest(agent))
     return record(error=error, after=[record(error=handled, after=[cause]) if handled else cause])

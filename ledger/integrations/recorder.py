@@ -16,8 +16,8 @@ from weakref import WeakSet
 
 from ledger.errors import ConflictError, InputError, NotFoundError, StorageError
 from ledger.limits import MAX_OPEN_CALLS
-from ledger.mapping.mapper import Made, Mapper
-from ledger.mapping.redact import Cleaner, Redact, describe_error
+from ledger.mapping.mapper import Mapper, RecordRef
+from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name
 from ledger.recording import marks
 from ledger.recording.adapters import adapters_of, attach
 from ledger.recording.agent import choice
@@ -142,14 +142,16 @@ class Recorder:
         self._claim(str(thread))
         return run
 
-    def latest_decision(self, run: str | None = None, *, agent: str | None = None) -> Made | None:
+    def latest_decision(self, run: str | None = None, *, agent: str | None = None) -> RecordRef | None:
         """Return the run's last decision, or the agent's, in a form that `ledger.prove` and citations take."""
         self.drain()
         run = self._which(run)
         self.reread(run)
-        return self.write(run, lambda mapper: mapper.latest(agent) if agent else mapper.recall.decision)
+        return self.write(
+            run, lambda mapper: mapper.state.latest.get(fit_name(agent)) if agent else mapper.state.decision
+        )
 
-    def mark_outcome(self, decision: Ref | Made | None = None, *, run: str | None = None) -> Handle:
+    def mark_outcome(self, decision: Ref | RecordRef | None = None, *, run: str | None = None) -> Handle:
         """Mark a decision, by default the latest, as its run's outcome."""
         chosen = decision or self.latest_decision(run)
         if chosen is None:
@@ -167,9 +169,9 @@ class Recorder:
         for adapter in adapters_of(self.sink):
             adapter.before_seal(run)
         with self._slot(run) as slot:
-            recall = self._mapper(run, slot).recall
-            begun = recall.sealed_run is None or recall.run in recall.names.values()
-            handle = marks.draft_seal(recall.run if begun else recall.sealed_run or run, note)
+            state = self._mapper(run, slot).state
+            begun = state.sealed_run is None or state.run in state.names.values()
+            handle = marks.draft_seal(state.run if begun else state.sealed_run or run, note)
             self.sink.commit([handle])
             slot.stale = True
         return handle
@@ -295,8 +297,8 @@ class Recorder:
             mapper.gap(None, f"{_events(owed)} not recorded: a write failed.")
         result = event(mapper)
         if slot.drafts:
-            if mapper.recall.unread:
-                mapper.recall.unread = 0
+            if mapper.state.unread:
+                mapper.state.unread = 0
                 mapper.gap(None, _UNREAD)
                 log.warning("in run %r: %s Make the token with --bodies.", run, _UNREAD)
             mapper.concerns(self._subjects)

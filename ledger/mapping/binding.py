@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
+from ledger.mapping.branches import RecordRef
 from ledger.mapping.contexts import Contexts
-from ledger.mapping.drafter import Drafter, given
+from ledger.mapping.drafter import Drafter, names_of
 from ledger.mapping.messages import Message, key_of, texts_in
-from ledger.mapping.redact import Cleaner, fit_name
-from ledger.mapping.state import Call, Made
+from ledger.mapping.redact import Cleaner
+from ledger.mapping.state import Call
 from ledger.records.kinds.base import Actor
 
 HISTORY = "history"  # the agent of the earlier turns and examples that the application hands to a run
+APPLICATION = "application"  # the agent of what code made outside any agent
+INPUT = "input"  # the role of data that an invocation was given
 
-_ACTORS: dict[str | None, Actor] = {"user": "human", "system": "tool", HISTORY: "tool"}
+_ACTORS: dict[str | None, Actor] = {"user": "human", "system": "tool", HISTORY: "tool", APPLICATION: "tool"}
 
 
 def quoted(content: Any, candidates: Sequence[tuple[str, str]]) -> list[str]:
@@ -26,112 +30,236 @@ def quoted(content: Any, candidates: Sequence[tuple[str, str]]) -> list[str]:
     return [name for name, quote in candidates if quote and quote in text]
 
 
+def _key(message: Message) -> Hashable:
+    return key_of(message.role, message.body, message.call_id)
+
+
+class Bound(NamedTuple):
+    """What stands for a context."""
+
+    shown: list[str]
+    voiced: list[str]  # the argument's messages for the answers in it
+    is_guess: bool
+
+
+class _Showing:
+    """One list of messages, and what is known of how it came about."""
+
+    def __init__(self, messages: Sequence[Message], reader: str | None, prompter: Call | None = None) -> None:
+        self.messages = messages
+        self.reader = reader
+        self.prompter = prompter
+        self.is_input = False  # they are what the invocation was given
+        self.is_output = False  # the reader's own code made them
+        self.history: int | None = None
+        self.given: set[Hashable] | None = None
+
+
 class Binder:
     """It serves one run, and not its continuation."""
 
     def __init__(self, drafter: Drafter, clean: Cleaner) -> None:
         self._drafter = drafter
-        self._recall = drafter.recall
+        self._state = drafter.state
         self._clean = clean
-        self._contexts = Contexts(drafter.group)
+        self._contexts, self._voices, self._declared = (Contexts(drafter.group) for _ in range(3))
         self._as_shown: dict[Hashable, Hashable] = {}  # a message's key before cleaning, where that changed it
 
-    def bind(
-        self, agent: str | None, name: str, context: Sequence[Message], prompted_by: Call | None
-    ) -> tuple[list[str], bool]:
-        """Record the messages that are new. Return what stands for the context, and whether any of it is a guess."""
-        recall = self._recall
-        known, repeats = recall.known, recall.repeats
+    def bind(self, agent: str | None, name: str, context: Sequence[Message], prompted_by: Call | None) -> Bound:
+        """Record the messages that are new, and return what stands for them all."""
+        return self._bind(_Showing(context, agent, prompted_by), name)
+
+    def written(self, agent: str | None, name: str, messages: Sequence[Message]) -> list[str]:
+        """Record those of the messages that an agent's own code made, and return the names of the new records."""
+        showing = _Showing(messages, agent)
+        showing.is_output = True
+        for number, message in enumerate(messages):
+            if not self.knows(message):
+                self._add(showing, number, f"{name}/{number}")
+        return [each for number in range(len(messages)) if (each := f"{name}/{number}") in self._state.names]
+
+    def knows(self, message: Message) -> bool:
+        key = key_of(message.role, self._clean(message.body), message.call_id)
+        return bool(self._find(key, message) or (message.role == "assistant" and key in self._state.spoken))
+
+    def past(self, agent: str | None, name: str) -> list[str]:
+        """Return what stands for all that the program may have used by now. New records are named after `name`."""
+        drafter, state, branch = self._drafter, self._state, self._drafter.branch
+        if branch is None:
+            return []
+        invocation, numbers = branch.invocation, count()
+        if invocation.inputs is None or not all(map(state.exists, invocation.inputs)):
+            showing = _Showing(invocation.given or (), APPLICATION)
+            showing.is_input = True
+            invocation.inputs = list(map(state.ref, self._bind(showing, f"{name}/input").shown))
+
+        def group(members: list[RecordRef]) -> RecordRef:
+            return drafter.group(agent, f"{name}/before/{next(numbers)}", names_of(members))
+
+        opening = [*filter(state.exists, invocation.earlier or ()), *invocation.inputs]
+        return [*names_of(branch.past(opening, state.exists, group)), *self.declared(agent, name)]
+
+    def declared(self, agent: str | None, name: str) -> list[str]:
+        declared = self._drafter.lane.declared
+        return self._declared.cite(agent, f"{name}/declared", declared.keys()) if declared else []
+
+    def _bind(self, showing: _Showing, name: str) -> Bound:
+        state, said = self._state, self._drafter.lane.said
+        known, repeats = state.known, state.repeats
         members: dict[str, None] = {}
         instructions: dict[str, None] = {}  # often written anew for each call, so they stay out of the sets
         unplaced: Counter[Hashable] = Counter()
-        history = None
-        for number, message in enumerate(context):
-            key = key_of(message.role, message.body if message.calls else message.content, message.call_id)
+        for number, message in enumerate(showing.messages):
+            key = key_of(message.role, message.body, message.call_id)
             if (stored := known.get(key)) is None:
-                if (key := self._as_shown.get(key, key)) not in known:
-                    if history is None and message.role in ("assistant", "tool"):
-                        history = self._history_length(context)
-                    key = self._add(message, key, f"{name}/{number}", agent, prompted_by, number < (history or 0))
-                stored = known[key]
+                stored = self._find(key := self._as_shown.get(key, key), message)
+                if stored is None:
+                    key, stored = self._add(showing, number, f"{name}/{number}")
             if repeats and key in repeats:
-                stored = recall.by_id.get(message.id or "")
+                stored = state.by_id.get(message.id or "")
                 if stored is None or stored not in repeats[key]:
                     unplaced[key] += 1
                     continue
             (instructions if message.role == "system" else members)[stored] = None
-        for key, count in unplaced.items():  # the same words from several calls: take the latest
-            members.update(dict.fromkeys(repeats[key][-count:]))
-        for cited in (members, instructions) if recall.embedded else ():
-            cited.update({found: None for holder in list(cited) for found in recall.embedded.get(holder, ())})
-        guessed = any(count < len(repeats[key]) for key, count in unplaced.items())
-        return [*instructions, *self._contexts.cite(agent, f"{name}/context", members.keys())], guessed
+        is_guess = False
+        for key, times in unplaced.items():  # the same words from several calls: take the latest that it could see
+            candidates = self._in_sight(said.get(key, ()), times + 1) or repeats[key][-times - 1 :]
+            members.update(dict.fromkeys(candidates[-times:]))
+            is_guess = is_guess or times < len(candidates)
+        for cited in (members, instructions) if state.embedded else ():
+            cited.update({found: None for holder in list(cited) for found in state.embedded.get(holder, ())})
+        shown = [*instructions, *self._contexts.cite(showing.reader, f"{name}/context", members.keys())]
+        voiced = {state.voiced[each]: None for each in members if each in state.voiced} if state.voiced else {}
+        return Bound(
+            shown, self._voices.cite(showing.reader, f"{name}/voiced", voiced.keys()) if voiced else [], is_guess
+        )
 
-    def written(self, agent: str | None, name: str, message: Message, causes: list[Made | None]) -> None:
-        """Record an assistant's message that an agent's own code made, unless it is known."""
-        content = self._clean(message.body)
-        key = key_of(message.role, content)
-        if key not in self._recall.known and key not in self._recall.spoken:
-            self._record(message, content, name, agent, message.role, causes)
+    def _in_sight(self, names: Sequence[str], most: int) -> list[str]:
+        """Return the last of the lane's records that no parallel branch made."""
+        here, branches, found = self._drafter.branch, self._state.branches, []
+        for name in reversed(names):
+            made = branches.get(name)
+            if here is None or made is None or made.invocation is not here.invocation or here.sees(made):
+                found.append(name)
+                if len(found) == most:
+                    break
+        return found[::-1]
 
-    def _history_length(self, context: Sequence[Message]) -> int:
+    def _find(self, key: Hashable, message: Message) -> str | None:
+        lane = self._drafter.lane
+        if stored := self._state.known.get(key):
+            return stored
+        if seen := self._in_sight(lane.assembled.get(key, ()), 1):
+            return seen[0]
+        if message.role == "tool" and message.call_id not in lane.results:  # one side has no id
+            return lane.returned.get(key_of("tool", self._clean(message.body))) if not self._caller(message) else None
+        return None
+
+    def _caller(self, message: Message) -> Call | None:
+        call_id = message.call_id or ""
+        return self._drafter.lane.calls.get(call_id) or self._state.calls.get(call_id)
+
+    def _is_history(self, showing: _Showing, number: int) -> bool:
         """History ends at the last request, or at the first recorded answer.
 
         What an assistant said after either was said during the run, so that a call has gone unrecorded.
         """
-        length = 0
-        for number, message in enumerate(context):
-            if message.role == "user":
-                length = number
-            elif message.role == "assistant":
-                key = key_of(message.role, message.body)
-                spoken = self._recall.spoken.get(self._as_shown.get(key, key))
-                if spoken and spoken.is_answer:
-                    break
-        return length
+        if showing.history is None:
+            showing.history = 0
+            for place, message in enumerate(showing.messages):
+                if message.role == "user":
+                    showing.history = place
+                elif message.role == "assistant":
+                    spoken = self._state.spoken.get(self._as_shown.get(key := _key(message), key))
+                    if spoken and spoken.is_answer:
+                        break
+        return number < showing.history
 
-    def _add(
-        self, message: Message, as_shown: Hashable, name: str, reader: str | None, prompter: Call | None, is_past: bool
-    ) -> Hashable:
-        """Record a message unless its cleaned form is known, and return the key of that form."""
-        recall, role = self._recall, message.role
-        content = self._clean(message.body)
+    def _is_given(self, showing: _Showing, message: Message) -> bool:
+        """Tell whether the caller handed in this very message. Where that is not known, only what came first is."""
+        branch, given = self._drafter.branch, self._drafter.invocation.given
+        if showing.is_input or branch is None:
+            return True
+        if given is None:
+            return not (showing.is_output or branch.has_past())
+        if showing.given is None:
+            inputs = [each.content for each in given if each.role == INPUT]
+            showing.given = {*map(_key, given), *(key_of("user", text) for text in texts_in(inputs))}
+        return _key(message) in showing.given
+
+    def _shows_all(self, showing: _Showing) -> bool:
+        """Tell whether the program had nothing to build on but messages that are themselves in the context."""
+        branch = self._drafter.branch
+        if branch is None or branch.invocation.earlier or self._drafter.lane.declared or branch.has_past():
+            return False
+        return set(map(_key, branch.invocation.given or ())) <= set(map(_key, showing.messages))
+
+    def _add(self, showing: _Showing, number: int, name: str) -> tuple[Hashable, str]:
+        """Record a message unless its cleaned form is known. Return the key of that form, and the record's name."""
+        drafter, state, message = self._drafter, self._state, showing.messages[number]
+        role, content = message.role, self._clean(message.body)
         key = key_of(role, content, message.call_id)
-        if key != as_shown:
+        if key != (as_shown := _key(message)):
             self._as_shown[as_shown] = key
-        if key in recall.known:
-            return key
-        agent: str | None = role
-        source, cause, guessed = role, None, False
-        if role == "tool":
-            call, result = recall.calls.get(message.call_id or ""), recall.results.get(message.call_id or "")
-            agent, source = (call.agent, call.tool) if call else (HISTORY if is_past else reader, role)
-            cause = result[0] if result else call.decision if call else None
-        elif role == "assistant":
-            if spoken := recall.spoken.get(key):  # in a sealed run that this one continues
-                agent, cause, guessed = spoken.agent, spoken.record, spoken.is_repeat
-            else:
-                agent = HISTORY if is_past else None
-        elif role == "user" and prompter is not None:
-            agent, cause = prompter.agent, prompter.decision
-        self._record(message, content, name, agent, source, [cause], guessed)
-        return key
-
-    def _record(
-        self,
-        message: Message,
-        content: Any,
-        name: str,
-        agent: str | None,
-        source: str,
-        causes: list[Made | None],
-        guessed: bool = False,
-    ) -> None:
-        recall, role, repeated = self._recall, message.role, []
+            if stored := self._find(key, message):
+                return key, stored
+        is_given, spoken = self._is_given(showing, message), state.spoken.get(key)
+        if spoken and spoken.record.run != state.run and not showing.is_output:  # said before the seal
+            is_given = is_given or spoken.is_answer or spoken.agent in ("user", HISTORY)
+        else:
+            spoken = None
+        repeated = []
         if role != "tool":
-            original = recall.by_id.get(message.id or "")
-            repeated = [original] if original else quoted(content, recall.answers)
-        cited = [*self._drafter.refs(causes), *repeated, *quoted(content, recall.documents)]
-        facts = given(mapped="message", role=role, call_id=message.call_id)
-        agent, actor = agent and fit_name(agent), _ACTORS.get(agent, "model")
-        self._drafter.evidence(agent, name, content, source, facts, cited, guessed or bool(repeated), actor)
+            original = state.by_id.get(message.id or "")
+            repeated = [original] if original else quoted(content, state.answers)
+        documents = quoted(content, state.documents)
+        agent, actor, cause = self._speaker(showing, number, is_given, bool(repeated or documents))
+        if spoken and role == "assistant":
+            agent, actor, cause = spoken.agent, _ACTORS.get(spoken.agent, "model"), spoken.record
+        past = [] if is_given or self._shows_all(showing) else self.past(agent, name)
+        cited = [*names_of([cause]), *repeated, *map(state.voiced.get, repeated), *documents, *past]
+        if message.missing:
+            cited.append(drafter.gap(agent, f"{name}/missing", message.missing).name)
+        call = self._caller(message) if role == "tool" else None
+        facts = drafter.facts(
+            "message",
+            role=role,
+            call_id=message.call_id,
+            assembled=bool(past) or None,
+            speaker=self._clean(message.name),
+            label=self._clean(message.label) if role == "unknown" else None,
+            failed=message.failed or None,
+            extras=self._clean(message.extras or None),
+        )
+        is_guess = bool(past or repeated or (spoken and spoken.is_repeat))
+        source = call.tool if call else role
+        drafter.evidence(agent, name, content, source, facts, [each for each in cited if each], is_guess, actor)
+        if past and drafter.branch:
+            state.branches[name] = drafter.branch
+        return key, name
+
+    def _speaker(
+        self, showing: _Showing, number: int, is_given: bool, is_quoting: bool
+    ) -> tuple[str | None, Actor, RecordRef | None]:
+        """Return whose a new message is, and the record that is known to have caused it."""
+        message, lane = showing.messages[number], self._drafter.lane
+        role, maker = message.role, showing.reader or APPLICATION
+        agent: str | None
+        if role == "tool":
+            result = lane.results.get(message.call_id or "")
+            if call := self._caller(message) or lane.waiting_call(showing.reader, message.name or ""):
+                return call.agent, "model", result[0] if result else call.decision
+            agent = HISTORY if not showing.is_output and self._is_history(showing, number) else showing.reader
+            return agent, _ACTORS.get(agent, "model"), result[0] if result else None
+        if role == "user" and showing.prompter is not None:
+            return showing.prompter.agent, "model", showing.prompter.decision
+        if role == "user":
+            is_known_turn = self._drafter.invocation.given is not None
+            return ("user", "human", None) if is_given and (is_known_turn or not is_quoting) else (maker, "tool", None)
+        if showing.is_output:
+            return maker, "tool", None
+        if role == "assistant":
+            agent = HISTORY if self._is_history(showing, number) else None
+        else:
+            agent = {"system": "system", INPUT: APPLICATION}.get(role)
+        return agent, _ACTORS.get(agent, "model"), None

@@ -24,7 +24,7 @@ class Contexts:
     `group(agent, name, members)` records a set.
     """
 
-    def __init__(self, group: Callable[[str | None, str, list[str]], None]) -> None:
+    def __init__(self, group: Callable[[str | None, str, list[str]], object]) -> None:
         self._group = group
         self._recent: deque[_Set] = deque(maxlen=_RECENT)
         self._blocks: dict[str, _Set] = {}  # by member

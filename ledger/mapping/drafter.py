@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ledger.mapping.state import Made, Recall
+from ledger.limits import MAX_EXPANSION
+from ledger.mapping.branches import Branch, Invocation, RecordRef
+from ledger.mapping.state import Lane, RunState
 from ledger.recording.agent import Author
 from ledger.recording.marks import draft_continuation, draft_subjects
 from ledger.records.handle import Handle
@@ -13,36 +15,64 @@ from ledger.records.kinds.base import Actor
 from ledger.records.names import CONTINUATION, fresh_name
 from ledger.tlog.keys import Signer
 
-After = Iterable[Made | None]
+After = Iterable[RecordRef | None]
 
 
-def given(**facts: Any) -> dict[str, Any]:
+def present(**facts: Any) -> dict[str, Any]:
     return {name: fact for name, fact in facts.items() if fact is not None}
 
 
+def names_of(records: After) -> list[str]:
+    return [record.name for record in records if record]
+
+
 class Drafter:
+    """Hands each draft to `emit`, and tells `state` of it. Records are cited by their names alone."""
+
     def __init__(
-        self, recall: Recall, emit: Callable[[Handle], object], imported: bool, keys: Mapping[str, Signer]
+        self, state: RunState, emit: Callable[[Handle], object], imported: bool, keys: Mapping[str, Signer]
     ) -> None:
-        self.recall = recall
+        self.state = state
+        self.branch: Branch | None = None  # where the event that is being drafted happened
+        self.time: int | None = None  # and when, in microseconds
         self._emit = emit
         self._imported = imported
         self._keys = keys
-        self._authors: dict[tuple[str, str | None, Actor, str | None], Author[object]] = {}
+        self._authors: dict[tuple[str, str | None, Actor, str | None], Author[None]] = {}
 
     def afresh(self) -> Drafter:
         """Return a drafter like this one that knows nothing of the run."""
-        return Drafter(type(self.recall)(self.recall.first_run), self._emit, self._imported, self._keys)
+        return Drafter(type(self.state)(self.state.first_run), self._emit, self._imported, self._keys)
 
-    def author(self, agent: str | None, actor: Actor = "model", identity: str | None = None) -> Author[object]:
-        run = self.recall.run
+    @property
+    def invocation(self) -> Invocation:
+        return self.branch.invocation if self.branch else Invocation()
+
+    @property
+    def lane(self) -> Lane:
+        return self.state.lanes[self.branch.invocation.lane if self.branch else None]
+
+    def facts(self, mapped: str, **own: Any) -> dict[str, Any]:
+        """Return a record's metadata. `mapped` says what sort of event it stands for."""
+        invocation = self.invocation
+        return present(mapped=mapped, lane=invocation.lane, invocation=invocation.id, **own)
+
+    def emit(self, handle: Handle) -> None:
+        if self.time is not None:
+            handle.draft.time = self.time
+        self._emit(handle)
+
+    def author(self, agent: str | None, actor: Actor = "model", identity: str | None = None) -> Author[None]:
+        run = self.state.run
         author = self._authors.get((run, agent, actor, identity))
         if author is None:
             self._open()
             key = self._keys.get(agent or "")
             author = self._authors[run, agent, actor, identity] = Author(
-                run, agent or None, self._emit, actor=actor, key=key, identity=identity, imported=self._imported
+                run, agent or None, self.emit, actor=actor, key=key, identity=identity, imported=self._imported
             )
+        if self.branch and self.branch.invocation.subjects:
+            self.concerns(self.branch.invocation.subjects)
         return author
 
     def evidence(
@@ -52,32 +82,39 @@ class Drafter:
         content: Any,
         source: str | None,
         facts: dict[str, Any],
-        cited: Sequence[Any] = (),
+        cited: Sequence[str] = (),
         inferred: bool = False,
         actor: Actor = "model",
-    ) -> Made:
+    ) -> RecordRef:
         self.author(agent, actor).evidence(
-            content, name=name, source=source, derived_from=cited or None, metadata=facts, inferred=inferred
+            content, name=name, source=source, derived_from=self.refs(cited) or None, metadata=facts, inferred=inferred
         )
-        return self.recall.note("evidence", name, agent, content, facts, cited)
+        return self.state.note("evidence", name, agent, content, facts, cited)
 
-    def group(self, agent: str | None, name: str, members: list[str]) -> None:
-        self.author(agent).group(members, name=name)
-        self.recall.note("set", name, agent, None, {})
+    def gap(self, agent: str | None, name: str, reason: str, **facts: Any) -> RecordRef:
+        self.author(agent).gap(reason, name=name, metadata=self.facts("gap", **facts))
+        return self.state.note("gap", name, agent, None, {})
+
+    def group(self, agent: str | None, name: str, members: list[str]) -> RecordRef:
+        if len(members) > MAX_EXPANSION:
+            rest = self.group(agent, f"{name}+", members[MAX_EXPANSION - 1 :])
+            members = [*members[: MAX_EXPANSION - 1], rest.name]
+        self.author(agent).group(self.refs(members), name=name)
+        return self.state.note("set", name, agent, None, {}, members)
 
     def concerns(self, subjects: Iterable[str]) -> None:
         """Add to the people whom the run concerns."""
-        if unlisted := [subject for subject in subjects if subject not in self.recall.subjects_listed]:
-            self._emit(draft_subjects(self.recall.run, unlisted, name := fresh_name()))
-            self.recall.note("subjects", name, None, unlisted, {})
+        if unlisted := [subject for subject in subjects if subject not in self.state.subjects_listed]:
+            self.emit(draft_subjects(self.state.run, unlisted, name := fresh_name()))
+            self.state.note("subjects", name, None, unlisted, {})
 
-    def refs(self, records: After) -> list[Any]:
-        run = self.recall.run
-        return [made.name if made.run == run else made for made in records if made]
+    def refs(self, cited: Iterable[str]) -> list[Any]:
+        run, names = self.state.run, self.state.names
+        return [name if names[name] == run else RecordRef(names[name], name) for name in cited]
 
     def _open(self) -> None:
-        recall = self.recall
-        if recall.sealed_run is not None and recall.names.get(CONTINUATION) != recall.run:
-            self._emit(draft_continuation(recall.run, recall.sealed_run))
-            recall.names[CONTINUATION] = recall.run
-            self.concerns(recall.subjects)  # or erasing a person would miss the continuation
+        state = self.state
+        if state.sealed_run is not None and state.names.get(CONTINUATION) != state.run:
+            self.emit(draft_continuation(state.run, state.sealed_run))
+            state.names[CONTINUATION] = state.run
+            self.concerns(state.subjects)  # or erasing a person would miss the continuation

@@ -2,9 +2,11 @@
 
     a model call      a decision, bound to all that was in its context and marked `shown`
     a message         evidence, once in a run; a model's answer is its decision, and is not stored again
+    assembled text    evidence of the agent whose code made it, `inferred` from all that had finished before it
     a tool's result   evidence of the agent that asked for it, derived from that decision
     a handoff         a step of the one agent, from which the other's next decision derives
     an approval       a human's decision, bound to the question that was put to them
+    a result          a decision of the program, unless it is just the last model's answer
     a failure         evidence
     missing content   a gap
 
@@ -13,24 +15,41 @@ Each record's metadata says under "mapped" which of these it is.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from ledger.mapping.binding import Binder, quoted
-from ledger.mapping.drafter import After, Drafter, given
+from ledger.mapping.binding import APPLICATION, INPUT, Binder, Bound, quoted
+from ledger.mapping.branches import Branch, Invocation, RecordRef
+from ledger.mapping.discourse import Discourse, Fields, check_fields, voice
+from ledger.mapping.drafter import After, Drafter, names_of, present
 from ledger.mapping.messages import NOT_SENT, Document, Message, ToolCall, key_of, texts_in
 from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name, safe_settings
-from ledger.mapping.state import Call, Lane, Made, Recall
+from ledger.mapping.state import END, Call, Lane, RunState, is_stop_word
 from ledger.recording.agent import Metadata
+from ledger.recording.marks import draft_outcome
 from ledger.records.handle import Handle
 from ledger.records.names import check_name, fresh_name
 from ledger.records.view import LogView
 from ledger.tlog.keys import Signer
 
-__all__ = ["NOT_SENT", "Call", "Document", "Made", "Mapper", "Message", "ToolCall"]
+__all__ = [
+    "APPLICATION",
+    "INPUT",
+    "NOT_SENT",
+    "Branch",
+    "Call",
+    "Document",
+    "Invocation",
+    "Made",
+    "Mapper",
+    "Message",
+    "RecordRef",
+    "ToolCall",
+]
 
-Result = TypeVar("Result")
 Failure = BaseException | str
+Made = RecordRef
 
 _NO_CONTENT = "{} was not recorded: the framework was set to send no content."
 
@@ -39,7 +58,8 @@ class Mapper:
     """Drafts one run's records and hands each to `emit`. It is not thread-safe, and does no I/O but in `catch_up`.
 
     It takes every draft as committed, so throw it away if a commit fails. An event whose `name` is in the run already
-    drafts nothing; with no `name` it gets a fresh one. `after` lists records that an event derives from.
+    drafts nothing; with no `name` it gets a fresh one. `after` lists records that an event derives from. `metadata`
+    is stored under "reported". Draft each event inside `at`, which says where and when it happened.
     """
 
     def __init__(
@@ -50,55 +70,64 @@ class Mapper:
         imported: bool = False,
         redact: Redact | None = None,
         keys: Mapping[str, Signer] | None = None,
-        recall: type[Recall] = Recall,
+        discourse: Discourse | None = None,
+        state: type[RunState] = RunState,
+        recall: type[RunState] | None = None,
     ) -> None:
         self.clean = Cleaner(redact)
-        self._lane: str | None = None
-        self._start(Drafter(recall(check_name(run, "run's name")), emit, imported, keys or {}))
+        self._discourse = discourse
+        self._start(Drafter((recall or state)(check_name(run, "run's name")), emit, imported, keys or {}))
 
     def _start(self, drafter: Drafter) -> None:
-        self._drafter, self.recall = drafter, drafter.recall
-        self._binder = Binder(self._drafter, self.clean)
-        self._evidence, self._refs, self.concerns = self._drafter.evidence, self._drafter.refs, self._drafter.concerns
+        self._drafter, self.state = drafter, drafter.state
+        self._binder = Binder(drafter, self.clean)
+        self.recall = self.state
+        self.concerns = drafter.concerns
 
     @property
     def run(self) -> str:
         """The run that drafts go to: the one that was named, or a continuation once `catch_up` has found it sealed."""
-        return self.recall.run
+        return self.state.run
+
+    @property
+    def lane(self) -> Lane:
+        return self._drafter.lane
 
     def catch_up(self, view: LogView) -> None:
         """Learn what the run holds already. It reads the records and bodies that are new, or all after an erasure."""
         before = self.run
-        if not self.recall.catch_up(view):
+        if not self.state.catch_up(view):
             self._start(self._drafter.afresh())
-            self.recall.catch_up(view)
+            self.state.catch_up(view)
         if self.run != before:
             self._binder = Binder(self._drafter, self.clean)
 
-    @property
-    def lane(self) -> Lane:
-        return self.recall.lanes[self._lane]
-
-    def in_lane(self, lane: str | None, event: Callable[[Mapper], Result]) -> Result:
-        """Draft `event` as part of one of several conversations that share the run. `lane` is an opaque name."""
-        self._lane = lane
+    @contextmanager
+    def at(self, branch: Branch, time: int | None = None) -> Iterator[None]:
+        """Draft the block's events as part of `branch`. `time` is in microseconds since 1970, and by default now."""
+        drafter, invocation = self._drafter, branch.invocation
+        outer = drafter.branch, drafter.time
+        drafter.branch, drafter.time = branch, time
         try:
-            return event(self)
+            if invocation.resumes and invocation.earlier is None:
+                invocation.earlier = list(map(self.state.ref, self.lane.heads))
+            yield
         finally:
-            self._lane = None
+            drafter.branch, drafter.time = outer
 
-    def find(self, name: str | None) -> Made | None:
-        run = None if name is None else self.recall.names.get(name)
-        return Made(run, name) if run and name else None
+    def find(self, name: str | None) -> RecordRef | None:
+        return self.state.ref(name) if name and name in self.state.names else None
+
+    def knows(self, message: Message) -> bool:
+        """Tell whether a model call here would be bound to a record of this message that exists."""
+        return self._binder.knows(message)
 
     def caller(self, call_id: str | None) -> Call | None:
-        return None if call_id is None else self.recall.calls.get(call_id)
+        return self.lane.calls.get(call_id) or self.state.calls.get(call_id) if call_id else None
 
-    def latest(self, agent: str | None) -> Made | None:
-        """Return the agent's last decision, in this lane if it made one there."""
-        agent = agent and fit_name(agent)
-        in_lane = self._lane and self.lane.latest.get(agent)
-        return in_lane or self.recall.latest.get(agent)
+    def latest(self, agent: str | None) -> RecordRef | None:
+        """Return the agent's last decision in this lane."""
+        return self.lane.latest.get(agent and fit_name(agent))
 
     def model_call(
         self,
@@ -109,60 +138,102 @@ class Mapper:
         name: str | None = None,
         model: str | None = None,
         settings: Metadata = None,
+        usage: Metadata = None,
+        response_id: str | None = None,
         error: Failure | None = None,
         prompted_by: Call | None = None,
         places: Sequence[str] = (),
         after: After = (),
         inferred: bool = False,
-        outcome: bool = False,
+        structured: bool = False,
+        discourse: Fields | None = None,
         metadata: Metadata = None,
-    ) -> Made:
+    ) -> RecordRef:
         """Record a call, or with `error` its failure. `context` and `output` may each be NOT_SENT.
 
-        `prompted_by` is the tool call inside which this agent runs: the caller then wrote its prompt, and no person.
+        `prompted_by` is the call inside which this agent runs: the caller then wrote its prompt, and no person.
         `places` are other names under which handoffs reach the agent, such as the nodes of a graph that it runs in.
+        `structured` says that a tool call in the output is the answer itself. `discourse` has the answer's `act`,
+        `relationship` and `thesis`. A call that another layer has reported under the same `response_id`, or with the
+        same id on its answer, drafts nothing and gives that layer's record.
         """
         if found := self.find(name):
             return found
-        name, agent, recall = name or fresh_name(), agent and fit_name(agent), self.recall
-        causes = [
-            *after,
-            *self.lane.handoffs_to(agent, places),
-            *self.lane.approvals,
-            prompted_by and prompted_by.decision,
-        ]
-        if context is NOT_SENT:
-            shown = [self.gap(agent, _NO_CONTENT.format("The model's context"), name=f"{name}/context").name]
-        else:
-            shown, guessed = self._binder.bind(agent, name, context, prompted_by)
-            inferred = inferred or guessed
-        settings = self.clean(safe_settings(settings))
-        facts = self._facts("model_call", metadata, model=model, settings=settings, places=list(places) or None)
+        name, agent, drafter, lane = name or fresh_name(), agent and fit_name(agent), self._drafter, self.lane
         sent = () if output is NOT_SENT else output
         parts = [self.clean(message.body) for message in sent]
+        ids = [each for each in dict.fromkeys([response_id, *(message.id for message in sent)]) if each]
+        if error is None and (found := self._reported(agent, ids, parts)):
+            return found
+        handed = [*lane.handoffs_to(agent, places), *lane.approvals]
+        causes = names_of([*after, *handed, prompted_by and prompted_by.decision])
+        if context is NOT_SENT:
+            gap = drafter.gap(agent, f"{name}/context", _NO_CONTENT.format("The model's context"))
+            bound = Bound([gap.name], self._binder.past(agent, name), False)
+            inferred = inferred or bool(bound.voiced)
+        else:
+            bound = self._binder.bind(agent, name, context, prompted_by)
+        causes += bound.voiced
+        for number, message in enumerate(sent):
+            if message.missing:
+                causes.append(drafter.gap(agent, f"{name}/missing/{number}", message.missing).name)
+        facts = self._facts(
+            "model_call",
+            metadata,
+            model=model,
+            settings=self.clean(safe_settings(settings)),
+            usage=self.clean(usage or None),
+            places=list(places) or None,
+            extras=self.clean([message.extras for message in sent if message.extras] or None),
+            **self._callers_facts(),
+        )
         if error is not None:
-            facts.update(given(mapped="failure", partial_output=parts or None))
+            facts.update(present(mapped="failure", partial_output=parts or None))
             content = self.clean(describe_error(error))
-            return self._evidence(agent, name, content, "failure", facts, [*shown, *self._refs(causes)])
+            return self._done(drafter.evidence(agent, name, content, "failure", facts, [*bound.shown, *causes]))
         content = _NO_CONTENT.format("The answer") if output is NOT_SENT else parts[0] if len(parts) == 1 else parts
         facts.update(
-            given(
+            present(
                 parts=None if len(parts) == 1 else len(parts),
-                ids=[message.id for message in sent if message.id] or None,
+                ids=ids or None,
                 calls={call.id: call.name for message in sent for call in message.calls if call.id} or None,
+                structured=structured or None,
             )
         )
-        self._drafter.author(agent).decide(
+        drafter.author(agent).decide(
             content,
             name=name,
-            evidence=shown,
-            derived_from=self._refs(causes),
+            evidence=drafter.refs(bound.shown),
+            derived_from=drafter.refs(causes),
             shown=True,
-            outcome=outcome,
-            inferred=inferred,
+            inferred=inferred or bound.is_guess,
             metadata=facts,
         )
-        return recall.note("decision", name, agent, content, facts)
+        record = self._done(self.state.note("decision", name, agent, content, facts, [*bound.shown, *causes]))
+        if (discourse or self._discourse) and sent and name in self.state.answered:
+            self._voice(agent, name, sent[-1], discourse or {})
+        return record
+
+    def _reported(self, agent: str | None, ids: list[str], parts: list[Any]) -> RecordRef | None:
+        """Layers around one call overlap in time. Ids alone do not do, since some servers give the same one always."""
+        here, state = self._drafter.branch, self.state
+        for earlier in map(state.by_id.get, ids):
+            there = state.branches.get(earlier or "")
+            if here and there and there.parent is here.parent and there.place is not None and not here.sees(there):
+                is_same = all(earlier in self.lane.said.get(key_of("assistant", part), ())[-1:] for part in parts)
+                if is_same and self.latest(agent) == self.find(earlier):
+                    return self.find(earlier)
+        return None
+
+    def _voice(self, agent: str | None, call: str, answer: Message, declared: Fields) -> None:
+        fields = check_fields(declared)
+        said = answer.calls[0].arguments if answer.calls else answer.content
+        if self._discourse and (found := self._discourse(agent, said)) is not None:
+            fields |= check_fields(found)
+        if fields:
+            if "thesis" in fields:
+                fields["thesis"] = self.clean(fields["thesis"])
+            self._done(self.state.ref(voice(self._drafter, call, fields)))
 
     def tool_result(
         self,
@@ -176,31 +247,38 @@ class Mapper:
         error: Failure | None = None,
         after: After = (),
         metadata: Metadata = None,
-    ) -> Made:
-        """Record a result as the model will be shown it, or NOT_SENT. `agent` counts only if `call_id` is unknown."""
+    ) -> RecordRef:
+        """Record a result as the model will be shown it, or NOT_SENT.
+
+        With no known `call_id` it answers the lane's waiting call of that tool. If there is none, `agent`'s code made
+        the call, with arguments that may come from anything before it.
+        """
         if found := self.find(name):
             return found
-        name, recall, call = name or fresh_name(), self.recall, self.caller(call_id)
-        agent = call.agent if call else agent and fit_name(agent)
-        causes = [call and call.decision, *after, *self.lane.approvals]
+        name, agent, lane, drafter = name or fresh_name(), agent and fit_name(agent), self.lane, self._drafter
+        call, is_guess = self.caller(call_id), False
+        if call is None:
+            call = lane.waiting_call(agent, tool)
+            call_id, is_guess = (call and call.id) or call_id or None, True
+        agent = call.agent if call else agent
+        causes = names_of([call and call.decision, *after, *lane.approvals])
+        if call is None:
+            causes += (past := self._binder.past(agent, name))
+            is_guess = bool(past)
         facts = self._facts("tool_result", metadata, tool=tool, call_id=call_id, arguments=self.clean(arguments))
         if error is not None:
-            facts["mapped"] = "failure"
+            facts["mapped"] = tool = "failure"
             content = self.clean(describe_error(error))
-            made = self._evidence(agent, name, content, "failure", facts, self._refs(causes))
-            if call_id is not None:
-                recall.results[call_id] = made, False
-            return made
-        if result is NOT_SENT:
-            causes.append(self.gap(agent, _NO_CONTENT.format(f"The result of {tool}"), name=f"{name}/result"))
-            facts["mapped"] = "tool_call"
-            return self._evidence(agent, name, f"{tool} was called.", tool, facts, self._refs(causes))
-        content = self.clean(result)
-        earlier, only_shown = recall.results.get(call_id or "", (None, False))
-        if earlier and only_shown and recall.known.get(key_of("tool", content, call_id)) == earlier.name:
-            return earlier  # its span came after that of the model call which saw it
-        cited = [*self._refs(causes), *quoted(content, recall.documents)]
-        return self._evidence(agent, name, content, tool, facts, cited)
+        elif result is NOT_SENT:
+            causes.append(drafter.gap(agent, f"{name}/result", _NO_CONTENT.format(f"The result of {tool}")).name)
+            facts["mapped"], content = "tool_call", f"{tool} was called."
+        else:
+            content = self.clean(result)
+            earlier, only_shown = lane.results.get(call_id or "", (None, False))
+            if earlier and only_shown and self._binder.knows(Message("tool", result, call_id=call_id)):
+                return earlier  # its span came after that of the model call which saw it
+            causes += quoted(content, self.state.documents)
+        return self._done(drafter.evidence(agent, name, content, tool, facts, causes, is_guess))
 
     def documents(
         self,
@@ -211,23 +289,23 @@ class Mapper:
         name: str | None = None,
         after: After = (),
         metadata: Metadata = None,
-    ) -> Made:
+    ) -> RecordRef:
         """Record a retrieval. A later model call is bound to those of the documents whose text is in its context."""
         if found := self.find(name):
             return found
-        name, agent, retrieved = name or fresh_name(), agent and fit_name(agent), []
+        name, agent, drafter, retrieved = name or fresh_name(), agent and fit_name(agent), self._drafter, []
         for number, document in enumerate(documents):
             content, source = self.clean(document.content), self.clean(document.source)
-            known = self.recall.known.get(key_of("document", content, source))
+            known = self.state.known.get(key_of("document", content, source))
             if known is None:
-                facts = given(mapped="document", source=source, document=self.clean(document.metadata or None))
-                known = self._evidence(agent, f"{name}/{number}", content, source or "retriever", facts).name
+                facts = present(mapped="document", source=source, document=self.clean(document.metadata or None))
+                known = drafter.evidence(agent, f"{name}/{number}", content, source or "retriever", facts).name
             else:  # so that it is among the latest again
-                self.recall.documents.append((known, max(texts_in(content), key=len, default="")))
+                self.state.documents.append((known, max(texts_in(content), key=len, default="")))
             retrieved.append(known)
-        content = {"query": self.clean(query), "documents": retrieved}
-        facts = self._facts("retrieval", metadata)
-        return self._evidence(agent, name, content, "retriever", facts, [*retrieved, *self._refs(after)])
+        content, past = {"query": self.clean(query), "documents": retrieved}, self._binder.past(agent, name)
+        facts, cited = self._facts("retrieval", metadata), [*retrieved, *names_of(after), *past]
+        return self._done(drafter.evidence(agent, name, content, "retriever", facts, cited, bool(past)))
 
     def handoff(
         self,
@@ -239,34 +317,35 @@ class Mapper:
         after: After = (),
         inferred: bool = False,
         metadata: Metadata = None,
-    ) -> Made:
+    ) -> RecordRef:
         """Record that `source` passed the work on. With no `after`, it follows from the source's last decision."""
         if found := self.find(name):
             return found
-        name, source, target = name or fresh_name(), source and fit_name(source), fit_name(target)
-        causes = [*(list(after) or [self.latest(source)]), *self.lane.handoffs_to(source, places), *self.lane.approvals]
+        name, source, target, lane = name or fresh_name(), source and fit_name(source), fit_name(target), self.lane
+        causes = names_of([*(list(after) or [self.latest(source)]), *lane.handoffs_to(source, places), *lane.approvals])
         facts = self._facts("handoff", metadata, to=target, places=list(places) or None)
         self._drafter.author(source).propose(
-            f"Handed off to {target}", name=name, derived_from=self._refs(causes), inferred=inferred, metadata=facts
+            f"Handed off to {target}",
+            name=name,
+            derived_from=self._drafter.refs(causes),
+            inferred=inferred,
+            metadata=facts,
         )
-        return self.recall.note("step", name, source, None, facts)
+        return self._done(self.state.note("step", name, source, None, facts, causes))
 
     def question(
-        self,
-        agent: str | None,
-        shown: Any,
-        question: str,
-        *,
-        name: str | None = None,
-        after: After = (),
-        inferred: bool = False,
-    ) -> Made:
-        """Record what is put to a person. `question` is the framework's id for it, which `approval` gives again."""
+        self, agent: str | None, shown: Any, question: str, *, name: str | None = None, after: After = ()
+    ) -> RecordRef:
+        """Record what is put to a person. `question` is the framework's id for it, which `approval` gives again.
+
+        With nothing in `after`, code made it from what had finished before.
+        """
         if found := self.find(name):
             return found
-        facts = {"mapped": "question", "question": question}
-        agent, name = agent and fit_name(agent), name or fresh_name()
-        return self._evidence(agent, name, self.clean(shown), "question", facts, self._refs(after), inferred)
+        agent, name, causes = agent and fit_name(agent), name or fresh_name(), names_of(after)
+        past = [] if causes else self._binder.past(agent, name)
+        facts, content = self._facts("question", None, question=question), self.clean(shown)
+        return self._done(self._drafter.evidence(agent, name, content, "question", facts, causes or past, bool(past)))
 
     def approval(
         self,
@@ -276,18 +355,83 @@ class Mapper:
         person: str = "human",
         identity: str | None = None,
         name: str | None = None,
-    ) -> Made:
+    ) -> RecordRef:
         """Record a person's answer. `person` is a permanent name for their role; `identity` can be erased."""
         if found := self.find(name):
             return found
-        name, person = name or fresh_name(), fit_name(person)
-        shown = [self.recall.questions.get(question) for question in questions]
+        name, person, drafter = name or fresh_name(), fit_name(person), self._drafter
+        shown = [self.state.questions.get(question) for question in questions]
         if not shown or None in shown:
-            shown.append(self.gap(person, "What was shown to this person was not recorded.", name=f"{name}/shown"))
-        facts = self._facts("approval", None, questions=list(questions))
-        author = self._drafter.author(person, "human", identity)
-        author.decide(self.clean(answer), name=name, evidence=self._refs(shown), shown=True, metadata=facts)
-        return self.recall.note("decision", name, person, None, facts)
+            shown.append(drafter.gap(person, f"{name}/shown", "What was shown to this person was not recorded."))
+        facts, cited = self._facts("approval", None, questions=list(questions)), names_of(shown)
+        author = drafter.author(person, "human", identity)
+        author.decide(self.clean(answer), name=name, evidence=drafter.refs(cited), shown=True, metadata=facts)
+        return self._done(self.state.note("decision", name, person, None, facts, cited))
+
+    def written(self, agent: str | None, messages: Sequence[Message], *, name: str | None = None) -> None:
+        """Record those of the messages that the agent's own code made: all that are not known."""
+        for each in self._binder.written(agent and fit_name(agent), name or fresh_name(), messages):
+            self._done(self.state.ref(each))
+
+    def output(
+        self,
+        agent: str | None,
+        content: Any,
+        *,
+        source: str = "state",
+        name: str | None = None,
+        after: After = (),
+        metadata: Metadata = None,
+    ) -> RecordRef:
+        """Record what the agent's code made, such as a node's addition to the state or a guardrail's verdict."""
+        if found := self.find(name):
+            return found
+        name, agent = name or fresh_name(), fit_name(agent or APPLICATION)
+        past, facts = self._binder.past(agent, name), self._facts("output", metadata)
+        cited, content = [*names_of(after), *past], self.clean(content)
+        return self._done(self._drafter.evidence(agent, name, content, source, facts, cited, bool(past), "tool"))
+
+    def result(
+        self,
+        agent: str | None,
+        content: Any,
+        *,
+        name: str | None = None,
+        after: After = (),
+        metadata: Metadata = None,
+    ) -> RecordRef | None:
+        """Record what the program returned, a message or any data, and return the lane's default outcome.
+
+        If it is just the last answer, that model call stands for it and nothing is drafted.
+        """
+        if found := self.find(name):
+            return found
+        name, agent, lane, drafter = name or fresh_name(), fit_name(agent or APPLICATION), self.lane, self._drafter
+        content = self.clean(content.body if isinstance(content, Message) else content)
+        if is_stop_word(content):
+            return lane.outcome
+        last = lane.outcome
+        if last and last == lane.decision and last.name in lane.said.get(key_of("assistant", content), ()):
+            later = (self.state.links[each][0] > self.state.links[last.name][0] for each in reversed(lane.declared))
+            if not next(later, False):
+                return last
+        past = self._binder.past(agent, name)
+        facts, cited = self._facts("result", metadata, **self._callers_facts()), [*names_of(after), *past]
+        drafter.author(agent, "tool").decide(
+            content, name=name, evidence=(), derived_from=drafter.refs(cited), inferred=bool(past), metadata=facts
+        )
+        return self._done(self.state.note("decision", name, agent, content, facts, cited))
+
+    def mark_outcome(self, decision: RecordRef, *, name: str | None = None) -> None:
+        """Mark a decision of this run as its outcome."""
+        self._drafter.emit(handle := draft_outcome(self.run, decision.name, name))
+        self.state.note("outcome", handle.name, None, None, {}, [decision.name])
+
+    def end(self, invocation: str) -> None:
+        """Record that the invocation of this id is over, as a set of its last records, unless it recorded nothing."""
+        if (lane := self.state.unended.get(invocation)) is not None:
+            agent = next(reversed(lane.latest), APPLICATION)
+            self._drafter.group(agent, END + invocation, list(lane.heads))
 
     def failure(
         self,
@@ -297,7 +441,7 @@ class Mapper:
         name: str | None = None,
         after: After = (),
         metadata: Metadata = None,
-    ) -> Made:
+    ) -> RecordRef:
         """Record a failure outside a model call or a tool."""
         return self.evidence(
             agent, describe_error(error), source="failure", name=name, after=after, metadata=metadata, mapped="failure"
@@ -313,25 +457,30 @@ class Mapper:
         after: After = (),
         metadata: Metadata = None,
         mapped: str = "evidence",
-    ) -> Made:
+    ) -> RecordRef:
         """Record anything else, such as a span of an unknown convention."""
         if found := self.find(name):
             return found
         agent, facts = agent and fit_name(agent), self._facts(mapped, metadata)
         content, name = self.clean(content), name or fresh_name()
-        return self._evidence(agent, name, content, source, facts, self._refs(after))
+        return self._done(self._drafter.evidence(agent, name, content, source, facts, names_of(after)))
 
-    def gap(self, agent: str | None, reason: str, *, name: str | None = None, metadata: Metadata = None) -> Made:
+    def gap(self, agent: str | None, reason: str, *, name: str | None = None, metadata: Metadata = None) -> RecordRef:
         """Record that something existed and is missing, such as a parent span. `reason` is not redacted."""
         if found := self.find(name):
             return found
-        name, agent = name or fresh_name(), agent and fit_name(agent)
-        self._drafter.author(agent).gap(reason, name=name, metadata=self._facts("gap", metadata))
-        return self.recall.note("gap", name, agent, None, {})
+        reported = self.clean(metadata) if metadata else None
+        return self._done(self._drafter.gap(agent and fit_name(agent), name or fresh_name(), reason, reported=reported))
 
-    def written(self, agent: str | None, message: Message, *, after: After = ()) -> None:
-        """Record an assistant's message that the agent's code made, unless a model gave it or it is known."""
-        self._binder.written(agent, fresh_name(), message, list(after))
+    def _done(self, record: RecordRef) -> RecordRef:
+        if branch := self._drafter.branch:
+            branch.done.append(record)
+            self.state.branches[record.name] = branch
+        return record
 
-    def _facts(self, mapped: str, metadata: Metadata, **own: Any) -> dict[str, Any]:
-        return given(mapped=mapped, lane=self._lane, **own, reported=self.clean(metadata) if metadata else None)
+    def _facts(self, mapped: str, metadata: Metadata, /, **own: Any) -> dict[str, Any]:
+        return self._drafter.facts(mapped, **own, reported=self.clean(metadata) if metadata else None)
+
+    def _callers_facts(self) -> dict[str, Any]:
+        invocation = self._drafter.invocation
+        return {"metadata": self.clean(invocation.metadata or None), "tags": self.clean(invocation.tags or None)}

@@ -9,20 +9,17 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from ledger.limits import MAX_NAME_BYTES
-from ledger.mapping.messages import key_of, texts_in
+from ledger.mapping.branches import Branch, RecordRef
+from ledger.mapping.messages import key_of, texts_in, without_reasoning
 from ledger.records.hashing import topic
 from ledger.records.view import LogView
+
+END = "end/"  # starts the name of the set that closes an invocation
 
 _DOCUMENTS = 512  # the latest ones are looked for in each new message
 _ANSWERS = 64  # likewise
 _SHORTEST_QUOTE = 16  # letters; a shorter answer turns up in other text by chance
-
-
-class Made(Struct, frozen=True, gc=False):
-    """A record that the mapping drafted or found. It can be cited, read and proved like a handle."""
-
-    run: str
-    name: str
+_WITH_TEXT = ("evidence", "step", "edit", "decision", "subjects")
 
 
 class Call(NamedTuple):
@@ -30,14 +27,15 @@ class Call(NamedTuple):
 
     agent: str | None
     tool: str
-    decision: Made
+    decision: RecordRef
+    id: str | None = None
 
 
 class Spoken(NamedTuple):
-    """Who last said an assistant's message, and where."""
+    """Who last said a message, and where."""
 
     agent: str | None
-    record: Made
+    record: RecordRef
     is_answer: bool  # of a recorded call
     is_repeat: bool = False  # an earlier call gave the same words
 
@@ -45,16 +43,32 @@ class Spoken(NamedTuple):
 class Lane(Struct):
     """One conversation of those that share a run. What one of them was handed or allowed is nothing to the others."""
 
-    latest: dict[str | None, Made] = {}  # each agent's last decision
-    handed: dict[str | None, list[Made]] = {}  # what each agent's next model call follows from
-    approvals: list[Made] = []  # those since the last model call
+    latest: dict[str | None, RecordRef] = {}  # each agent's last decision
+    decision: RecordRef | None = None
+    outcome: RecordRef | None = None  # the default one: the program's result, or else the last answer
+    handed: dict[str | None, list[RecordRef]] = {}  # what each agent's next model call follows from
+    approvals: list[RecordRef] = []  # those since the last model call
+    calls: dict[str, Call] = {}
+    waiting: list[Call] = []  # those with no result yet
+    results: dict[str, tuple[RecordRef, bool]] = {}  # by call id; True if it was seen only in a context
+    returned: dict[Hashable, str] = {}  # tools' results, by their content alone
+    said: dict[Hashable, list[str]] = {}  # the answers and results of each wording
+    assembled: dict[Hashable, list[str]] = {}  # messages that rest on this lane's work, and so serve no other
+    declared: dict[str, None] = {}  # the edits and messages that the program itself made of this lane's records
+    heads: dict[str, None] = {}  # the records that no later one of the lane rests on
 
-    def handoffs_to(self, agent: str | None, places: Iterable[str]) -> list[Made]:
-        return [made for name in (agent, *places) for made in self.handed.get(name, ())]
+    def handoffs_to(self, agent: str | None, places: Iterable[str]) -> list[RecordRef]:
+        return [record for name in (agent, *places) for record in self.handed.get(name, ())]
 
     def take_handoffs(self, agent: str | None, places: Iterable[str]) -> None:
         for name in (agent, *places):
             self.handed.pop(name, None)
+
+    def waiting_call(self, agent: str | None, tool: str) -> Call | None:
+        """Return the call that a result with no id answers: the first of that tool by the last decision to ask."""
+        asked = [call for call in self.waiting if call.tool == tool]
+        asked = [call for call in asked if call.agent == agent] or asked
+        return next((call for call in asked if call.decision == asked[-1].decision), None)
 
 
 def continuation_name(run: str, number: int) -> str:
@@ -62,22 +76,36 @@ def continuation_name(run: str, number: int) -> str:
     return f"{run if len(run.encode()) < MAX_NAME_BYTES - 12 else topic(run)}+{number}"
 
 
-class Recall:
+def is_stop_word(content: Any) -> bool:
+    """Tell whether an answer only ends a chat between agents."""
+    said = without_reasoning(content)
+    return isinstance(said, str) and len(said) < 16 and said.strip(" .!*\n") == "TERMINATE"
+
+
+class RunState:
     """Follows a run and its continuations. `note` is the one way in, for new records and for stored ones."""
 
     def __init__(self, run: str) -> None:
         self.first_run = self.run = run
         self.sealed_run: str | None = None  # the one that `run` continues
         self.names: dict[str, str] = {}  # to the run that has the name
+        self.links: dict[str, tuple[int, tuple[str, ...]]] = {}  # each record's place in the order, and what it cites
         self.calls: dict[str, Call] = {}
-        self.results: dict[str, tuple[Made, bool]] = {}  # by call id; True if it was seen only in a context
         self.spoken: dict[Hashable, Spoken] = {}
-        self.latest: dict[str | None, Made] = {}  # each agent's last decision
-        self.decision: Made | None = None
+        self.answered: dict[str, tuple[str | None, Any]] = {}  # agent and content of the calls that gave an answer
+        self.latest: dict[str | None, RecordRef] = {}  # each agent's last decision, the program's results aside
+        self.decision: RecordRef | None = None
+        self.outcome: RecordRef | None = None  # the default one
+        self.marked: RecordRef | None = None  # the outcome that `run` has
         self.lanes: defaultdict[str | None, Lane] = defaultdict(Lane)
-        self.questions: dict[str, Made] = {}  # those that nobody has answered, oldest first
+        self.branches: dict[str, Branch] = {}  # where assembled messages and answers were made, by this process
+        self.questions: dict[str, RecordRef] = {}  # those that nobody has answered, oldest first
+        self.unended: dict[str, Lane] = {}  # invocations, by id
+        self.results = self.lanes[None].results
         self.subjects: set[str] = set()  # of the run and its continuations
         self.unread = 0  # model calls whose text was withheld, so that what follows from them cannot be told
+        self._lane_of: dict[str, Lane] = {}
+        self._uncited_sets: set[str] = set()
         self._continuations = self._read_until = 0
         self._forget_content()
 
@@ -90,6 +118,15 @@ class Recall:
         self.embedded: dict[str, list[str]] = {}  # the documents in a message
         self.documents: deque[tuple[str, str]] = deque(maxlen=_DOCUMENTS)
         self.answers: deque[tuple[str, str]] = deque(maxlen=_ANSWERS)
+        self.voiced: dict[str, str] = {}  # the message that stands for a model call in the argument
+        for lane in self.lanes.values():
+            lane.said, lane.assembled, lane.returned = {}, {}, {}
+
+    def ref(self, name: str) -> RecordRef:
+        return RecordRef(self.names[name], name)
+
+    def exists(self, record: RecordRef) -> bool:
+        return self.names.get(record.name) == record.run
 
     def catch_up(self, view: LogView) -> bool:
         """Read what is new in the run, and move on to its first continuation that is not sealed.
@@ -106,75 +143,160 @@ class Recall:
                 sealed = sealed or record.kind == "seal"
                 if self.names.get(record.name) == self.run:
                     continue
-                body = view.body(entry) if record.kind in ("evidence", "step", "decision", "subjects") else None
+                body = view.body(entry) if record.kind in _WITH_TEXT else None
                 if body and body.state == "withheld" and getattr(record, "shown", False):
                     self.unread += 1
                 facts = body.details.get("metadata") if body else None
                 if not isinstance(facts, dict):
                     facts = {}
-                cited = (link.name for link in record.links if link.run == self.run)
-                self.note(record.kind, record.name, record.agent, body and body.content, facts, cited)
+                if record.kind == "decision" and getattr(record, "actor", None) == "human":
+                    facts = {"mapped": "approval", **facts}
+                cited = [link.name for link in record.links if self.names.get(link.name) == link.run]
+                noted = self.note(record.kind, record.name, record.agent, body and body.content, facts, cited)
+                if getattr(record, "outcome", False):
+                    self.marked = noted
             if not sealed:
                 self._read_until = size
                 return True
             self._read_until = 0
             self._continuations += 1
             self.sealed_run, self.run = self.run, continuation_name(self.first_run, self._continuations)
+            self.marked = None
             self._forget_content()
 
     def note(
-        self, kind: str, name: str, agent: str | None, content: Any, facts: Mapping[str, Any], cited: Iterable[Any] = ()
-    ) -> Made:
-        made = Made(self.run, name)
+        self, kind: str, name: str, agent: str | None, content: Any, facts: Mapping[str, Any], cited: Iterable[str] = ()
+    ) -> RecordRef:
+        """Learn of a record. `facts` is its metadata, and `cited` has the names that it links to."""
+        record, cited, event = RecordRef(self.run, name), tuple(cited), facts.get("mapped")
         self.names[name] = self.run
+        self.links[name] = len(self.links), cited
         lane = self.lanes[named if isinstance(named := facts.get("lane"), str) else None]
+        if event is None:
+            self._note_unmapped(kind, record, content, cited)
+        else:
+            self._advance(lane, name, cited)
+            if isinstance(invocation := facts.get("invocation"), str) and END + invocation not in self.names:
+                self.unended[invocation] = lane
         if kind == "decision":
-            self.decision = self.latest[agent] = lane.latest[agent] = made
-        elif kind == "subjects":
-            self.subjects.update(content or ())
-            self.subjects_listed.update(content or ())
-        match facts.get("mapped"):
-            case "message" | "tool_result" as event:
-                call_id = facts.get("call_id")
-                self._learn(key := key_of(role := facts.get("role", "tool"), content, call_id), name)
-                if role == "assistant":
-                    self.spoken.setdefault(key, Spoken(agent, made, False))
-                if call_id is not None:
-                    self.results[call_id] = made, event == "message"
-                if self.documents and (held := {name for name, _ in self.documents}.intersection(cited)):
-                    self.embedded[name] = sorted(held)
+            if event != "result":
+                self.decision = lane.decision = self.latest[agent] = lane.latest[agent] = record
+            if event != "approval" and not is_stop_word(content):
+                self.outcome = lane.outcome = record
+        match event:
+            case "message":
+                self._note_message(record, agent, content, facts, lane)
+            case "tool_result":
+                self._learn(key_of("tool", content, facts.get("call_id")), name, lane)
+                lane.returned[key_of("tool", content)] = name
             case "model_call":
                 lane.take_handoffs(agent, facts.get("places", ()))
                 lane.approvals = []
-                self._note_call(made, agent, content, facts)
+                self._note_call(record, agent, content, facts, lane)
             case "document":
                 self.known[key_of("document", content, facts.get("source"))] = name
                 self.documents.append((name, max(texts_in(content), key=len, default="")))
             case "handoff":
                 lane.take_handoffs(agent, facts.get("places", ()))
-                lane.handed.setdefault(facts.get("to"), []).append(made)
+                lane.handed.setdefault(facts.get("to"), []).append(record)
             case "question":
                 self.questions.pop(facts["question"], None)
-                self.questions[facts["question"]] = made
+                self.questions[facts["question"]] = record
             case "approval":
                 for question in facts.get("questions", ()):
                     self.questions.pop(question, None)
-                lane.approvals.append(made)
-        return made
+                lane.approvals.append(record)
+        if event in ("message", "tool_result", "tool_call", "failure"):
+            self._note_result(record, facts, lane, cited)
+            if self.documents and (held := {name for name, _ in self.documents}.intersection(cited)):
+                self.embedded[name] = sorted(held)
+        return record
 
-    def _note_call(self, made: Made, agent: str | None, content: Any, facts: Mapping[str, Any]) -> None:
-        parts = facts.get("parts", 1)
+    def _advance(self, lane: Lane, name: str, cited: Iterable[str]) -> None:
+        covered = list(cited)
+        for each in covered:
+            lane.heads.pop(each, None)
+            if each in self._uncited_sets:
+                self._uncited_sets.remove(each)
+                covered += self.links[each][1]
+        lane.heads[name] = None
+        self._lane_of[name] = lane
+
+    def _note_unmapped(self, kind: str, record: RecordRef, content: Any, cited: tuple[str, ...]) -> None:
+        name = record.name
+        if kind == "set":
+            self._uncited_sets.add(name)
+            if name.startswith(END):
+                self.unended.pop(name.removeprefix(END), None)
+        elif kind == "subjects":
+            self.subjects.update(content or ())
+            self.subjects_listed.update(content or ())
+        elif kind == "outcome" and cited:
+            self.marked = self.ref(cited[0])
+        elif kind in ("step", "edit", "message"):
+            if cited and name == f"{cited[-1]}/message":
+                self.voiced[cited[-1]] = name
+                return
+            spoken_for = [each.removesuffix("/message") for each in cited]
+            if lane := next(filter(None, map(self._lane_of.get, spoken_for)), None):
+                self._lane_of[name] = lane
+                lane.declared[name] = None
+            if kind == "edit" and content is not None:
+                for role in ("assistant", "user", "system"):
+                    self.known[key := key_of(role, content)] = name
+                    self.repeats.pop(key, None)
+                self._note_quotable(name, content)
+
+    def _note_message(
+        self, record: RecordRef, agent: str | None, content: Any, facts: Mapping[str, Any], lane: Lane
+    ) -> None:
+        key = key_of(role := facts.get("role", "tool"), content, facts.get("call_id"))
+        if facts.get("assembled"):
+            lane.assembled.setdefault(key, []).append(record.name)
+        else:
+            self._learn(key, record.name, lane)
+        if role in ("assistant", "user"):
+            self.spoken.setdefault(key, Spoken(agent, record, False))
+
+    def _note_result(self, record: RecordRef, facts: Mapping[str, Any], lane: Lane, cited: tuple[str, ...]) -> None:
+        if (call_id := facts.get("call_id")) is not None:
+            lane.results[call_id] = record, facts["mapped"] == "message"
+        for call in lane.waiting:
+            if call.id == call_id if call_id else call.tool == facts.get("tool") and call.decision.name in cited:
+                lane.waiting.remove(call)
+                break
+
+    def _note_call(
+        self, record: RecordRef, agent: str | None, content: Any, facts: Mapping[str, Any], lane: Lane
+    ) -> None:
+        parts, asked = facts.get("parts", 1), []
         for part in [content] if parts == 1 else content if parts else ():
-            self._learn(key := key_of("assistant", part), made.name)
-            self.spoken[key] = Spoken(agent, made, True, key in self.spoken)
-            if isinstance(part, str) and len(quote := part.strip()) >= _SHORTEST_QUOTE:
-                self.answers.append((made.name, quote))
-        self.by_id.update({each: None if each in self.by_id else made.name for each in facts.get("ids", ())})
+            self._learn(key := key_of("assistant", part), record.name, lane)
+            self.spoken[key] = Spoken(agent, record, True, key in self.spoken)
+            self._note_quotable(record.name, without_reasoning(part))
+            if isinstance(part, dict) and isinstance(calls := part.get("tool_calls"), list):
+                asked += [call for call in calls if isinstance(call, dict)]
+        self.by_id.update({each: None if each in self.by_id else record.name for each in facts.get("ids", ())})
+        if not asked or facts.get("structured"):
+            self.answered[record.name] = agent, content
+        # A call that this agent has moved on from will get no result.
+        lane.waiting = [call for call in lane.waiting[-_ANSWERS:] if call.agent != agent or asked]
         for call_id, tool in facts.get("calls", {}).items():
-            self.calls[call_id] = Call(agent, tool, made)
-            self.results.pop(call_id, None)  # scripted and local models use an id again
+            lane.waiting.append(call := Call(agent, tool, record, call_id))
+            self.calls[call_id] = lane.calls[call_id] = call
+            lane.results.pop(call_id, None)  # scripted and local models use an id again
+        lane.waiting += [Call(agent, str(call.get("name")), record) for call in asked if not call.get("id")]
 
-    def _learn(self, key: Hashable, name: str) -> None:
+    def _note_quotable(self, name: str, content: Any) -> None:
+        if isinstance(content, str) and len(quote := content.strip()) >= _SHORTEST_QUOTE:
+            self.answers.append((name, quote))
+
+    def _learn(self, key: Hashable, name: str, lane: Lane) -> None:
         if (earlier := self.known.get(key, name)) != name:
             self.repeats.setdefault(key, [earlier]).append(name)
         self.known[key] = name
+        lane.said.setdefault(key, []).append(name)
+
+
+Made = RecordRef
+Recall = RunState

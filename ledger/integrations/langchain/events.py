@@ -12,7 +12,7 @@ from langchain_core.outputs import LLMResult
 
 from ledger.integrations.langchain.objects import commands_in, read_answers
 from ledger.integrations.langchain.span import Span
-from ledger.mapping.mapper import Document, Made, Mapper, Message
+from ledger.mapping.mapper import Document, Mapper, Message, RecordRef
 
 Prefix = Callable[[Span], str]
 
@@ -27,7 +27,7 @@ def model_call(
     mapper: Mapper,
     response: LLMResult | None = None,
     error: BaseException | str | None = None,
-) -> Made:
+) -> RecordRef:
     return mapper.model_call(
         span.agent,
         context,
@@ -40,7 +40,7 @@ def model_call(
     )
 
 
-def _attribute(span: Span, mapper: Mapper) -> Made | None:
+def _attribute(span: Span, mapper: Mapper) -> RecordRef | None:
     """Give a tool, and the node that it runs in, to the agent that called it. Return that agent's decision."""
     call = mapper.caller(span.call_id)
     outer: Span | None = span
@@ -52,7 +52,7 @@ def _attribute(span: Span, mapper: Mapper) -> Made | None:
 
 def tool_result(
     span: Span, arguments: Any, mapper: Mapper, output: Any = None, error: BaseException | str | None = None
-) -> Made:
+) -> RecordRef:
     _attribute(span, mapper)
     for command in commands_in(output):
         update = command.update.get("messages", ()) if isinstance(command.update, dict) else ()
@@ -86,7 +86,7 @@ def retrieval(
     mapper: Mapper,
     documents: Sequence[FoundDocument] = (),
     error: BaseException | str | None = None,
-) -> Made:
+) -> RecordRef:
     call = mapper.caller(span.call_id)
     agent, after = (call.agent, [call.decision]) if call else (span.agent, [])
     if error is not None:
@@ -98,16 +98,14 @@ def retrieval(
     return mapper.documents(agent, found, query=query, after=after)
 
 
-def question(prefix: Prefix, span: Span, interrupt: Any, mapper: Mapper) -> Made:
+def question(prefix: Prefix, span: Span, interrupt: Any, mapper: Mapper) -> RecordRef:
     called = _attribute(span, mapper) if span.tool is span else None
     outer: Span | None = span
     while outer and not outer.last:
         outer = outer.parent
     cause = called or (outer.last if outer else None)
     # Outside a tool, nothing shows what led to a question but the order of events.
-    return mapper.question(
-        span.agent, interrupt.value, prefix(span) + interrupt.id, after=[cause], inferred=bool(cause and not called)
-    )
+    return mapper.question(span.agent, interrupt.value, prefix(span) + interrupt.id, after=[cause])
 
 
 def approve(prefix: Prefix, span: Span, command: Any, approver: object, mapper: Mapper) -> None:
@@ -116,12 +114,11 @@ def approve(prefix: Prefix, span: Span, command: Any, approver: object, mapper: 
     if isinstance(resume, dict) and resume and all(_INTERRUPT_ID.fullmatch(str(key)) for key in resume):
         answers = [([prefix(span) + key], answer) for key, answer in resume.items()]
     else:
-        answers = [([each for each in mapper.recall.questions if each.startswith(prefix(span))][-1:], resume)]
+        answers = [([each for each in mapper.state.questions if each.startswith(prefix(span))][-1:], resume)]
     for questions, answer in answers:
         content = answer if command.update is None else {"resume": answer, "update": command.update}
         mapper.approval(content, questions, identity=identity)
 
 
 def node_messages(span: Span, messages: Sequence[Message], mapper: Mapper) -> None:
-    for message in messages:
-        mapper.written(span.agent, message, after=[span.last])
+    mapper.written(span.agent, messages)

@@ -20,7 +20,7 @@ from ledger.integrations.langchain.objects import commands_in, is_graph, read_me
 from ledger.integrations.langchain.span import INNER_NODE, Span, node_path
 from ledger.integrations.recorder import Begun, LossError, Recorder, Result
 from ledger.limits import MAX_OPEN_CALLS
-from ledger.mapping.mapper import Made, Mapper, Message
+from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef
 from ledger.records.names import check_name
 
 Metadata = Mapping[str, Any] | None
@@ -175,7 +175,7 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
         model = (metadata or {}).get("ls_model_name") or settings.get("model") or settings.get("model_name")
         self._follow(run_id, span, partial(events.model_call, span, context, model and str(model), settings))
 
-    def _follow(self, run_id: UUID, span: Span, finish: Callable[..., Made]) -> None:
+    def _follow(self, run_id: UUID, span: Span, finish: Callable[..., RecordRef]) -> None:
         span.finish = finish
         self.begin(run_id, Begun(span.run, finish))
 
@@ -192,11 +192,12 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
 
     def _write(self, span: Span, event: Callable[[Mapper], Result], quietly: bool = False) -> Result | None:
         def in_lane(mapper: Mapper) -> Result:  # a thread's id may name a person
-            return mapper.in_lane(self.pseudonym(span.lane) if span.lane and span.thread else span.lane, event)
+            with mapper.at(Branch(Invocation(self.pseudonym(span.lane) if span.lane and span.thread else span.lane))):
+                return event(mapper)
 
         return self.record(span.run, in_lane, quietly=quietly)
 
-    def _record(self, span: Span, event: Callable[[Mapper], Made], quietly: bool = False) -> None:
+    def _record(self, span: Span, event: Callable[[Mapper], RecordRef], quietly: bool = False) -> None:
         made = self._write(span, event, quietly)
         outer: Span | None = span
         while made and outer:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ledger.mapping.mapper import Made
+from ledger.mapping.mapper import RecordRef
 from ledger.mapping.redact import fit_name
 
 # The nodes inside a prebuilt agent, which are parts of it and no agents themselves.
@@ -37,8 +37,8 @@ class Span:
             self.agent = self.label
         self.is_node = False
         self.inputs: Any = None  # a node's
-        self.last: Made | None = None  # the latest record made inside it
-        self.finish: Callable[..., Made] | None = None
+        self.last: RecordRef | None = None  # the latest record made inside it
+        self.finish: Callable[..., RecordRef] | None = None
 
     @property
     def places(self) -> list[str]:
