@@ -32,7 +32,14 @@ MAX_KEY_FILE_BYTES = MiB  # also policies, checkpoints and receipts
 
 # What the service accepts. The first three are defaults.
 MAX_REQUEST_BYTES = 64 * MiB  # also after unpacking
-MAX_REQUESTS = 256  # under way at once
+MAX_REQUESTS = 512  # under way at once; one token gets half
 MAX_UPLOAD_SECONDS = 60
+MAX_REQUEST_VALUES = 2_097_152  # keys and values; it grows with a larger limit on the bytes
+MAX_REQUEST_LEAVES = 262_144
+MAX_HEAD_BYTES = 65_536  # a request's line and headers, at a witness too
+MAX_WAIT_SECONDS = 30  # for a request's head, or for a peer to read on; a witness waits as long for a whole request
+MAX_IDLE_SECONDS = 75  # between requests; longer than common proxies keep a connection, so that they close it first
+MAX_CONNECTIONS = 4_096
+MAX_WITNESS_CONNECTIONS = 256  # each has a thread
 MAX_LOOKUP = 4_096  # records in one answer
 MAX_SEAL_SKEW_SECONDS = 3_600

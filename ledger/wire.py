@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import hmac
 import ipaddress
+from base64 import b64encode
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from ledger.errors import InputError
-from ledger.limits import MAX_LOOKUP
+from ledger.limits import MAX_LOOKUP, MAX_REQUEST_LEAVES
 from ledger.records.kinds.base import Count, Hash
 from ledger.verify.annex import KeyChange
 
 JSON = "application/json"
 MSGPACK = "application/msgpack"
+
+_SENDER = slice(29, 33)  # of a stored body: the last four letters of its salt
 
 
 class ForbiddenError(InputError):
@@ -36,8 +40,11 @@ class Grant(Struct, frozen=True, forbid_unknown_fields=True):
     bodies: bool = False
 
     @property
-    def writes(self) -> bool:
-        return bool(self.agents or self.import_as or self.import_as_anyone or self.runs)
+    def contributes(self) -> bool:
+        return bool(self.agents or self.import_as or self.import_as_anyone)
+
+    def knows_text_of(self, agent: str | None) -> bool:
+        return self.bodies or agent in self.agents
 
     def may_name(self, agent: str | None) -> bool:
         return agent in self.agents or agent in self.import_as or self.import_as_anyone
@@ -46,8 +53,8 @@ class Grant(Struct, frozen=True, forbid_unknown_fields=True):
 class Submit(Struct, forbid_unknown_fields=True):
     """Leaves in the order in which they are to be logged, and for each its stored body or null."""
 
-    leaves: Annotated[list[bytes], Meta(min_length=1)]
-    bodies: list[bytes | None]
+    leaves: Annotated[list[bytes], Meta(min_length=1, max_length=MAX_REQUEST_LEAVES)]
+    bodies: Annotated[list[bytes | None], Meta(max_length=MAX_REQUEST_LEAVES)]
     since: Count = 0
     receipts: bool = False
 
@@ -122,6 +129,15 @@ class Problem(Struct):
     """Why a request was refused."""
 
     error: str
+
+
+def with_sender(stored: bytes, token: str) -> bytes:
+    """Return a stored body whose salt shows that `token` sent it, which allows that token to repeat it.
+
+    The salt keeps 120 random bits, and ends in 24 bits of their HMAC under the token. Nothing depends on the text.
+    """
+    start = stored[: _SENDER.start]
+    return start + b64encode(hmac.digest(token.encode(), start, "sha256")[:3]) + stored[_SENDER.stop :]
 
 
 def is_loopback(host: str) -> bool:

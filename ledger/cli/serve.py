@@ -1,8 +1,10 @@
 """serve and token."""
 
 import gc
+import resource
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -11,7 +13,7 @@ import msgspec
 from ledger.cli.output import json_option, print_json, say, table
 from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.errors import InputError, extra
-from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MiB
+from ledger.limits import MAX_CONNECTIONS, MAX_REQUEST_BYTES, MAX_REQUESTS, MiB
 from ledger.server.tokens import Token, id_of, issue_token, list_tokens, revoke_token
 from ledger.wire import Grant
 
@@ -29,7 +31,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.option(
     "--max-request-mib", type=click.IntRange(1), default=MAX_REQUEST_BYTES // MiB, help="Larger requests get 413."
 )
-@click.option("--max-requests", type=click.IntRange(1), default=MAX_REQUESTS, help="More at once get 429.")
+@click.option("--max-requests", type=click.IntRange(1), default=MAX_REQUESTS, help="At once; one token gets half.")
 @json_option
 def serve_command(
     address: str,
@@ -48,6 +50,7 @@ def serve_command(
         from ledger.server.listening import Listener
     if tls_key and not tls_cert:
         raise InputError("--tls-key needs --tls-cert")
+    _allow_connections()
     ledger = open_ledger(address)
     service = Service(ledger, max_request_bytes=max_request_mib * MiB, max_requests=max_requests, start_checker=True)
     listener = Listener(service, host, port, (tls_cert, tls_key) if tls_cert else None, allow_plaintext=allow_plaintext)
@@ -62,6 +65,13 @@ def serve_command(
     sys.stdout.flush()
     _tune_memory()
     listener.run()
+
+
+def _allow_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < 2 * MAX_CONNECTIONS:
+        with suppress(ValueError):  # the hard limit is lower, and the service keeps fewer connections
+            resource.setrlimit(resource.RLIMIT_NOFILE, (2 * MAX_CONNECTIONS, hard))
 
 
 def _tune_memory() -> None:

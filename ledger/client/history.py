@@ -14,7 +14,7 @@ from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.keys import VerifierKey
 from ledger.tlog.merkle import subset_root
 from ledger.tlog.note import Note
-from ledger.verify.succession import Succession
+from ledger.verify.key_chain import LogKeyChain
 from ledger.wire import Described, Path, Signed
 
 
@@ -29,23 +29,23 @@ class History:
         self._lock = threading.Lock()
         _histories.add(self)
         described = transport.call("/v1/log", Described)
-        self._succession = Succession(keys, described.checkpoint.encode(), described.key_changes)
-        self.latest = Seen(self._succession.checkpoint, described.checkpoint)
+        self._key_chain = LogKeyChain(keys, described.checkpoint.encode(), described.key_changes)
+        self.latest = Seen(self._key_chain.checkpoint, described.checkpoint)
         self.origin = self.latest.checkpoint.origin
         self.grant = described.grant
 
     @property
     def key(self) -> VerifierKey:
-        return self._succession.keys[-1]
+        return self._key_chain.keys[-1]
 
     def _open(self, signed: str) -> Seen:
         if signed == (latest := self.latest).signed:
             return latest
         note = Note.parse(signed.encode())
-        if not any(note.claims(self._succession.keys)):  # the log's key may have been rotated
+        if not any(note.claims(self._key_chain.keys)):  # the log's key may have been rotated
             described = self._transport.call("/v1/log", Described)
-            self._succession = Succession([self.key], described.checkpoint.encode(), described.key_changes)
-        return Seen(self._succession.open(note), signed)
+            self._key_chain = LogKeyChain([self.key], described.checkpoint.encode(), described.key_changes)
+        return Seen(self._key_chain.open(note), signed)
 
     def require_extends(self, earlier: bytes) -> None:
         """Check the latest checkpoint against one that was seen before this client was made."""

@@ -40,7 +40,7 @@ class Transport:
             raise InputError(f"{url} would carry the token and all text unencrypted; use https or allow_plaintext=True")
         if not re.fullmatch("[!-~]+", token):
             raise InputError("give a token from `ledger token create`, as token= or in LEDGER_TOKEN")
-        self.url = url
+        self.url, self.token = url, token
         self._tls = (tls or ssl.create_default_context()) if parts.scheme == "https" else None
         self._timeout = timeout
         self._headers = {"authorization": f"Bearer {token}", "accept": MSGPACK, "content-type": MSGPACK}

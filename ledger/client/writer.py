@@ -30,7 +30,7 @@ from ledger.records.names import NO_RUN, SEAL
 from ledger.records.view import Entry
 from ledger.tlog.keys import Signer
 from ledger.tlog.merkle import leaf_hash
-from ledger.wire import Appended, ForbiddenError, Grant, Submit
+from ledger.wire import Appended, ForbiddenError, Grant, Submit, with_sender
 
 _REMEMBERED = 32_768  # records that can be cited without a lookup; up to twice as many are
 _ATTEMPTS = 4  # each further one needs another writer to take one of the names between the lookup and the commit
@@ -100,12 +100,12 @@ class _Base(RemoteView):
 class _Drafting(Builder):
     """Leaves the importer's key and signatures to the service."""
 
-    def __init__(self, base: _Base, derive_key: DeriveKey, grant: Grant) -> None:
+    def __init__(self, base: _Base, derive_key: DeriveKey, grant: Grant, token: str) -> None:
         view = StagedView(base)
         view.size = _UNPLACED
         super().__init__(view, derive_key)
         self.handles: list[Handle] = []
-        self._grant = grant
+        self._grant, self._token = grant, token
 
     def add_all(self, handles: Iterable[Handle]) -> None:
         handles, grant = list(handles), self._grant
@@ -115,6 +115,8 @@ class _Drafting(Builder):
                 if not grant.may_name(draft.agent) or handle.key is not None:
                     raise ForbiddenError(f"this token may not write as agent {draft.agent!r}")
                 draft.imported = True
+            if handle.stored and not grant.knows_text_of(draft.agent):
+                handle.stored = with_sender(handle.stored, self._token)
         self.handles += handles
         super().add_all(handles)
 
@@ -140,7 +142,7 @@ class RemoteWriter:
         self.queue = CommitQueue(self._write)
 
     def _builder(self, base: _Base) -> _Drafting:
-        return _Drafting(base, self._derive_key, self._history.grant)
+        return _Drafting(base, self._derive_key, self._history.grant, self._transport.token)
 
     def rehearsal(self) -> Builder:
         base = _Base(self._transport, self._history, None)

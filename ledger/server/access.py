@@ -21,6 +21,12 @@ _MARKS = (Subjects, Outcome, Continuation, Seal)
 _RESERVED = {SUBJECTS: Subjects, CONTINUATION: Continuation}  # another record there would block the real one
 
 
+def token_in(header: bytes) -> str:
+    """Return the token of an Authorization header, or nothing."""
+    scheme, _, token = header.decode("latin-1").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
 class Admissions:
     """The service's copy of the list of tokens."""
 
@@ -52,10 +58,8 @@ class Admissions:
         return self._checked.get(header) if monotonic() - self._read_at <= STALE_SECONDS else None
 
     async def grant_of(self, header: bytes) -> Grant | None:
-        scheme, _, token = header.decode("latin-1").partition(" ")
-        if scheme.lower() != "bearer":
+        if not (token := token_in(header)):
             return None
-        token = token.strip()
         await self.refresh()
         if id_of(token) not in self._tokens:  # it may have been made just now
             await self.refresh(0)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from time import perf_counter
 from typing import Any
 
@@ -20,15 +19,16 @@ from ledger.api.ledger import Ledger
 from ledger.errors import ConflictError, InputError, LedgerError, NotFoundError, StorageError
 from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_UPLOAD_SECONDS
 from ledger.server import reading, traces, verdicts, writing
-from ledger.server.access import Admissions
+from ledger.server.access import Admissions, token_in
 from ledger.server.checker import Checker
 from ledger.server.endpoint import TEXT, Call, Endpoint, Query, as_problem, require
 from ledger.server.intake import Intake, Share
 from ledger.server.metrics import Metrics
 from ledger.server.openapi import describe_api
+from ledger.server.tokens import id_of
 from ledger.wire import JSON, MSGPACK, ForbiddenError, Grant
 
-_READERS = 4  # threads of their own, so that slow queries cannot hold up writes
+_PIECE_BYTES = 262_144  # of an answer; a peer has MAX_WAIT_SECONDS to read each
 _STATUSES = ((ForbiddenError, 403), (NotFoundError, 404), (ConflictError, 409), (InputError, 400), (StorageError, 503))
 _ACCEPTS_MSGPACK = MSGPACK.encode()
 _NO_QUERY = Query()
@@ -53,7 +53,6 @@ class Service:
         self._admissions = Admissions(ledger)
         self.intake = Intake(max_request_bytes, max_requests, upload_seconds)
         self._metrics = Metrics(ledger, self.intake)
-        self._readers = ThreadPoolExecutor(_READERS, "ledger-read")
         self.checker = Checker()
         self._start_checker = start_checker  # before the first request, for the clients that wait out a restart
         self.endpoints = [
@@ -69,7 +68,7 @@ class Service:
     def close(self) -> None:
         """Call it on the event loop, once no request is under way."""
         self.checker.close()
-        self._readers.shutdown(wait=False)
+        self.intake.close()
 
     def get_description(self, _: Call) -> dict[str, Any]:
         """Get this description."""
@@ -91,12 +90,13 @@ class Service:
             return await (await self._health())(scope, receive, send)
         endpoint = next((each for pattern, each in self._routes if pattern.match(path)), None)
         headers = dict(scope["headers"])
-        try:
-            response = await self._answer(endpoint, path, scope, headers, receive)
-        except (HTTPException, LedgerError) as error:
-            response = _refusal(error, endpoint, _media_type(headers))
-        self._metrics.timer(endpoint.path if endpoint else "", response.status_code).observe(perf_counter() - began)
-        await response(scope, receive, send)
+        with ExitStack() as until_sent:
+            try:
+                response = await self._answer(endpoint, path, scope, headers, receive, until_sent)
+            except (HTTPException, LedgerError) as error:
+                response = _refusal(error, endpoint, _media_type(headers))
+            self._metrics.timer(endpoint.path if endpoint else "", response.status_code).observe(perf_counter() - began)
+            await _send_in_pieces(response, send)
 
     async def _health(self) -> Response:
         try:
@@ -115,7 +115,13 @@ class Service:
         return grant
 
     async def _answer(
-        self, endpoint: Endpoint | None, path: str, scope: Scope, headers: Mapping[bytes, bytes], receive: Receive
+        self,
+        endpoint: Endpoint | None,
+        path: str,
+        scope: Scope,
+        headers: Mapping[bytes, bytes],
+        receive: Receive,
+        until_sent: ExitStack,
     ) -> Response:
         grant = await self._grant(headers)  # first, so that a stranger neither takes a place nor learns the routes
         if endpoint is None:
@@ -124,23 +130,34 @@ class Service:
             raise HTTPException(405, f"this route takes {endpoint.method}", {"allow": endpoint.method})
         require(grant, endpoint.access)
         query = _parse_query(scope["query_string"], endpoint.query)
-        with Share(self.intake) as share:
-            body = b""
-            if endpoint.takes:
-                body = await share.read(headers, receive)
-                await self._grant(headers)  # it may have been revoked during the upload
-            call = Call(self._ledger, grant, path, query, _media_type(headers), body)
-            if self.intake.requests > 1:
-                call.checker = self.checker
-            if endpoint.is_awaited:
-                result = await endpoint.handle(call)
-            else:
-                result = await asyncio.get_running_loop().run_in_executor(self._readers, endpoint.handle, call)
+        token = token_in(headers[b"authorization"])
+        share = Share(self.intake, id_of(token), writes=endpoint.is_awaited)
+        until_sent.callback(share.release)
+        body = b""
+        if endpoint.takes:
+            body = await share.read(headers, receive)
+            await self._grant(headers)  # it may have been revoked during the upload
+        call = Call(self._ledger, token, grant, share, path, query, _media_type(headers), body)
+        if self.intake.requests > 1:
+            call.checker = self.checker
+        result = await (endpoint.handle(call) if endpoint.is_awaited else call.in_thread(lambda: endpoint.handle(call)))
         if isinstance(result, Response):
-            return result
-        if MSGPACK in endpoint.gives and _ACCEPTS_MSGPACK in headers.get(b"accept", b""):
-            return Response(msgspec.msgpack.encode(result), media_type=MSGPACK)
-        return Response(msgspec.json.encode(result), media_type=JSON)
+            response = result
+        elif MSGPACK in endpoint.gives and _ACCEPTS_MSGPACK in headers.get(b"accept", b""):
+            response = Response(msgspec.msgpack.encode(result), media_type=MSGPACK)
+        else:
+            response = Response(msgspec.json.encode(result), media_type=JSON)
+        share.hold_answer(len(response.body))
+        return response
+
+
+async def _send_in_pieces(response: Response, send: Send) -> None:
+    """Each piece waits until the peer has read the last, so an unread answer stays in its token's share."""
+    await send({"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers})
+    body = response.body
+    for start in range(0, len(body) or 1, _PIECE_BYTES):
+        end = start + _PIECE_BYTES
+        await send({"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)})
 
 
 def _media_type(headers: Mapping[bytes, bytes]) -> str:

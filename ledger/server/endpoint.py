@@ -9,31 +9,37 @@ from inspect import iscoroutinefunction
 from typing import Any, Literal, TypeVar
 
 import msgspec
+from google.protobuf.message import DecodeError, Message
 from starlette.exceptions import HTTPException
 
 from ledger.api.ledger import Ledger
 from ledger.errors import InputError
 from ledger.server.checker import Checker
+from ledger.server.intake import Share
+from ledger.server.values import json_values, protobuf_values
 from ledger.wire import JSON, MSGPACK, ForbiddenError, Grant, Problem
 
 TEXT = "text/plain; charset=utf-8"
 
-Access = Literal["token", "write", "leaves", "proofs", "bodies"]
+Access = Literal["token", "write", "contribute", "leaves", "proofs", "bodies"]
 NEEDS: Mapping[Access, str] = {
     "token": "any valid token",
     "write": "a token that may write",
+    "contribute": "a token that may write as an agent or name one",
     "leaves": "a token that may write or read proofs",
     "proofs": "a token that may read proofs",
     "bodies": "a token that may read bodies",
 }
 
 Parsed = TypeVar("Parsed")
+Protobuf = TypeVar("Protobuf", bound=Message)
 
 
 def require(grant: Grant, access: Access) -> None:
     reads = grant.proofs or grant.bodies
-    writes = grant.writes
-    if not {"token": True, "write": writes, "leaves": reads or writes, "proofs": reads, "bodies": grant.bodies}[access]:
+    writes = grant.contributes or grant.runs
+    rights = {"token": True, "write": writes, "contribute": grant.contributes, "leaves": reads or writes}
+    if not {**rights, "proofs": reads, "bodies": grant.bodies}[access]:
         raise ForbiddenError(f"this request needs {NEEDS[access]}")
 
 
@@ -46,18 +52,38 @@ class Call:
     """An admitted request."""
 
     ledger: Ledger
+    token: str
     grant: Grant
+    share: Share
     path: str
     query: Any
     media_type: str
     body: bytes
     checker: Checker | None = None  # None while no other request is under way, which it could run beside
 
+    async def in_thread(self, work: Callable[[], Parsed]) -> Parsed:
+        """Do work that blocks or takes long, in the token's share of the threads."""
+        return await self.share.in_thread(work)
+
+    def charge(self, values: int) -> None:
+        """Call it before parsing so many values. It refuses the request if they are too many."""
+        self.share.charge(values)
+
+    def parse_protobuf(self, shape: type[Protobuf]) -> Protobuf:
+        try:
+            self.charge(protobuf_values(self.body, shape.DESCRIPTOR, self.share.max_values))
+            message: Protobuf = shape.FromString(self.body)
+        except (ValueError, DecodeError) as error:
+            raise InputError(f"the request is not an OTLP export in protobuf: {error}") from None
+        return message
+
     def parse(self, shape: type[Parsed]) -> Parsed:
+        """Read JSON, or MessagePack if `shape` bounds the length of each list in it."""
         if self.media_type not in (JSON, MSGPACK):
             raise HTTPException(415, f"send {JSON} or {MSGPACK}, and say which in Content-Type")
         try:
             if self.media_type == JSON:
+                self.charge(json_values(self.body))
                 return msgspec.json.decode(self.body, type=shape)
             return msgspec.msgpack.decode(self.body, type=shape)
         except (ValueError, RecursionError) as error:

@@ -1,83 +1,119 @@
-"""Bounds what the service holds at once: requests, and the bytes of their bodies."""
+"""Bounds what the service holds at once, and each token's share of it: requests, bytes, values and threads."""
 
 from __future__ import annotations
 
 import asyncio
-import gzip
-import io
+import threading
 import zlib
-from collections.abc import Mapping
-from time import monotonic
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.types import Receive
 
 from ledger.errors import InputError
+from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUEST_VALUES, MiB
 
 _LARGEST_AT_ONCE = 4  # the bytes of all requests together may be this many times the limit for one
+_VALUE_BYTES = MAX_REQUEST_BYTES // MAX_REQUEST_VALUES  # what a value counts for in a token's share
+_THREADS, _THREADS_A_TOKEN = 8, 2  # for reads, and as many for writes, so that slow queries cannot hold those up
 _GZIP = b"\x1f\x8b"
+_PACKED_PIECE = 16_384
+_GZIP_MEMBERS = 65_536
+
+Result = TypeVar("Result")
 
 
-def _overloaded(limit: str) -> HTTPException:
-    reason = f"the service is busy, at its limit of {limit} at once; send the same request again"
+def _busy(what: str) -> HTTPException:
+    reason = f"the service is busy, and this token has its share of {what}; send the same request again"
     return HTTPException(429, reason, {"retry-after": "1"})
 
 
+class _Account:
+    """What one token holds."""
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self.held = 0
+        self.unsent = 0  # bytes of answers
+        self.turns = {writes: asyncio.Semaphore(_THREADS_A_TOKEN) for writes in (False, True)}
+
+
 class Intake:
+    """A token may hold as much as it leaves free: one gets half, the next half of the rest, and so on."""
+
     def __init__(self, max_bytes: int, max_requests: int, upload_seconds: float) -> None:
         self.max_bytes = max_bytes
+        self.max_values = max(MAX_REQUEST_VALUES, max_bytes // _VALUE_BYTES)
         self.max_requests = max_requests
         self.upload_seconds = upload_seconds
         self.requests = 0
         self.held = 0
-        self.uploads: dict[asyncio.Timeout, float] = {}  # to their deadlines
-        self._is_timed = False
+        self.accounts: dict[str, _Account] = {}  # by the token's id
+        self.mutex = threading.Lock()  # for the bytes, which threads charge too
+        self.threads = {writes: ThreadPoolExecutor(_THREADS, "ledger-serve") for writes in (False, True)}
 
-    def time(self, upload: asyncio.Timeout) -> None:
-        """One timer serves all uploads, since most have arrived whole and a timer each would be wasted."""
-        self.uploads[upload] = monotonic() + self.upload_seconds
-        if not self._is_timed:
-            self._end_overdue()
-
-    def _end_overdue(self) -> None:
-        now, loop = monotonic(), asyncio.get_running_loop()
-        for upload, deadline in list(self.uploads.items()):
-            if deadline <= now:
-                del self.uploads[upload]
-                upload.reschedule(loop.time())
-        self._is_timed = bool(self.uploads)
-        if self.uploads:
-            loop.call_later(min(self.uploads.values()) - now, self._end_overdue)
+    def close(self) -> None:
+        for pool in self.threads.values():
+            pool.shutdown(wait=False)
 
 
 class Share:
-    """One request's part of the intake, from `with` until it has been answered."""
+    """One request's part of the intake, from its making until `release`, when its answer has been sent."""
 
-    __slots__ = ("_held", "_intake")
+    __slots__ = ("_account", "_held", "_intake", "_unsent", "_writes")
 
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
-        self._held = 0
+    def __init__(self, intake: Intake, token_id: str, *, writes: bool) -> None:
+        account = intake.accounts.get(token_id) or intake.accounts.setdefault(token_id, _Account())
+        if account.requests >= intake.max_requests - intake.requests:
+            raise _busy(f"the {intake.max_requests:,} requests at once")
+        intake.requests += 1
+        account.requests += 1
+        self._intake, self._account, self._writes = intake, account, writes
+        self._held = self._unsent = 0
 
-    def __enter__(self) -> Share:
-        if self._intake.requests >= self._intake.max_requests:
-            raise _overloaded(f"{self._intake.max_requests:,} requests")
-        self._intake.requests += 1
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._intake.requests -= 1
-        self._intake.held -= self._held
+    def release(self) -> None:
+        intake, account = self._intake, self._account
+        intake.requests -= 1
+        account.requests -= 1
+        account.unsent -= self._unsent
+        with intake.mutex:
+            intake.held -= self._held
+            account.held -= self._held
 
     def _grow_to(self, size: int) -> None:
-        intake, more = self._intake, size - self._held
+        intake, account, more = self._intake, self._account, size - self._held
         if size > intake.max_bytes:
             raise HTTPException(413, f"the request has more than {intake.max_bytes:,} bytes; send less at a time")
         if more > 0:
-            if intake.held + more > _LARGEST_AT_ONCE * intake.max_bytes:
-                raise _overloaded(f"{_LARGEST_AT_ONCE * intake.max_bytes:,} bytes")
-            intake.held += more
+            with intake.mutex:
+                if account.held + more > _LARGEST_AT_ONCE * intake.max_bytes - intake.held - more:
+                    raise _busy(f"the {_LARGEST_AT_ONCE * intake.max_bytes:,} bytes at once")
+                intake.held += more
+                account.held += more
             self._held = size
+
+    @property
+    def max_values(self) -> int:
+        return self._intake.max_values
+
+    def charge(self, values: int) -> None:
+        """Make room for so many parsed values, or refuse the request."""
+        if values > self.max_values:
+            reason = f"the request has more than {self.max_values:,} keys and values; send less at a time"
+            raise HTTPException(413, reason)
+        self._grow_to(min(values * _VALUE_BYTES, self._intake.max_bytes))
+
+    def hold_answer(self, size: int) -> None:
+        self._unsent = size
+        self._account.unsent += size
+
+    async def in_thread(self, work: Callable[[], Result]) -> Result:
+        async with self._account.turns[self._writes]:
+            if self._account.unsent > _LARGEST_AT_ONCE // 2 * self._intake.max_bytes:
+                raise _busy("answers that are not yet read")
+            return await asyncio.get_running_loop().run_in_executor(self._intake.threads[self._writes], work)
 
     async def read(self, headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
         """Return the body, unpacked. A declared length is judged before any of it is read."""
@@ -85,40 +121,48 @@ class Share:
         if encoding not in (b"identity", b"gzip", b"deflate"):
             raise HTTPException(415, "the Content-Encoding must be gzip or deflate")
         self._grow_to(int(headers.get(b"content-length", 0)))
-        parts, size, upload = [], 0, asyncio.Timeout(None)
+        received = bytearray()
         try:
-            async with upload:
-                self._intake.time(upload)
+            async with asyncio.timeout(self._intake.upload_seconds):
                 while True:
                     message = await receive()
                     if message["type"] == "http.disconnect":
                         raise InputError("the connection was closed before the request's end")
-                    parts.append(message.get("body", b""))
-                    self._grow_to(size := size + len(parts[-1]))
+                    received += message.get("body", b"")
+                    self._grow_to(len(received))
                     if not message.get("more_body"):
                         break
         except TimeoutError:
             reason = f"the request took more than {self._intake.upload_seconds:g} seconds to arrive"
             raise HTTPException(408, reason, {"connection": "close"}) from None
-        finally:
-            self._intake.uploads.pop(upload, None)
-        body = b"".join(parts)
-        if encoding != b"identity" or body.startswith(_GZIP):
-            body = await asyncio.to_thread(_unpack, body, self._intake.max_bytes + 1)
-            self._grow_to(len(body))
-        return body
+        if encoding != b"identity" or received.startswith(_GZIP):
+            return await self.in_thread(lambda: self._unpack(received))
+        return bytes(received)
+
+    def _unpack(self, packed: bytearray) -> bytes:
+        body = bytearray()
+        try:
+            for part in _inflate(packed):
+                self._grow_to(len(body) + len(part))
+                body += part
+        except zlib.error as error:
+            raise InputError(f"the request's compressed data is damaged: {error}") from None
+        if body.startswith(_GZIP):  # the reader of events would unpack it, and with no regard to the limit
+            raise InputError("the request is compressed twice")
+        return bytes(body)
 
 
-def _unpack(packed: bytes, most: int) -> bytes:
-    try:
-        if packed.startswith(_GZIP):
-            body = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(most)
-        else:
-            body = (stream := zlib.decompressobj()).decompress(packed, most)
-            if len(body) < most and (not stream.eof or stream.unused_data):
-                raise EOFError("it does not end where the request does")
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"the request's compressed data is damaged: {error}") from None
-    if body.startswith(_GZIP):  # the reader of events would unpack it, and with no regard to the limit
-        raise InputError("the request is compressed twice")
-    return body
+def _inflate(packed: bytearray) -> Iterator[bytes]:
+    """Yield gzip or deflate data in small parts. The gzip module spends minutes on empty members or padding."""
+    at = 0
+    for _ in range(_GZIP_MEMBERS):
+        stream = zlib.decompressobj(32 + zlib.MAX_WBITS)  # either header
+        while not stream.eof:
+            piece = packed[at : at + _PACKED_PIECE]
+            if not piece:
+                raise zlib.error("it is cut short")
+            yield stream.decompress(piece, MiB)
+            at += len(piece) - len(stream.unused_data if stream.eof else stream.unconsumed_tail)
+        if at == len(packed):
+            return
+    raise HTTPException(413, f"the request has more than {_GZIP_MEMBERS:,} gzip members; compress it as one")

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Any
 
 import msgspec
 from google.protobuf.json_format import MessageToDict
-from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTracePartialSuccess,
     ExportTraceServiceRequest,
@@ -15,12 +13,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ledger.errors import InputError
 from ledger.importers import import_otlp
 from ledger.records.handle import Handle
 from ledger.records.kinds.run import Continuation
 from ledger.server.access import check_allowed
 from ledger.server.endpoint import Call, Endpoint
+from ledger.server.values import embedded_values
 from ledger.wire import JSON
 
 PROTOBUF = "application/x-protobuf"
@@ -30,10 +28,8 @@ def _record(call: Call) -> None:
     if call.media_type == JSON:
         request = call.parse(dict[str, Any])
     else:
-        try:
-            request = MessageToDict(ExportTraceServiceRequest.FromString(call.body))
-        except DecodeError as error:
-            raise InputError(f"the request is not an OTLP trace export: {error}") from None
+        request = MessageToDict(call.parse_protobuf(ExportTraceServiceRequest))
+    call.charge(embedded_values(call.body))
 
     def vet(handles: list[Handle]) -> None:
         # A continuation is the importer's own doing, for a span that comes after the seal.
@@ -46,7 +42,7 @@ async def export_traces(call: Call) -> Response:
     """Record spans (OTLP/HTTP), all or none. Each trace is a run, named by its id, and stays open."""
     if call.media_type not in (JSON, PROTOBUF):
         raise HTTPException(415, f"send {PROTOBUF} or {JSON}, and say which in Content-Type")
-    await asyncio.to_thread(_record, call)
+    await call.in_thread(lambda: _record(call))
     return Response(b"{}" if call.media_type == JSON else b"", media_type=call.media_type)
 
 
@@ -60,4 +56,4 @@ def _status(media_type: str, reason: str) -> tuple[bytes, str]:
 
 _OTLP = {PROTOBUF: None, JSON: dict[str, Any]}
 
-ENDPOINTS = [Endpoint("POST", "/v1/traces", "write", export_traces, _OTLP, takes=_OTLP, explain=_status)]
+ENDPOINTS = [Endpoint("POST", "/v1/traces", "contribute", export_traces, _OTLP, takes=_OTLP, explain=_status)]

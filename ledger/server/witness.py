@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import fcntl
 import hmac
+import io
 import logging
 import os
 import re
@@ -24,15 +25,15 @@ from typing import Any, Self
 
 from ledger.engine.keys.keyring import load_secret
 from ledger.errors import ConflictError, InputError, LedgerError, StorageError
-from ledger.limits import MAX_KEY_FILE_BYTES
+from ledger.limits import MAX_HEAD_BYTES, MAX_KEY_FILE_BYTES, MAX_WAIT_SECONDS, MAX_WITNESS_CONNECTIONS
 from ledger.records.hashing import tag
+from ledger.server.connections import Connections
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.cosignature import cosign
 from ledger.tlog.keys import ED25519_COSIGNATURE, LOG_ALGORITHMS, Ed25519Signer, VerifierKey, check_key_name
 from ledger.tlog.note import Note, signature_line
 from ledger.tlog.witness import AddCheckpoint, Refusal, decide
-from ledger.util.files import make_folder, open_private, storage_errors, write_whole
-from ledger.verify.inputs import PathLike
+from ledger.util.files import PathLike, make_folder, open_private, storage_errors, write_atomic
 from ledger.verify.trust import Keys, load_keys
 
 _WITNESS_KEY = tag("derive-witness-key")
@@ -90,7 +91,7 @@ class Witness:
             raise StorageError(f"{self.folder / 'logs'} is gone, and without it the witness would cosign a rollback")
         self._signer = Ed25519Signer(hmac.digest(load_secret(self.folder, create=is_new), _WITNESS_KEY, "sha256"))
         if is_new and name is not None:
-            write_whole(key_file, f"{VerifierKey.of(name, ED25519_COSIGNATURE, self._signer.public_key)}\n".encode())
+            write_atomic(key_file, f"{VerifierKey.of(name, ED25519_COSIGNATURE, self._signer.public_key)}\n".encode())
         self.key = load_keys(key_file)[0]
         if name not in (None, self.key.name):  # a cosignature does not cover the name, so one key has only one
             raise ConflictError(f"the witness in {self.folder} is named {self.key.name!r}, not {name!r}")
@@ -120,7 +121,7 @@ class Witness:
             signatures = Note.parse(AddCheckpoint.parse(body).checkpoint).claims(self.logs[decided.origin])
             checked = b"".join(signature_line(key, value) for key, value in dict(signatures).items())
             with storage_errors("store the witness's state"):
-                write_whole(self._file(hash_of(decided.origin)), decided.text + b"\n" + checked + line)
+                write_atomic(self._file(hash_of(decided.origin)), decided.text + b"\n" + checked + line)
             return line
 
     def policy(self, url: str) -> str:
@@ -142,8 +143,28 @@ def hash_of(origin: str) -> str:
 class _Handler(BaseHTTPRequestHandler):
     server: WitnessServer
     protocol_version = "HTTP/1.1"
-    timeout = 30
     disable_nagle_algorithm = True
+
+    def parse_request(self) -> bool:
+        """Read the headers first, since the standard library would take a hundred times the limit."""
+        stream, head = self.rfile, bytearray()
+        room = MAX_HEAD_BYTES - len(self.raw_requestline)  # type: ignore[attr-defined]
+        while len(head) <= room:
+            head += (line := stream.readline(room + 1 - len(head)))
+            if not line:
+                self.close_connection = True
+                return False
+            if line in (b"\r\n", b"\n"):
+                break
+        if len(head) > room:
+            self.requestline, self.request_version = "", self.protocol_version
+            self._reply(431, b"the request line and headers are too long\n", close=True)
+            return False
+        self.rfile = io.BytesIO(head)
+        try:
+            return super().parse_request()
+        finally:
+            self.rfile = stream
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
@@ -157,6 +178,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._add(self.rfile.read(int(length)))
 
     def _add(self, body: bytes) -> None:
+        self.server.connections.serve(self.connection)
         try:
             answer = self.server.witness.add_checkpoint(body)
         except LedgerError as error:
@@ -175,6 +197,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply(*((200, signed) if signed else (404, b"nothing is cosigned under this path\n")), close=True)
 
     def _reply(self, status: int, body: bytes, content_type: str = _TEXT, *, close: bool = False) -> None:
+        self.server.connections.wait_for(self.connection, self.server.wait_seconds)  # to read it, and to ask again
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
@@ -193,12 +216,14 @@ class WitnessServer(ThreadingTCPServer):
 
     allow_reuse_address = True
     daemon_threads = True
-    request_queue_size = 128
+    request_queue_size = 1_024
+    wait_seconds: float = MAX_WAIT_SECONDS
 
     def __init__(
         self, folder: PathLike, logs: Keys, *, name: str | None = None, host: str = "127.0.0.1", port: int = 0
     ) -> None:
         self.witness = Witness(folder, logs, name)
+        self.connections = Connections(MAX_WITNESS_CONNECTIONS)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
@@ -211,11 +236,22 @@ class WitnessServer(ThreadingTCPServer):
     def save_policy(self) -> Path:
         file = self.witness.folder / "policy"
         with storage_errors(f"write {file}"):
-            write_whole(file, self.policy.encode())
+            write_atomic(file, self.policy.encode())
         return file
 
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self.connections.admit(request, self.wait_seconds)
+
+    def service_actions(self) -> None:
+        self.connections.cut_overdue()
+
+    def shutdown_request(self, request: Any) -> None:
+        self.connections.remove(request)
+        super().shutdown_request(request)
+
     def handle_error(self, request: Any, client_address: Any) -> None:
-        _logger.warning("a request from %s failed: %r", client_address[0], sys.exception())
+        if not isinstance(sys.exception(), ConnectionError):  # which any stranger could fill the log with
+            _logger.warning("a request from %s failed: %r", client_address[0], sys.exception())
 
     def close(self) -> None:
         self.server_close()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -19,6 +18,8 @@ from ledger.records.view import Entry
 from ledger.server.access import check_allowed
 from ledger.server.endpoint import Call, Endpoint, Query, data
 from ledger.server.reading import consistency
+from ledger.server.repeats import guard_drafts, guard_leaves
+from ledger.server.values import body_values, json_values
 from ledger.wire import JSON, Appended, Pseudonym, Submit
 
 _SMALL_BYTES = 16_384  # such a request costs less than the hand-over to a thread
@@ -27,7 +28,7 @@ Result = TypeVar("Result")
 
 
 async def _in_proportion(call: Call, work: Callable[[], Result]) -> Result:
-    return work() if len(call.body) <= _SMALL_BYTES else await asyncio.to_thread(work)
+    return work() if len(call.body) <= _SMALL_BYTES else await call.in_thread(work)
 
 
 async def append_records(call: Call) -> Appended:
@@ -35,6 +36,8 @@ async def append_records(call: Call) -> Appended:
 
     def read() -> tuple[Submit, Submission]:
         request = call.parse(Submit)
+        if len(call.body) > _SMALL_BYTES:
+            call.charge(len(request.leaves) + body_values(filter(None, request.bodies)))
         submission = Submission(request.leaves, request.bodies)
         check_allowed(call.grant, submission.records)
         return request, submission
@@ -46,6 +49,7 @@ async def append_records(call: Call) -> Appended:
 
     def work(builder: Builder) -> list[Entry]:
         nonlocal entries
+        submission.bodies = guard_leaves(call, builder, submission.records, request.bodies)
         entries = submission.add_to(builder)
         # The commit keeps the paths of what is returned, and a consistency proof runs along the last old leaf's.
         last_seen = builder.view.entry(request.since - 1) if request.since else None
@@ -93,6 +97,7 @@ async def append_events(call: Call) -> RecordedEvents:
     """Append events, all or none. The log's importer signs them, so they only name their agents."""
 
     def read() -> dict[Handle, Place]:
+        call.charge(json_values(call.body))
         drafts = draft_events(call.body)
         if not drafts:
             raise InputError("the request holds no event")
@@ -106,6 +111,7 @@ async def append_events(call: Call) -> RecordedEvents:
     drafts = await _in_proportion(call, read)
 
     def work(builder: Builder) -> list[Entry]:
+        guard_drafts(call, builder.view, drafts)
         try:
             builder.add_all(drafts)
         except InputError as error:
@@ -113,6 +119,7 @@ async def append_events(call: Call) -> RecordedEvents:
         return [handle.entry for handle in drafts if handle.entry]
 
     job = Job(work)
+    job.names = [(handle.run, handle.name) for handle in drafts]
     commit = await call.ledger.writer.queue.submit_async(job)
 
     def describe(entry: Entry) -> EventRecord:
@@ -132,5 +139,5 @@ _EVENTS = {"application/jsonl": str, JSON: list[dict[str, Any]]}
 ENDPOINTS = [
     Endpoint("POST", "/v1/records", "write", append_records, data(Appended), takes=data(Submit)),
     Endpoint("POST", "/v1/events", "write", append_events, data(RecordedEvents), EventsQuery, _EVENTS),
-    Endpoint("POST", "/v1/pseudonym", "write", get_pseudonym, data(Pseudonym), takes=data(Pseudonym)),
+    Endpoint("POST", "/v1/pseudonym", "contribute", get_pseudonym, data(Pseudonym), takes=data(Pseudonym)),
 ]

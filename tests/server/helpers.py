@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from base64 import b64encode
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -76,13 +77,13 @@ class Site:
 
 
 @contextmanager
-def serving(ledger, folder, tls=None, wrap=lambda service: service, **limits):
+def serving(ledger, folder, tls=None, wrap=lambda service: service, listening=None, **limits):
     service = Service(ledger, **limits)
-    listener = Listener(wrap(service), "127.0.0.1", 0, tls)
+    listener = Listener(wrap(service), "127.0.0.1", 0, tls, **(listening or {}))
     thread = threading.Thread(target=listener.run)
     thread.start()
     site = Site(ledger, listener.url, folder)
-    site.service = service
+    site.service, site.listener = service, listener
     try:
         yield site
     finally:
@@ -99,6 +100,20 @@ def serve_command(address, port=0):
             yield process, json.loads(process.stdout.readline())["url"]
         finally:
             process.kill()
+
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def begin(site, token, length):
+    """Send a request's head, and none of its body."""
+    connection = site.connect()
+    connection.request("POST", "/v1/events", None, {"Authorization": f"Bearer {token}", "Content-Length": str(length)})
+    return connection
 
 
 def signed(origin, record, agent="analyst", key=None, run="run", **options):

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -101,7 +102,7 @@ def test_a_commit_is_one_request(client, requests):
 def test_repeating_a_whole_run_from_another_process_adds_nothing(site, client):
     first = record_loan(client)
     size = site.ledger.size
-    with site.client(site.token(agents=["analyst", "reviewer"], runs=True)) as other:
+    with site.client() as other:
         again = record_loan(other)
     assert site.ledger.size == size
     assert again.decision.receipt == first.decision.receipt
@@ -278,7 +279,9 @@ def test_https_needs_a_certificate_that_the_client_trusts(ledger, tmp_path):
     builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
     certificate = builder.sign(key, SHA256()).public_bytes(Encoding.PEM)
     pem.write_bytes(certificate + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-    with serving(ledger, tmp_path, (str(pem), None)) as site:
+    with serving(ledger, tmp_path, (str(pem), None), listening={"wait_seconds": 1}) as site:
+        with socket.create_connection(("127.0.0.1", int(site.url.rpartition(":")[2])), timeout=20) as silent:
+            assert silent.recv(1) == b""  # the handshake is timed too
         with pytest.raises(StorageError, match="certificate"):
             site.client()
         with site.client(tls=ssl.create_default_context(cadata=certificate.decode())) as client:

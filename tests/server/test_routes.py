@@ -1,7 +1,6 @@
 import asyncio
 import gzip
 import re
-import time
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,20 +10,13 @@ from ledger import Ed25519Signer, InputError, verify_proof
 from ledger.server.checker import Checker
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import check_consistency, check_inclusion
-from tests.server.helpers import EVERYTHING, event, serving, signed
+from tests.server.helpers import EVERYTHING, begin, event, make_token, serving, signed, until
 from tests.support import record_loan
 
 
 @pytest.fixture
 def token(site):
     return site.token(**EVERYTHING)
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def test_events_get_receipts_and_a_retry_adds_nothing(site, token):
@@ -120,13 +112,6 @@ def test_the_description_and_the_metrics(site, token):
     assert "ledger_log_size 3.0" in metrics and '_count{route="/v1/events",status="200"} 1.0' in metrics
 
 
-def begin(site, token, length):
-    """Send a request's head, and none of its body."""
-    connection = site.connect()
-    connection.request("POST", "/v1/events", None, {"Authorization": f"Bearer {token}", "Content-Length": str(length)})
-    return connection
-
-
 def test_an_oversized_request_is_refused_before_it_is_read(ledger, tmp_path):
     with serving(ledger, tmp_path, max_request_bytes=10_000) as site:
         token = site.token(**EVERYTHING)
@@ -141,8 +126,9 @@ def test_an_oversized_request_is_refused_before_it_is_read(ledger, tmp_path):
 
 
 def test_overload_gets_429_and_a_client_waits_it_out(ledger, tmp_path, requests):
-    with serving(ledger, tmp_path, max_requests=2) as site, site.client() as client, ThreadPoolExecutor() as pool:
-        token, agent = site.token(**EVERYTHING), client.run("run").agent("analyst")
+    token = make_token(ledger, **EVERYTHING)
+    with serving(ledger, tmp_path, max_requests=4) as site, site.client(token) as client, ThreadPoolExecutor() as pool:
+        agent = client.run("run").agent("analyst")
         agent.evidence("first")
         stalled = [begin(site, token, 10) for _ in range(2)]
         until(lambda: site.service.intake.requests == 2)
