@@ -2,6 +2,7 @@
 
 import random
 from contextlib import closing
+from functools import partial
 
 from pymerkle import SqliteTree
 
@@ -29,12 +30,15 @@ def rows(folder):
     def append():
         with closing(open_backend(folder / "ours", for_writing=True)) as backend:
             log = Log(backend)
+
+            def commit(leaves, txn):
+                hashes = list(map(leaf_hash, leaves))
+                after, _ = log.snapshot().append(txn, leaves, hashes, [b""] * EVERY, [None] * EVERY, {})
+                roots["ours"] = root = after.edge.root()
+                log.commit(txn, after, sign_note(Checkpoint(key.name, after.size, root).text, key, signer))
+
             for leaves in groups:
-                with backend.writing() as txn:
-                    hashes = list(map(leaf_hash, leaves))
-                    after, _ = log.snapshot().append(txn, leaves, hashes, [b""] * EVERY, [None] * EVERY, {})
-                    roots["ours"] = root = after.edge.root()
-                    log.commit(txn, after, sign_note(Checkpoint(key.name, after.size, root).text, key, signer))
+                backend.write(partial(commit, leaves))
 
     def peer_append():
         with SqliteTree(str(folder / "peer")) as tree:

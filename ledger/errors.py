@@ -20,6 +20,13 @@ class ConflictError(InputError):
     """The request clashes with what is recorded: a name is taken, a run is sealed, a hold is in place."""
 
 
+class ClosedError(InputError):
+    """The ledger was closed before the call could begin."""
+
+    def __init__(self, message: str = "the ledger is closed") -> None:
+        super().__init__(message)
+
+
 class MissingExtraError(InputError, ImportError):
     """The feature needs an optional dependency that is not installed."""
 

@@ -27,3 +27,13 @@ def record_loan(ledger, name="loan", seal=True):
     if seal:
         run.seal()
     return SimpleNamespace(run=run, score=score, income=income, unused=unused, step=step, edit=edit, decision=decision)
+
+
+def overwrite(ledger, items):
+    """Put values straight into the store, as damage or a dishonest operator would."""
+
+    def put(txn, _):
+        txn.put_many(items)
+        txn.commit()
+
+    ledger.writer.update(put)

@@ -17,13 +17,13 @@ from ledger.client.history import History
 from ledger.client.transport import Transport
 from ledger.client.view import RemoteView
 from ledger.client.writer import RemoteWriter
-from ledger.engine.engine import job_for
 from ledger.engine.keys.keyring import load_secret
 from ledger.errors import InputError, LedgerError, NotFoundError, VerificationError
 from ledger.lineage.recorded import Recorded
 from ledger.recording.adapters import adapters_of
 from ledger.recording.batch import Batch
 from ledger.recording.builder import Builder
+from ledger.recording.group_commit import job_for
 from ledger.recording.run import Run
 from ledger.records.handle import Handle, Ref, locate, resolve
 from ledger.records.hashing import message, tag, topic

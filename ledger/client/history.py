@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
-from weakref import WeakSet
 
 from ledger.client.transport import Transport
 from ledger.errors import VerificationError
@@ -14,6 +11,7 @@ from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.keys import VerifierKey
 from ledger.tlog.merkle import subset_root
 from ledger.tlog.note import Note
+from ledger.util.locks import Mutex
 from ledger.verify.key_chain import LogKeyChain
 from ledger.wire import Described, Path, Signed
 
@@ -26,8 +24,7 @@ class Seen(NamedTuple):
 class History:
     def __init__(self, transport: Transport, keys: Sequence[VerifierKey]) -> None:
         self._transport = transport
-        self._lock = threading.Lock()
-        _histories.add(self)
+        self._lock = Mutex()
         described = transport.call("/v1/log", Described)
         self._key_chain = LogKeyChain(keys, described.checkpoint.encode(), described.key_changes)
         self.latest = Seen(self._key_chain.checkpoint, described.checkpoint)
@@ -70,11 +67,13 @@ class History:
         return seen
 
     def _advance(self, before: Seen | None, seen: Seen) -> None:
-        with self._lock:
+        def advance() -> None:
             older, newer = sorted((self.latest, seen), key=lambda each: each.checkpoint.size)
             if self.latest is not before:  # two answers that each extend `before` could still be on two forks
                 self._check(older, newer, None)
             self.latest = newer
+
+        self._lock.run(advance)
 
     def accept_alone(self, before: Seen, signed: str) -> None:
         """Do as `accept` for a checkpoint that came without a consistency proof."""
@@ -87,14 +86,3 @@ def check_included(checkpoint: Checkpoint, hashes: Mapping[int, bytes], path: Se
     """Raise VerificationError unless each leaf hash is at its index under `checkpoint`."""
     if hashes and subset_root(sorted(hashes.items()), checkpoint.size, path) != checkpoint.root:
         raise VerificationError("the service's proof does not place the records in the log that it signed")
-
-
-_histories: WeakSet[History] = WeakSet()
-
-
-def _after_fork() -> None:
-    for history in _histories:
-        history._lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -9,17 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import cast
 
 from ledger.client.history import History, check_included
 from ledger.client.receipts import RemoteCommit
 from ledger.client.transport import Transport
 from ledger.client.view import Name, RemoteView
-from ledger.engine.writer import Commit, Work
 from ledger.errors import ConflictError, InputError, VerificationError
 from ledger.limits import MAX_INTEGER
 from ledger.recording.builder import Builder, DeriveKey
-from ledger.recording.group_commit import CommitQueue
+from ledger.recording.group_commit import CommitQueue, Work
 from ledger.recording.submission import is_completion
 from ledger.records.codec import decode_canonical
 from ledger.records.handle import Handle
@@ -149,7 +147,7 @@ class RemoteWriter:
         base.is_exact = True
         return self._builder(base)
 
-    def _write(self, work: Work) -> Commit:
+    def _write(self, work: Work) -> RemoteCommit:
         try:
             return self._attempt(work, self._known)
         except ForbiddenError:
@@ -163,7 +161,7 @@ class RemoteWriter:
                 error = overtaken.error
         raise error
 
-    def _attempt(self, work: Work, known: _Known | None) -> Commit:
+    def _attempt(self, work: Work, known: _Known | None) -> RemoteCommit:
         base = _Base(self._transport, self._history, known)
         builder = self._builder(base)
         work(builder)
@@ -175,7 +173,7 @@ class RemoteWriter:
                 entries.append(handle.entry)
                 bodies.append(handle.stored)
         if not entries:
-            return cast(Commit, RemoteCommit(self._history.latest, {}, []))
+            return RemoteCommit(self._history.latest, {}, [])
         try:
             commit, placed = self._send(entries, bodies)
         except ConflictError as error:
@@ -185,7 +183,7 @@ class RemoteWriter:
         for handle in builder.handles:
             handle.entry = handle.entry and placed[handle.entry.index]
         self._known.learn([*filter(None, base.found.values()), *placed.values()])
-        return cast(Commit, commit)  # the queue only hands it to `settle`
+        return commit
 
     def _was_overtaken(self, base: _Base) -> bool:
         now = RemoteView(self._transport, self._history)

@@ -5,8 +5,9 @@ The copy gets its identity last. Until then nothing opens it, and the same call 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ledger.engine.anchors.stored import AnnexedSource
@@ -24,7 +25,7 @@ from ledger.store.address import (
     open_backend,
     public_name,
 )
-from ledger.store.backend import Backend, Redo
+from ledger.store.backend import Backend, Dump, Transaction
 from ledger.store.bodies import pieces
 from ledger.store.log import CHECKPOINT_KEY, Log
 from ledger.store.view import StoredView
@@ -45,15 +46,19 @@ class CopyCalls(Core):
         """Copy the ledger, without its secret, to a new folder or database. Writers go on meanwhile."""
         from ledger.engine.retention import destroy as upkeep
 
-        with self.backend.maintenance(), closing(_prepare(self, to)) as target, ExitStack() as stack:
+        def copy(target: Backend, start_dump: Dump) -> Copied:
+            def pause(txn: Transaction, view: StoredView) -> tuple[StoredView, Iterator[dict[bytes, bytes]]]:
+                txn.tidy()
+                return view, start_dump()
+
             upkeep.finish(self)  # or text that a killed erasure left behind would live on in the copy
             note_copy(self, "backup", public_name(to), self.view().size, True)
-            with self.writer.exclusive() as (txn, view):
-                txn.tidy()
-                keys = stack.enter_context(self.backend.dump())
+            view, keys = self.writer.update(pause)
             _fill(self, view, keys, target, progress)
             _finish(target)
-        return Copied(public_name(to), view.size)
+            return Copied(public_name(to), view.size)
+
+        return _copying(self, to, copy)
 
     @staticmethod
     def move(address: Address, to: Address, *, progress: Progress | None = None, **options: Any) -> Copied:
@@ -64,16 +69,31 @@ class CopyCalls(Core):
         with closing(Core(address, readonly=True)) as old:
             if old.retired:
                 return _finish_interrupted_move(old, to)
-        with closing(Core(address, **options)) as old, old.backend.maintenance(), closing(_prepare(old, to)) as target:
-            note_copy(old, "backup", public_name(address), old.view().size, True)  # what stays behind
-            with old.writer.exclusive() as (txn, view):
+
+        def copy(target: Backend, start_dump: Dump) -> Copied:
+            def copy_and_retire(txn: Transaction, view: StoredView) -> int:
                 txn.tidy()
-                with old.backend.dump() as keys:
-                    _fill(old, view, keys, target, progress)
+                _fill(old, view, start_dump(), target, progress)
                 # A crash after this leaves neither store open to writers. The other order could leave both.
                 Log(old.backend).retire(txn)
+                return view.size
+
+            note_copy(old, "backup", public_name(address), old.view().size, True)  # what stays behind
+            size = old.writer.update(copy_and_retire)
             _finish(target)
-        return Copied(public_name(to), view.size)
+            return Copied(public_name(to), size)
+
+        with closing(Core(address, **options)) as old:
+            return _copying(old, to, copy)
+
+
+def _copying(ledger: Core, to: Address, copy: Callable[[Backend, Dump], Copied]) -> Copied:
+    def into_target() -> Copied:
+        with closing(_prepare(ledger, to)) as target:
+            return ledger.backend.dump(partial(copy, target))
+
+    ledger.require_writable()
+    return ledger.maintain(into_target)
 
 
 def _is_unfinished_copy(target: Backend, ledger: Core) -> bool:
@@ -96,17 +116,14 @@ def _prepare(ledger: Core, to: Address) -> Backend:
 
 
 def _put(target: Backend, items: dict[bytes, bytes], stream_end: int | None = None) -> None:
-    while True:
-        try:
-            with target.writing() as txn:
-                txn.put_many(items)
-                if stream_end is not None:
-                    txn.close_pack(stream_end)
-                txn.commit()
-                txn.tidy()
-                return
-        except Redo:
-            continue
+    def put(txn: Transaction) -> None:
+        txn.put_many(items)
+        if stream_end is not None:
+            txn.close_pack(stream_end)
+        txn.commit()
+        txn.tidy()
+
+    target.write(put)
 
 
 def _fill(
@@ -115,7 +132,8 @@ def _fill(
     from ledger.verify.audit.audit import audit
 
     shelf, end = ledger.backend.shelf, sum(view.body_span(view.size - 1)) if view.size else 0
-    with target.maintenance(), storage_errors(f"copy the ledger to {public_name(target.address)}"):
+
+    def copy_all() -> None:
         for container in target.shelf.containers():  # of an earlier attempt, perhaps from before an erasure
             target.shelf.drop(container)
         target.shelf.sweep()
@@ -128,6 +146,9 @@ def _fill(
                 if blob and container.start < end:  # the open pack may have grown since
                     size = end - container.start if container.form == "pack" else None
                     target.shelf.put(container, pieces(blob, size))
+
+    with storage_errors(f"copy the ledger to {public_name(target.address)}"):
+        target.maintain(copy_all)
     copy = StoredView(ledger.origin, Log(target).snapshot())
     trust = Trust(log_key(ledger.identity, view), since=view.snapshot.checkpoint)
     audit(AnnexedSource(target.address, copy), trust, progress=progress)

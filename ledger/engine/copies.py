@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from ledger.engine.engine import Core
+from ledger.store.backend import Transaction
 
 _PREFIX = b"c"
 
@@ -20,10 +21,13 @@ class Copy(msgspec.Struct, frozen=True):
 
 def note_copy(ledger: Core, kind: Literal["export", "backup"], place: str, size: int, has_bodies: bool) -> None:
     """Call it before the copy is written, so that one which stops half way is listed too."""
-    with ledger.writer.exclusive() as (txn, _):
+
+    def note(txn: Transaction, _: object) -> None:
         copy = Copy(kind, place, size, has_bodies, time.time_ns() // 1000)
         txn.put_many({_PREFIX + copy.time.to_bytes(8): msgspec.json.encode(copy)})
         txn.commit()
+
+    ledger.writer.update(note)
 
 
 def list_copies(ledger: Core) -> list[Copy]:

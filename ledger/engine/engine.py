@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from threading import Thread
+from typing import TypeVar
 
 from ledger.engine.keys.keyring import Keyring, keys_place, load_secret
 from ledger.engine.keys.rollback import Guard, state_places
-from ledger.engine.writer import Commit, Writer
-from ledger.errors import InputError, LedgerError
+from ledger.engine.writer import Writer
+from ledger.errors import ClosedError, InputError, LedgerError, StorageError
 from ledger.lineage.queries import Queries
 from ledger.recording.adapters import adapters_of
 from ledger.recording.builder import Builder
-from ledger.recording.group_commit import Job
+from ledger.recording.group_commit import Job, job_for
 from ledger.records.handle import Handle
 from ledger.records.memory import StagedView
 from ledger.records.view import Entry
@@ -20,24 +22,9 @@ from ledger.store.address import Address, Identity, local_folder, open_backend
 from ledger.store.log import Log
 from ledger.store.view import StoredView
 from ledger.tlog.keys import Signer
+from ledger.util.locks import REENTERED, Mutex, ensure, holds_a_mutex
 
-
-def job_for(handles: Sequence[Handle]) -> Job:
-    def work(builder: Builder) -> list[Entry]:
-        builder.add_all(handles)
-        return [handle.entry for handle in handles if handle.entry]
-
-    def settle(commit: Commit | None) -> None:
-        for handle in handles:
-            if commit is None:
-                handle.abandon()
-            else:
-                handle.settle(commit)
-
-    job = Job(work, settle)
-    if len(handles) == 1:  # a batch reads its own names, a chunk at a time
-        job.names = [(handles[0].run, handles[0].name)]
-    return job
+T = TypeVar("T")
 
 
 class Core(Queries):
@@ -54,6 +41,8 @@ class Core(Queries):
     ) -> None:
         self.backend = open_backend(address, for_writing=not readonly)
         self.closed = False
+        self._maintaining = Mutex()  # which `close` waits for
+        self._unreleased = [self.backend]
         self._log = Log(self.backend)
         self._writer: Writer | None = None
         try:
@@ -73,19 +62,35 @@ class Core(Queries):
         keyring = Keyring(self.identity, load_secret(self.keys_place), signer)
         guard = Guard(state_places(folder, self.keys_place, state), self.identity.id)
         self._writer = Writer(self.origin, self.backend, self._log, keyring, guard)
-        with self._writer.exclusive():  # a wrong key or a rolled-back store is refused here, not at the first record
-            pass
+        self._writer.update(
+            lambda *_: None
+        )  # a wrong key or a rolled-back store is refused here, not at the first record
 
     def _require_open(self) -> None:
         if self.closed:
-            raise InputError("the ledger is closed")
+            raise ClosedError
+        if self.backend.is_reading():
+            raise StorageError(REENTERED)
 
-    @property
-    def writer(self) -> Writer:
+    def require_writable(self) -> Writer:
+        """Return the writer. Raises InputError if the ledger is closed or read-only."""
         self._require_open()
         if self._writer is None:
             raise InputError("the ledger was opened read-only")
         return self._writer
+
+    @property
+    def writer(self) -> Writer:
+        return self.require_writable()
+
+    def maintain(self, work: Callable[[], T], wait: bool = True) -> T:
+        """Do as `Backend.maintain`, and keep the ledger from being closed until the work has ended."""
+
+        def if_open() -> T:
+            self._require_open()
+            return self.backend.maintain(work, wait)
+
+        return self._maintaining.run(if_open)
 
     def view(self) -> StoredView:
         self._require_open()
@@ -106,7 +111,7 @@ class Core(Queries):
 
     def commit(self, handles: Sequence[Handle]) -> None:
         """Record drafts, all or none, sharing the commit with other callers."""
-        self.writer.queue.submit(job_for(handles))
+        self.writer.submit(job_for(handles))
 
     async def commit_async(self, handles: Sequence[Handle]) -> None:
         await self.writer.queue.submit_async(job_for(handles))
@@ -131,23 +136,26 @@ class Core(Queries):
         return self.writer.commit(work, receipts=False).added
 
     def close(self) -> None:
-        """Wait for commits that are under way, and let go of the store. All that was recorded is already durable."""
+        """Wait for the writes that are under way, and let go of the store. All that was recorded is already durable."""
         if self.closed:
             return
-        try:
-            for adapter in adapters_of(self):
-                adapter.before_close()
-            if self._writer is not None:
-                # Only housekeeping is left, which the next writer can do as well.
-                with suppress(LedgerError):
-                    self._writer.queue.submit(Job(lambda _: ()))
-                    with self._writer.exclusive() as (txn, _):
-                        txn.tidy()
-        finally:
-            self._release()
+        if holds_a_mutex() or (self._writer and self._writer.queue.has_own_job()):
+            # A signal handler or a finaliser has broken into a call, which cannot end before this one does.
+            Thread(target=self.close, name="ledger-close").start()
+            return
+        for adapter in adapters_of(self):  # if this is interrupted the ledger stays open, for what they still owe
+            adapter.before_close()
+        self._maintaining.run(ensure, self._finish_writing, self._release)
+
+    def _finish_writing(self) -> None:
+        if self._writer is not None:
+            with suppress(LedgerError):  # only housekeeping is left, which the next writer can do as well
+                self._writer.queue.submit(Job(lambda _: ()))
+                self._writer.update(lambda txn, _: txn.tidy())
 
     def _release(self) -> None:
         self.closed = True
         if self._writer is not None:
-            self._writer.guard.close()
-        self.backend.close()
+            self._writer.close()
+        with suppress(IndexError):  # a backend may be shared, and counts its closings
+            self._unreleased.pop().close()

@@ -5,10 +5,10 @@ says "updating". So an update that is killed leaves an export which verifies at 
 and admits that it is unfinished. What is in the folder is compared and never assumed, so the next update mends it.
 """
 
-import fcntl
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,12 +21,14 @@ from ledger.errors import ConflictError, InputError, VerificationError
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.records.body import commitment
 from ledger.store.address import Address, local_folder
+from ledger.store.local.file_lock import with_file_lock
 from ledger.store.source import StoredSource
 from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import root_at
 from ledger.tlog.tiles import TILE_HEIGHT, TILE_WIDTH, Bundle, bundles_for, encode_bundle, tiles_for
-from ledger.util.files import make_folder, open_private, opened, storage_errors, sync, sync_folder
+from ledger.util.files import make_folder, open_private, storage_errors, sync, sync_folder
+from ledger.util.locks import ensure
 from ledger.verify.audit.audit import Progress
 from ledger.verify.export.layout import (
     ANNEXES,
@@ -57,20 +59,28 @@ _LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "lost+found"}
 def export(
     ledger: Core, address: Address, disclosure: Disclosure, anchorer: "Anchorer | None", progress: Progress | None
 ) -> Exported:
-    ledger.writer  # noqa: B018 - refuses a read-only ledger, which could not list the copy for later erasures
+    ledger.require_writable()
     root = _place(ledger, address)
-    # The lock keeps an erasure from finishing while its bodies are still being copied.
-    with ledger.backend.maintenance(), storage_errors(f"export to {root}"):
+
+    def write(view: StoredView, marks: bytearray) -> Exported:
+        folder = _Folder(str(root))
+        old_size = folder.require_earlier_export(view, disclosure)
+        if anchorer:
+            anchorer.require(view.snapshot)
+        note_copy(ledger, "export", str(root), view.size, DISCLOSED in marks)
+        update = _Update(folder, view, StoredSource(ledger.backend.address, view.snapshot), marks)
+        update.run(disclosure.extent, progress)
+        return Exported(str(root), view.size, view.size - old_size, update.disclosed, update.withheld)
+
+    def select_and_write() -> Exported:
         view = ledger.view()
         marks = disclosure.marks(view)
-        with _locked(root) as folder:
-            old_size = folder.require_earlier_export(view, disclosure)
-            if anchorer:
-                anchorer.require(view.snapshot)
-            note_copy(ledger, "export", str(root), view.size, DISCLOSED in marks)
-            update = _Update(folder, view, StoredSource(ledger.backend.address, view.snapshot), marks)
-            update.run(disclosure.extent, progress)
-    return Exported(str(root), view.size, view.size - old_size, update.disclosed, update.withheld)
+        make_folder(root)
+        drop_draft = partial((root / _DRAFT).unlink, missing_ok=True)
+        return with_file_lock(root, os.O_RDONLY, partial(ensure, partial(write, view, marks), drop_draft))
+
+    with storage_errors(f"export to {root}"):
+        return ledger.maintain(select_and_write)  # so that no erasure finishes while its bodies are being copied
 
 
 def _place(ledger: Core, address: Address) -> Path:
@@ -82,18 +92,6 @@ def _place(ledger: Core, address: Address) -> Path:
     if (own := local_folder(ledger.backend.address)) and root.is_relative_to(own):
         raise InputError(f"{root} is in the ledger's own folder; export to another")
     return root
-
-
-@contextmanager
-def _locked(root: Path) -> Iterator["_Folder"]:
-    make_folder(root)
-    with opened(root, os.O_RDONLY) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            yield _Folder(str(root))
-        finally:
-            (root / _DRAFT).unlink(missing_ok=True)
-            fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 class _Folder(Confined):

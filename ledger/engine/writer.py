@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from ledger.engine.keys.keyring import Keyring
 from ledger.engine.keys.rollback import Guard
-from ledger.errors import ConflictError, VerificationError
+from ledger.errors import ClosedError, ConflictError, StorageError, VerificationError
 from ledger.recording.builder import Builder
-from ledger.recording.group_commit import CommitQueue
+from ledger.recording.group_commit import CommitQueue, Job, Work
 from ledger.records.view import Entry
-from ledger.store.backend import Backend, Redo, Transaction
+from ledger.store.backend import Backend, Transaction
 from ledger.store.log import Log, Snapshot
 from ledger.store.view import Appender, StoredView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.edge import TileKey
 from ledger.tlog.merkle import NodeReader, Paths, prove_subset
+from ledger.util.locks import REENTERED, Mutex
 from ledger.verify.receipt import Receipt
 
-# Adds records, and returns those for which a receipt may be asked later. It may be called again from the start.
-Work = Callable[[Builder], Sequence[Entry]]
+T = TypeVar("T")
 
 
 class Commit:
@@ -60,6 +61,8 @@ class Writer:
         self._backend = backend
         self._log = log
         self._checked = b""
+        self._mutex = Mutex()  # which `close` waits for
+        self._closed = False
         self.queue = CommitQueue(self.commit)
 
     def _checked_snapshot(self) -> Snapshot:
@@ -76,22 +79,31 @@ class Writer:
             self._checked = snapshot.checkpoint
         return snapshot
 
-    @contextmanager
-    def exclusive(self) -> Iterator[tuple[Transaction, StoredView]]:
-        """Hold the write lock on a checked store, for work that adds no records."""
-        with self._backend.writing() as txn:
-            yield txn, StoredView(self._origin, self._checked_snapshot())
+    def _write(self, work: Callable[[Transaction], T]) -> T:
+        if self._closed:
+            raise ClosedError
+        return self._backend.write(work)
+
+    def update(self, work: Callable[[Transaction, StoredView], T]) -> T:
+        """Return `work(txn, view)`, which adds no records and may start over, with a checked store locked."""
+        return self._mutex.run(self._write, lambda txn: work(txn, StoredView(self._origin, self._checked_snapshot())))
 
     def commit(self, work: Work, *, receipts: bool = True) -> Commit:
         """Run `work` as one atomic, durable commit. Without `receipts`, its memory does not grow with its size."""
-        while True:
-            try:
-                with self._backend.writing() as txn:
-                    return self._commit(txn, work, receipts)
-            except Redo:
-                continue
+        return self._mutex.run(self._write, partial(self._commit, work, receipts))
 
-    def _commit(self, txn: Transaction, work: Work, receipts: bool) -> Commit:
+    def submit(self, job: Job) -> Commit:
+        """Do as `commit`, sharing the commit with other callers."""
+        if self._mutex.is_held:  # their leader would wait for this thread
+            raise StorageError(REENTERED)
+        return self.queue.submit(job)
+
+    def close(self) -> None:
+        """Wait for the write that is under way, and refuse all later ones."""
+        self._closed = True
+        self._mutex.run(self.guard.close)
+
+    def _commit(self, work: Work, receipts: bool, txn: Transaction) -> Commit:
         before = latest = self._checked_snapshot()
         appender = Appender(self._origin, before, txn, receipts)
         builder = Builder(appender, self.keyring.agent_key)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
+from weakref import ref
 
 from ledger.errors import InputError
 from ledger.recording.builder import Builder
@@ -42,20 +44,51 @@ def enclosing_batch(sink: Sink, run: str | None) -> Batch | None:
     return None
 
 
-class Batch:
-    """Use it with `with` or `async with`. An exception in the block records nothing.
+def _never() -> None:
+    return None
 
-    A batch inside another becomes part of the outer one when it ends.
+
+def _always() -> bool:
+    return True
+
+
+class _Exit:
+    """A batch's `__exit__`. Only the `with` statement holds the function that it gives out.
+
+    An interrupt can end a block without running that function. It is then freed, and so the batch knows that it is
+    over. Otherwise it would go on taking records, and never commit them.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, batch: Batch | None, _: type) -> Callable[..., Any]:
+        if batch is None:
+            return self._method
+        bound = partial(self._method, batch)
+        batch._latest_exit = ref(bound)
+        return bound
+
+
+class Batch:
+    """The records of one `with` or `async with` block, which are committed together when it ends.
+
+    An exception in the block records nothing. A batch inside another becomes part of the outer one when it ends.
     """
 
     def __init__(self, sink: Sink, run: str | None) -> None:
         self.sink = sink
         self.run = run
-        self.is_open = False
+        self._latest_exit: Callable[[], object] = _never
+        self._in_block: Callable[[], object] = _never
         self._handles: list[Handle] = []
         self._outer: Batch | None = None
         self._rehearsal: Builder | None = None
         self._rehearsed = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self._in_block() is not None
 
     def add(self, handle: Handle) -> None:
         handle.preview = self._rehearse
@@ -76,12 +109,13 @@ class Batch:
         if self.is_open:
             raise InputError("this batch is already open")
         self._outer = enclosing_batch(self.sink, self.run)
-        self._token = _open.set((self, *_open.get()))
-        self.is_open = True
+        self._handles = []  # of a block that was interrupted
+        self._token = _open.set((self, *(batch for batch in _open.get() if batch.is_open)))
+        self._in_block = self._latest_exit if self._latest_exit() else _always  # with no `with`, as in an ExitStack
 
     def _end(self, failed: bool) -> list[Handle]:
         """Return what is to be committed now."""
-        self.is_open = False
+        self._in_block = _never
         _open.reset(self._token)
         handles, self._handles, self._rehearsal = self._handles, [], None
         if failed:
@@ -97,6 +131,7 @@ class Batch:
     def __enter__(self) -> None:
         self._begin()
 
+    @_Exit
     def __exit__(self, error_type: object, *_: object) -> None:
         if handles := self._end(error_type is not None):
             self.sink.commit(handles)
@@ -104,6 +139,7 @@ class Batch:
     async def __aenter__(self) -> None:
         self._begin()
 
+    @_Exit
     async def __aexit__(self, error_type: object, *_: object) -> None:
         if handles := self._end(error_type is not None):
             await self.sink.commit_async(handles)

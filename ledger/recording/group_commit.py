@@ -1,156 +1,199 @@
 """Group commit: callers that arrive while one commit is under way share the next.
 
-No thread is needed for blocking callers: the first one leads, and hands the lead to a waiting one when it is done.
+The lead is no lock that could be left behind: it belongs to the first job in the queue, and a job stays there until it
+is done or its caller has gone. A blocking caller leads on its own thread, and a helper thread for one that awaits.
+If a leader is interrupted, the next one commits the other jobs again, and finds those that did land to be repeats.
 """
 
 from __future__ import annotations
 
-import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
-from weakref import WeakSet
+from functools import partial
+from itertools import takewhile
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from ledger.errors import StorageError
+from ledger.errors import LedgerError, StorageError
 from ledger.recording.builder import Builder
+from ledger.records.handle import Committed, Handle
 from ledger.records.view import Entry
+from ledger.util.forks import reset_in_child
+from ledger.util.locks import REENTERED, ensure
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
 
-    from ledger.engine.writer import Commit, Work
+C = TypeVar("C", bound=Committed)
+
+# Adds records, and returns those for which a receipt may be asked later. It may be called again from the start.
+Work = Callable[[Builder], Sequence[Entry]]
 
 _LARGEST_GROUP = 1024
 _IDLE_SECONDS = 0.05  # then the thread that leads for awaiting callers ends, so it never holds up an exit for long
 
 
 class Job:
-    """One caller's atomic part of a commit. `settle` is told how it ended, even if the caller no longer waits.
+    """One caller's atomic part of a commit. Its `handles` are told how it ended, even if the caller no longer waits.
 
     `names` are the runs and names that the work will look for. Those of a whole group are read together.
     """
 
-    __slots__ = ("commit", "entries", "error", "future", "names", "settle", "waiter", "work")
+    __slots__ = ("alone", "bell", "entries", "future", "handles", "names", "outcome", "thread", "work")
 
-    def __init__(self, work: Work, settle: Callable[[Commit | None], None] | None = None) -> None:
+    def __init__(self, work: Work, handles: Sequence[Handle] = ()) -> None:
         self.work = work
-        self.settle = settle
+        self.handles = handles
         self.names: Sequence[tuple[str, str]] = ()
         self.entries: Sequence[Entry] = ()
-        self.commit: Commit | None = None
-        self.error: BaseException | None = None
-        self.waiter: threading.Lock | None = None
+        self.outcome: Committed | Exception | None = None
+        self.alone = False  # it has been in a group that failed, and is not to share a commit again
+        self.thread: int | None = None  # of a blocking caller
+        self.bell: SimpleQueue[None] = SimpleQueue()
         self.future: Future[None] | None = None
 
-    def result(self) -> Commit:
-        if self.commit is None:
-            raise self.error or StorageError(
-                "the commit was interrupted, and may have landed; retry under the same names"
-            )
-        return self.commit
+    def settle(self) -> None:
+        for handle in self.handles:
+            if self.outcome is None or isinstance(self.outcome, Exception):
+                handle.abandon()
+            else:
+                handle.settle(self.outcome)
 
 
-class CommitQueue:
-    def __init__(self, write: Callable[[Work], Commit]) -> None:
+def job_for(handles: Sequence[Handle]) -> Job:
+    """Return the job that records these drafts, all or none."""
+
+    def work(builder: Builder) -> list[Entry]:
+        builder.add_all(handles)
+        return [handle.entry for handle in handles if handle.entry]
+
+    job = Job(work, handles)
+    if len(handles) == 1:  # a batch reads its own names, a chunk at a time
+        job.names = [(handles[0].run, handles[0].name)]
+    return job
+
+
+class CommitQueue(Generic[C]):
+    """Puts jobs in order, and hands groups of them to `write`. Each step on the list is atomic, so it needs no lock."""
+
+    def __init__(self, write: Callable[[Work], C]) -> None:
         self._write = write
         self._reset()
-        _queues.add(self)
+        reset_in_child(self, CommitQueue._reset)  # the parent's threads, and so its jobs, are not the child's
 
     def _reset(self) -> None:
-        self._mutex = threading.Lock()
-        self._jobs: deque[Job] = deque()
-        self._busy = False  # someone leads, or has been told to
-        self._heir: Job | None = None  # the blocking caller that has been told to
+        self._jobs: list[Job] = []
+        self._group: list[Job] = []  # those that the leader has taken on
         self._callers = 0  # in the last commit, or waiting as it ended
-        self._thread_runs = False
-        self._thread_turn = threading.Semaphore(0)
+        self._helper = threading.Lock()  # held by the thread that leads for awaiting callers
+        self._helper_bell: SimpleQueue[None] = SimpleQueue()
 
-    def submit(self, job: Job) -> Commit:
-        with self._mutex:
-            self._jobs.append(job)
-            if self._busy:
-                job.waiter = threading.Lock()
-                job.waiter.acquire()
-            self._busy = True
-        if job.waiter is None or self._wait(job, job.waiter):
-            self._lead()
-        return job.result()
+    def has_own_job(self) -> bool:
+        """Tell whether this thread is in the middle of `submit`."""
+        thread = threading.get_ident()
+        return any(job.thread == thread for job in self._jobs.copy())
 
-    def _wait(self, job: Job, waiter: threading.Lock) -> bool:
-        """Return True if this caller is to lead, and False if its job is done."""
-        try:
-            waiter.acquire()
-        except BaseException:  # Ctrl-C: the lead must not pass to a caller that has left
-            with self._mutex:
-                if job in self._jobs:
-                    self._jobs.remove(job)
-                if self._heir is job:
-                    self._pass_lead()
-            raise
-        if self._heir is job:
-            job.waiter = None
-            return True
-        return False
+    def submit(self, job: Job) -> C:
+        """Return the job's commit once it is durable, or raise its error."""
+        if self._jobs and self.has_own_job():
+            raise StorageError(REENTERED)
+        job.thread = threading.get_ident()
+        ensure(partial(self._wait_or_lead, job), partial(self._leave, job))
+        return self._result(job)
 
-    async def submit_async(self, job: Job) -> Commit:
+    async def submit_async(self, job: Job) -> C:
+        """Do as `submit`, without blocking. The job goes on if its caller is cancelled."""
         from asyncio import get_running_loop
 
         job.future = get_running_loop().create_future()
-        with self._mutex:
-            self._jobs.append(job)
-            if not self._busy:
-                self._pass_lead()
+        ensure(partial(self._jobs.append, job), self._ring_first)
         await job.future
-        return job.result()
+        return self._result(job)
 
-    def _pass_lead(self) -> None:
-        """Call it holding the mutex."""
-        self._busy, self._heir = bool(self._jobs), None
-        if not self._jobs:
-            return
-        first = self._jobs[0]
-        if first.waiter is not None:
-            self._heir = first
-            first.waiter.release()
-            return
-        self._thread_turn.release()
-        if not self._thread_runs:
-            self._thread_runs = True
-            threading.Thread(target=self._lead_for_tasks, name="ledger-commit").start()
+    def _result(self, job: Job) -> C:
+        if isinstance(job.outcome, Exception):
+            raise job.outcome
+        return job.outcome  # type: ignore[return-value]
+
+    def _leads(self, job: Job) -> bool:
+        return self._jobs[:1] == [job]
+
+    def _wait_or_lead(self, job: Job) -> None:
+        self._jobs.append(job)
+        while job in self._jobs:
+            if self._leads(job):
+                return self._lead(job)
+            job.bell.get()
+
+    def _leave(self, job: Job) -> None:
+        """Take `job` out of the queue, and first, if it led, those that it finished."""
+        if self._leads(job):
+            self._release([each for each in self._group if each.outcome is not None and each is not job])
+            self._group = []
+            if job.outcome is None:  # its leader was interrupted
+                job.settle()
+        if job in self._jobs:
+            self._release([job])
+        self._ring_first()
+
+    def _release(self, jobs: list[Job]) -> None:
+        futures: dict[AbstractEventLoop, list[Future[None]]] = {}
+        for job in jobs:
+            if job.outcome is not None:
+                job.settle()
+            with suppress(ValueError):  # its caller has gone
+                self._jobs.remove(job)
+            job.bell.put(None)
+            if job.future is not None:
+                futures.setdefault(job.future.get_loop(), []).append(job.future)
+        for loop, waiting in futures.items():
+            with suppress(RuntimeError):  # the loop has closed, so nobody waits
+                loop.call_soon_threadsafe(_wake, waiting)
+
+    def _ring_first(self) -> None:
+        for first in self._jobs[:1]:
+            if first.future is None:
+                first.bell.put(None)
+                return
+            if self._helper_bell.empty():
+                self._helper_bell.put(None)
+            if not self._helper.locked():
+                threading.Thread(target=self._lead_for_tasks, name="ledger-commit").start()
 
     def _lead_for_tasks(self) -> None:
-        while True:
-            if not self._thread_turn.acquire(timeout=_IDLE_SECONDS):
-                with self._mutex:
-                    if not self._thread_turn.acquire(blocking=False):
-                        self._thread_runs = False
-                        return
-            self._lead()
+        # The bell is looked at again after letting go, since whoever rang it just before then started no thread.
+        while not self._helper_bell.empty() and self._helper.acquire(blocking=False):
+            try:
+                with suppress(Empty):
+                    while True:
+                        self._helper_bell.get(timeout=_IDLE_SECONDS)
+                        for first in self._jobs[:1]:
+                            if first.future is not None:
+                                ensure(partial(self._lead, first), partial(self._leave, first))
+            finally:
+                self._helper.release()
 
     def _let_callers_return(self) -> None:
         """The last commit's callers often come straight back, and the first of them would otherwise commit alone."""
-        arrived = 0
-        while arrived < (arrived := len(self._jobs)) < self._callers:
+        before, arrived = 0, len(self._jobs)
+        while before < arrived < self._callers:
             time.sleep(0)
+            before, arrived = arrived, len(self._jobs)
 
-    def _lead(self) -> None:
-        group: list[Job] = []
-        try:
+    def _lead(self, leader: Job) -> None:
+        # Signal handlers raise on the main thread, and what they raise there must not pass for another caller's error.
+        if leader.alone or leader.thread == threading.main_thread().ident:
+            self._group = [leader]
+        else:
             self._let_callers_return()
-            with self._mutex:
-                group = [self._jobs.popleft() for _ in range(min(len(self._jobs), _LARGEST_GROUP))]
-            self._commit(group)
-        finally:
-            self._callers = min(len(group) + len(self._jobs), _LARGEST_GROUP)
-            self._finish(group)
-            with self._mutex:
-                self._pass_lead()
+            self._group = list(takewhile(lambda job: not job.alone, self._jobs[:_LARGEST_GROUP]))
+        self._commit(self._group)
+        self._callers = min(len(self._jobs), _LARGEST_GROUP)
 
     def _commit(self, group: list[Job]) -> None:
-        """Give each job its commit or its error. One caller's bad record or failing signer fails only that caller."""
+        """Give each job its commit or its error. A bad record or a failing signer fails only its own caller."""
         culprit: Job | None = None
 
         def work(builder: Builder) -> list[Entry]:
@@ -167,48 +210,20 @@ class CommitQueue:
         while group:
             culprit = None
             try:
-                commit = self._write(work)
+                outcome: Committed | Exception = self._write(work)
             except Exception as error:
-                if culprit is None and len(group) > 1 and not isinstance(error, StorageError):
-                    for job in group:
-                        self._commit([job])
-                    return
-                for job in group if culprit is None else [culprit]:
-                    job.error = error
-                group = [job for job in group if job.error is None]
-            else:
-                for job in group:
-                    job.commit = commit
-                return
-
-    @staticmethod
-    def _finish(group: list[Job]) -> None:
-        futures: dict[AbstractEventLoop, list[Future[None]]] = {}
-        for job in group:
-            if job.settle is not None:
-                job.settle(job.commit)
-            if job.waiter is not None:
-                job.waiter.release()
-            elif job.future is not None:
-                futures.setdefault(job.future.get_loop(), []).append(job.future)
-        for loop, waiting in futures.items():
-            with suppress(RuntimeError):  # the loop has closed, so nobody waits
-                loop.call_soon_threadsafe(_wake, waiting)
+                outcome = error
+                if len(group) > 1 and not isinstance(error, LedgerError if culprit else StorageError):
+                    for job in group:  # nothing says whose error it is, so each is to meet its own
+                        job.alone = True
+                    group = [job for job in group if self._leads(job)]
+                    continue
+            for job in group if culprit is None else [culprit]:
+                job.outcome = outcome
+            group = [job for job in group if job.outcome is None]
 
 
 def _wake(futures: list[Future[None]]) -> None:
     for future in futures:
         if not future.done():
             future.set_result(None)
-
-
-_queues: WeakSet[CommitQueue] = WeakSet()
-
-
-def _after_fork() -> None:
-    """The parent's threads, and so its jobs, are not the child's."""
-    for queue in _queues:
-        queue._reset()
-
-
-os.register_at_fork(after_in_child=_after_fork)

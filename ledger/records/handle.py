@@ -34,7 +34,9 @@ Ref = str | tuple[str, str] | Mapping[str, str] | Named
 Refs = Sequence[tuple[str, Any]]  # (relation, Ref)
 
 
-class Commit(Protocol):
+class Committed(Protocol):
+    """A durable commit, of an embedded ledger or a remote one."""
+
     def receipt(self, entry: Entry) -> Receipt: ...
 
 
@@ -52,7 +54,7 @@ class Handle:
         self.stored = stored
         self.key = key  # the agent's own, if it has one
         self.entry: Entry | None = None
-        self.commit: Commit | None = None
+        self.commit: Committed | None = None
         self.preview: Callable[[], None] | None = None  # set by an open batch; fills `entry` before the commit
 
     @classmethod
@@ -63,7 +65,7 @@ class Handle:
     def copy(self) -> Handle:
         return Handle(replace(self.draft), self.refs, self.stored, self.key)
 
-    def settle(self, commit: Commit) -> None:
+    def settle(self, commit: Committed) -> None:
         """Note that the record is durable, and let go of its text and of the handles that it cites."""
         self.commit = commit
         self.refs = ()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ledger.errors import InputError
 from ledger.limits import MAX_NAME_BYTES
+from ledger.util.forks import at_fork
 
 SEAL = "@seal"
 SUBJECTS = "@subjects"
@@ -53,4 +54,4 @@ def _restart_series() -> None:
     _series = _new_series()
 
 
-os.register_at_fork(after_in_child=_restart_series)
+at_fork(after_in_child=_restart_series)

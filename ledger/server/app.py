@@ -48,7 +48,7 @@ class Service:
         upload_seconds: float = MAX_UPLOAD_SECONDS,
         start_checker: bool = False,
     ) -> None:
-        ledger.writer  # noqa: B018  (a read-only ledger is refused here)
+        ledger.require_writable()
         self._ledger = ledger
         self._admissions = Admissions(ledger)
         self.intake = Intake(max_request_bytes, max_requests, upload_seconds)

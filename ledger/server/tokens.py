@@ -9,8 +9,7 @@ from __future__ import annotations
 import hmac
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import msgspec
@@ -20,6 +19,7 @@ from ledger.engine.keys.keyring import load_secret
 from ledger.errors import NotFoundError, VerificationError
 from ledger.records.hashing import tag
 from ledger.records.names import check_name
+from ledger.store.backend import Transaction
 from ledger.wire import Grant
 
 STALE_SECONDS = 0.25  # a service uses its copy of the list no longer than this
@@ -63,13 +63,17 @@ def id_of(token: str) -> str:
     return token.removeprefix("llt_").partition("_")[0]
 
 
-@contextmanager
-def _editing(ledger: Core) -> Iterator[dict[str, Token]]:
-    with ledger.writer.exclusive() as (txn, _):
+def _edit(ledger: Core, change: Callable[[dict[str, Token]], Token]) -> Token:
+    """Store the token that `change` makes of the present ones."""
+
+    def store(txn: Transaction, _: object) -> Token:
         tokens = parse_tokens(txn.get(_KEY) or b"{}")
-        yield tokens
-        txn.put_many({_KEY: msgspec.json.encode(tokens)})
+        token = change(tokens)
+        txn.put_many({_KEY: msgspec.json.encode({**tokens, token.id: token})})
         txn.commit()
+        return token
+
+    return ledger.writer.update(store)
 
 
 def issue_token(ledger: Core, grant: Grant, label: str | None = None) -> str:
@@ -79,19 +83,22 @@ def issue_token(ledger: Core, grant: Grant, label: str | None = None) -> str:
     if label is not None:
         check_name(label, "label")
     token = f"llt_{secrets.token_hex(8)}_{secrets.token_hex(32)}"
-    with _editing(ledger) as tokens:
-        digest = digest_of(token_key(ledger), token, grant)
-        tokens[id_of(token)] = Token(id_of(token), digest, grant, label, datetime.now(UTC))
+    digest = digest_of(token_key(ledger), token, grant)
+    _edit(ledger, lambda _: Token(id_of(token), digest, grant, label, datetime.now(UTC)))
     return token
 
 
 def revoke_token(ledger: Core, token_or_id: str) -> Token:
     """Return once no service on this ledger admits another request with the token."""
-    with _editing(ledger) as tokens:
+
+    def revoke(tokens: dict[str, Token]) -> Token:
         token = tokens.get(id_of(token_or_id))
         if token is None:
             raise NotFoundError(f"there is no token with the id {id_of(token_or_id)[:16]!r}")
         token.revoked = token.revoked or datetime.now(UTC)
+        return token
+
+    token = _edit(ledger, revoke)
     time.sleep(STALE_SECONDS)
     return token
 

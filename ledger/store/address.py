@@ -11,7 +11,8 @@ import msgspec
 
 from ledger.errors import InputError, VerificationError, extra
 from ledger.store.backend import Backend, Reader
-from ledger.store.local.backend import check_vacant, create_folder, is_ledger, open_folder
+from ledger.store.file_names import is_ledger
+from ledger.store.local.backend import check_vacant, create_folder, open_folder
 
 Address = str | os.PathLike[str]
 
@@ -89,6 +90,6 @@ def create_backend(address: Address, items: Mapping[bytes, bytes]) -> bool:
 
 def open_backend(address: Address, for_writing: bool) -> Backend:
     if folder := local_folder(address):
-        return open_folder(folder, for_writing)
+        return open_folder(folder)
     backend: Backend = _postgres().Postgres(address, public_name(address), for_writing)
     return backend

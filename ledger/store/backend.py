@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
+T = TypeVar("T")
+Dump = Callable[[], Iterator[dict[bytes, bytes]]]
 Form = Literal["pack", "segment"]
 GroupOf = Callable[[bytes], bytes | None]  # gives the prefix of the keys that are often wanted with this one
 
 UNFINISHED_KEY = b"w"  # not empty while an erasure or a compression is under way: see engine/upkeep.py
-
-
-class Redo(Exception):
-    """The transaction was undone for a reason that is now mended: run it again."""
 
 
 class Busy(Exception):
@@ -89,7 +87,7 @@ class Reader(Protocol):
 
 
 class Transaction(Reader, Protocol):
-    """Reads its own writes. Leaving it without `commit` undoes them."""
+    """Reads its own writes. Those that are not committed are undone."""
 
     def put_many(self, items: Mapping[bytes, bytes]) -> None: ...
 
@@ -115,19 +113,29 @@ class Backend(Reader, Protocol):
     @property
     def shelf(self) -> Shelf: ...
 
-    def writing(self) -> AbstractContextManager[Transaction]:
-        """Exclude all other writers, in any process, until the block ends. It starts refreshed."""
+    def write(self, work: Callable[[Transaction], T]) -> T:
+        """Return `work(txn)`, excluding all other writers in any process. It starts refreshed, and may start over.
 
-    def maintenance(self, wait: bool = True) -> AbstractContextManager[None]:
-        """Exclude other compressions, erasures and backups, in any process. Take it before `writing`, never inside.
-
-        A reader may take it too. Without `wait` it raises Busy if another holds it.
+        However the work ends, the lock passes on, and nothing in memory is trusted that the store does not hold.
         """
 
-    def dump(self) -> AbstractContextManager[Iterator[dict[bytes, bytes]]]:
-        """Give all keys, a few at a time, as they are on entering. Enter it inside `writing`, straight after `tidy`."""
+    def maintain(self, work: Callable[[], T], wait: bool = True) -> T:
+        """Return `work()`, excluding other compressions, erasures and backups in any process. Never call it in `write`.
+
+        A reader may call it too. Without `wait` it raises Busy if another is at work.
+        """
+
+    def dump(self, work: Callable[[Dump], T]) -> T:
+        """Return `work(start)`. Call `start` in `write`, straight after `tidy`, to get all keys as they are then.
+
+        They come a few at a time, and may be read after `write` has returned.
+        """
+
+    def is_reading(self) -> bool:
+        """Tell whether this thread is in the middle of a read, which other threads may be waiting for."""
 
     def check_structure(self) -> None:
         """Raise VerificationError if the store is damaged, even where no record is affected."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Wait for the reads that are under way. Later ones raise ClosedError."""

@@ -29,8 +29,7 @@ def steadily(backend: Backend, view: Callable[[], StoredView], check: Callable[[
     except VerificationError:
         if not removed_since(backend, first.size):
             raise
-    with backend.maintenance():
-        return check(view())
+    return backend.maintain(lambda: check(view()))
 
 
 def removed_since(backend: Backend, size: int) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ledger.errors import InputError, LedgerError, NotFoundError, StorageError
+from ledger.errors import InputError, NotFoundError, StorageError
 from ledger.limits import MAX_KEY_FILE_BYTES, MiB
 
 PathLike = str | os.PathLike[str]
@@ -26,7 +26,9 @@ def storage_errors(action: str) -> Iterator[None]:
         raise failed(action, error) from error
 
 
-def failed(action: str, error: Exception) -> LedgerError:
+def failed(action: str, error: Exception) -> Exception:
+    if isinstance(error, TimeoutError) and error.errno is None:  # the program's own time limit, raised by its handler
+        return error
     return StorageError(f"could not {action}: {error}")
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ledger.store.local.lmdb import DATA_FILE, DatabaseWrite
+from ledger.store.file_names import DATA_FILE
+from ledger.store.local.lmdb import DatabaseWrite
 
 _CALLS = ["open", "pwrite", "write", "fdatasync", "fsync", "ftruncate", "truncate", "replace", "rename", "link"]
 _CALLS += ["unlink", "mkdir", "rmdir"]

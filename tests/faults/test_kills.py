@@ -44,7 +44,7 @@ ledger = Ledger.open(sys.argv[1])
 lock = os.open(sys.argv[1] + "/lock.mdb", os.O_RDWR)
 before = ledger.backend.database._env.info()["last_txnid"]
 ledger.run("r").agent("a").evidence("large " * 60_000, name="unacknowledged")
-write = ledger.backend.database.begin_write()
+ledger.backend.database.write.begin()
 at = os.pread(lock, 64, 0).index((before + 1).to_bytes(8, sys.byteorder))
 os.pwrite(lock, before.to_bytes(8, sys.byteorder), at)
 os.kill(os.getpid(), signal.SIGKILL)
@@ -58,6 +58,6 @@ def test_a_writer_killed_inside_lmdbs_commit_does_not_cost_the_next_its_record(l
     subprocess.run([sys.executable, "-c", DIES_UNANNOUNCED, address], cwd=ROOT, env=environment, timeout=120)
     assert ledger.size == 0
     ledger.run("r").agent("a").evidence("small", name="acknowledged")
-    ledger.backend.database.begin_write().abort()  # as any later opening does
+    ledger.backend.database.settle()  # as any later opening does
     verified = ledger.verify(ledger.verifier_key)
     assert [each.name for each in verified.records(kind="evidence")] == ["unacknowledged", "acknowledged"]

@@ -27,7 +27,7 @@ from ledger.tlog.merkle import memory_reader, prove_subset
 from ledger.verify.proof_file import Membership
 from tests.forge import ORIGIN, Forge, link
 from tests.retention.helpers import all_bytes, audited, proved
-from tests.support import record_loan
+from tests.support import overwrite, record_loan
 
 
 @pytest.fixture
@@ -352,9 +352,7 @@ def test_a_verdict_says_what_it_did_not_see(ledger, review):
 def test_a_ledgers_index_cannot_excuse_a_body_that_no_notice_removed(ledger):
     loan = record_loan(ledger)
     (notice,) = ledger.erase(loan.unused, reason="Request").notices
-    with ledger.writer.exclusive() as (txn, _):
-        txn.put_many({REMOVED + loan.score.index.to_bytes(NUMBER_BYTES): notice.index.to_bytes(NUMBER_BYTES)})
-        txn.commit()
+    overwrite(ledger, {REMOVED + loan.score.index.to_bytes(NUMBER_BYTES): notice.index.to_bytes(NUMBER_BYTES)})
     for run in (None, "loan"):
         with pytest.raises(VerificationError, match="did not remove"):
             ledger.lineage(run)

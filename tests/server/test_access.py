@@ -15,7 +15,7 @@ from ledger.server.access import check_allowed
 from ledger.server.tokens import id_of
 from ledger.wire import Grant
 from tests.server.helpers import EVERYTHING, event, serving, signed
-from tests.support import record_loan
+from tests.support import overwrite, record_loan
 
 
 def one_record(author):
@@ -207,9 +207,7 @@ def test_no_file_holds_a_token(site, address):
 
 def test_writing_to_the_store_does_not_widen_a_token(site):
     token = site.token(proofs=True)
-    with site.ledger.writer.exclusive() as (txn, _):
-        txn.put_many({b"T": txn.get(b"T").replace(b'"bodies":false', b'"bodies":true')})
-        txn.commit()
+    overwrite(site.ledger, {b"T": site.ledger.backend.get(b"T").replace(b'"bodies":false', b'"bodies":true')})
     assert site.get("/v1/log", token).status == 401
 
 

@@ -151,8 +151,7 @@ def test_a_connection_cut_after_commit_was_sent(postgres, delivered):
             cutter.armed = True
             with pytest.raises(StorageError):
                 agent.evidence("once", name="e")
-            with ledger.writer.exclusive() as (_, view):
-                assert (view.find("r", "e") is not None) == delivered
+            assert ledger.writer.update(lambda _, view: view.find("r", "e") is not None) == delivered
             again = agent.evidence("once", name="e")
             assert [each.id for each in ledger.verify(ledger.verifier_key).records(kind="evidence")] == [again.id]
 
@@ -176,11 +175,14 @@ def test_a_forked_child_does_not_keep_its_dead_parents_lock(postgres):
     Ledger.create(address).close()
     reading, writing = os.pipe()
     if not (parent := os.fork()):
-        with Ledger.open(address).writer.exclusive():
+
+        def fork_and_die(*_):
             if not os.fork():
                 os.close(writing)
                 os.read(reading, 1)
             os._exit(0)
+
+        Ledger.open(address).writer.update(fork_and_die)
     os.waitpid(parent, 0)
     with Ledger.open(address + "%20-clock_timeout%3D20s") as ledger:
         assert record_loan(ledger).decision.index
@@ -241,8 +243,7 @@ def test_no_file_of_the_server_holds_erased_text(own_postgres, compressed):
     with Ledger.create(own_postgres.address()) as ledger:
         ledger.run("gone").agent("a").evidence(secret)
         kept = ledger.run("kept").agent("a").evidence("stays")
-        with ledger.backend.writing() as txn:
-            txn.append_bodies(undone.encode())
+        ledger.backend.write(lambda txn: txn.append_bodies(undone.encode()))
         if compressed:
             ledger.compress()
         own_postgres.run("ANALYZE; CHECKPOINT")

@@ -17,7 +17,7 @@ from ledger.engine.engine import Core
 from ledger.errors import InputError, LedgerError, RollbackError, StorageError
 from ledger.recording.adapters import attach
 from ledger.store.address import Address
-from ledger.store.backend import Redo
+from ledger.store.backend import Transaction
 from ledger.store.log import Snapshot
 from ledger.tlog.cosignature import Cosignature
 from ledger.tlog.policy import Policy
@@ -77,7 +77,7 @@ class Anchorer:
         timeout: Duration = 10,
     ) -> None:
         self.ledger = ledger
-        ledger.writer  # noqa: B018 - refuses a read-only ledger, which could not keep the answers
+        ledger.require_writable()
         self._timeout = parse_duration(timeout, "the time limit")
         self._policy = None if policy is None else load_policy(policy)
         witnesses = [each for each in self._policy.witnesses if each.url] if self._policy else []
@@ -129,14 +129,13 @@ class Anchorer:
         return {client: asked[client].outcome if client in asked else busy for client in self._clients}
 
     def _store(self, attestations: dict[Client, Attestation]) -> None:
-        while attestations:
-            try:
-                with self.ledger.writer.exclusive() as (txn, _):
-                    for client, attestation in attestations.items():
-                        Attestations.by(txn, client.filed_as).add(txn, attestation)
-                    return txn.commit()
-            except Redo:
-                continue
+        def store(txn: Transaction, _: object) -> None:
+            for client, attestation in attestations.items():
+                Attestations.by(txn, client.filed_as).add(txn, attestation)
+            txn.commit()
+
+        if attestations:
+            self.ledger.writer.update(store)
 
     def _answer(self, client: Client, outcome: Outcome) -> Answer:
         if isinstance(outcome, Ahead) and outcome.size <= self.ledger.view().size:

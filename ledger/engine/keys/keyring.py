@@ -19,6 +19,7 @@ from ledger.records.kinds.log_key import LogKey, log_keys
 from ledger.records.names import NO_RUN
 from ledger.records.view import LogView
 from ledger.store.address import Address, Identity
+from ledger.store.file_names import SECRET_FILE
 from ledger.store.local.mounts import mounts
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from ledger.tlog.keys import Ed25519Signer, Signer, VerifierKey
@@ -26,7 +27,6 @@ from ledger.tlog.note import sign_note
 from ledger.util.files import make_folder, storage_errors, write_whole
 from ledger.verify.inputs import read_limited, tidy_lines
 
-SECRET_FILE = "secret"
 _LEAST_SECRET_BYTES = 32
 _LOG_KEY = tag("derive-log-key")
 _AGENT_KEY = tag("derive-agent-key")

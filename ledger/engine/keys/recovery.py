@@ -51,16 +51,18 @@ class Recovery(Core):
         self, lost: bytes | Address | None, dry_run: bool, signer: Signer | None, secret: Address | None
     ) -> Recovered:
         guard = self.writer.guard
-        with self.writer.exclusive() as (_, view):
+
+        def survey(_: object, view: StoredView) -> tuple[StoredView, tuple[int, bytes] | None]:
             known = [guard.missing(view.snapshot), None if lost is None else self._lost_checkpoint(view, lost)]
-            size, missing = view.size, max(filter(None, known), default=None)
-            declared = {(change.lost_size, change.lost_root) for change in log_keys(view)}
+            return view, max(filter(None, known), default=None)
+
+        view, missing = self.writer.update(survey)
+        size, declared = view.size, {(change.lost_size, change.lost_root) for change in log_keys(view)}
         if missing is None or dry_run:
             return Recovered(size, missing[0] if missing else 0)
         # After a crash between these two steps the guard trips again, and only the second is left to do.
         rotated = None if missing in declared else hand_over(self, signer, secret, *missing)
-        with self.writer.exclusive() as (_, view):
-            guard.reset(view.size, view.snapshot.edge.root())
+        self.writer.update(lambda _, view: guard.reset(view.size, view.snapshot.edge.root()))
         return Recovered(size, missing[0], rotated)
 
     def abandon(self) -> None:

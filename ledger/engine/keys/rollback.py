@@ -106,6 +106,8 @@ class Guard:
             return True
 
     def close(self) -> None:
-        with suppress(OSError):
-            sync(self._file)
-        os.close(self._file)
+        file, self._file = self._file, -1  # first, since the number may soon be that of another file
+        if file >= 0:
+            with suppress(OSError):
+                sync(file)
+            os.close(file)

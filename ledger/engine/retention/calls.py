@@ -54,8 +54,8 @@ class RetentionCalls(Core):
             from ledger.engine.retention.destroy import finish
 
             try:
-                with suppress(Busy), self.backend.maintenance(wait=False):
-                    finish(self)
+                with suppress(Busy):
+                    self.maintain(lambda: finish(self), wait=False)
             except LedgerError as error:  # recording must go on; the next opening tries again
                 logging.getLogger("ledger").warning("An erasure or a compression is still unfinished: %s", error)
 
@@ -137,9 +137,11 @@ class RetentionCalls(Core):
         """Destroy again all that was ever erased or pruned, as is needed after a file was restored from a backup."""
         from ledger.engine.retention import destroy as upkeep
 
-        with self.backend.maintenance():
+        def destroy_again() -> None:
             upkeep.begin(self, again=True)
             upkeep.finish(self)
+
+        self.maintain(destroy_again)
 
     def hold(self, run: object, *, reason: str | None = None, by: str | None = None) -> Handle:
         """Place a legal hold: nothing that the run holds or rests on can be erased or pruned until `release`."""

@@ -70,25 +70,29 @@ def compress(ledger: Core, request: Request, dry_run: bool, progress: Callable[[
     if dry_run:
         view = ledger.view()
         return _report(ledger, plan_stretches(view, request.before), request.plans(view), dry_run)
-    ledger.writer  # noqa: B018 - refuses a read-only ledger
+    ledger.require_writable()
     view = ledger.view()
     plans = request.plans(view)
     summaries = write_summaries(view, plans, request.summary)  # the caller's function may be slow, so before the lock
-    with ledger.backend.maintenance():
+
+    def prune_and_pack() -> list[Stretch]:
         if summaries:
             upkeep.begin(ledger)
             try:
                 done = log_summaries(ledger, view, request.planner, summaries)
             finally:
                 upkeep.finish(ledger)
-            plans = [done.get(plan.run, plan) for plan in plans]
+            plans[:] = [done.get(plan.run, plan) for plan in plans]
         upkeep.finish(ledger)  # so that no text which is gone gets into a segment
-        view = upkeep.begin(ledger, close_pack=True)
-        stretches = plan_stretches(view, request.before)
-        compressor = Compressor(ledger, view, request.level)
+        closed = upkeep.begin(ledger, close_pack=True)
+        stretches = plan_stretches(closed, request.before)
+        compressor = Compressor(ledger, closed, request.level)
         compressor.resume()
         compressor.run(stretches, progress)
         upkeep.finish(ledger)
+        return stretches
+
+    stretches = ledger.maintain(prune_and_pack)
     return _report(ledger, stretches, plans, dry_run)
 
 

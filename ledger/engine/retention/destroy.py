@@ -6,7 +6,7 @@ destruction, and each joins it in the transaction that logs it. Everything here 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from ledger.engine.engine import Core
 from ledger.errors import VerificationError
@@ -19,35 +19,24 @@ from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.segment import Span
 from ledger.records.view import Entry
-from ledger.store.backend import UNFINISHED_KEY, Redo, Transaction
+from ledger.store.backend import UNFINISHED_KEY, Transaction
 from ledger.store.bodies import destroy
 from ledger.store.view import StoredView
 
 _SIGNED_TOGETHER = 256
 
 
-def _exclusively(ledger: Core, work: Callable[[Transaction, StoredView], None]) -> None:
-    while True:
-        try:
-            with ledger.writer.exclusive() as (txn, view):
-                return work(txn, view)
-        except Redo:
-            continue
-
-
 def begin(ledger: Core, *, close_pack: bool = False, again: bool = False) -> StoredView:
     """Open the queue, and return the log as of that moment. With `again`, all earlier removals join it too."""
-    views = []
 
-    def note(txn: Transaction, view: StoredView) -> None:
+    def note(txn: Transaction, view: StoredView) -> StoredView:
         txn.put_many({UNFINISHED_KEY: bytes(8) if again else txn.get(UNFINISHED_KEY) or view.size.to_bytes(8)})
         if close_pack:
             txn.close_pack()
         txn.commit()
-        views.append(view)
+        return view
 
-    _exclusively(ledger, note)
-    return views[-1]
+    return ledger.writer.update(note)
 
 
 def finish(ledger: Core) -> None:
@@ -68,14 +57,14 @@ def finish(ledger: Core) -> None:
         txn.put_many({UNFINISHED_KEY: b""})
         txn.commit()
 
-    _exclusively(ledger, close)
+    ledger.writer.update(close)
 
 
 def _destroy(ledger: Core, view: StoredView, notices: Sequence[Entry]) -> None:
     shelf = ledger.backend.shelf
     shelf.sweep()  # first, which frees room on a full disk
     if notices:
-        _exclusively(ledger, lambda txn, _: txn.tidy())  # now the containers hold the only copies
+        ledger.writer.update(lambda txn, _: txn.tidy())  # now the containers hold the only copies
         try:
             destroy(shelf, [span for notice in notices for span in _spans(view, notice)])
         finally:

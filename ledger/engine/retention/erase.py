@@ -176,8 +176,9 @@ def erase(
 ) -> ErasureReceipt:
     if dry_run:
         return _receipt(ledger, ErasurePlan(ledger.view(), selection, records), [], by, reason, dry_run)
-    ledger.writer  # noqa: B018 - refuses a read-only ledger
-    with ledger.backend.maintenance():
+    ledger.require_writable()
+
+    def log_and_destroy() -> ErasureReceipt:
         plan = ErasurePlan(ledger.view(), selection, records)
         if plan.held and not skip_held:
             entry, run = plan.held[0]
@@ -197,6 +198,8 @@ def erase(
                 "Mend that and erase again"
             ) from error
         return _receipt(ledger, plan, [each.entry for each in notices if each.entry], by, reason, dry_run)
+
+    return ledger.maintain(log_and_destroy)
 
 
 def _receipt(

@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import struct
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from types import TracebackType
+from typing import TypeVar
 
-from ledger.errors import ConflictError, InputError, LedgerError, NotFoundError, StorageError, VerificationError
-from ledger.store.backend import Busy, GroupOf, Reader
+from ledger.errors import (
+    ClosedError,
+    ConflictError,
+    InputError,
+    LedgerError,
+    NotFoundError,
+    StorageError,
+    VerificationError,
+)
+from ledger.store.backend import Dump, GroupOf, Reader, Transaction
 from ledger.store.bodies import Stream
+from ledger.store.file_names import DATA_FILE, is_ledger
 from ledger.store.local import packs
-from ledger.store.local.journal import JOURNAL_FILE, MAX_FRAME, Journal, Round
-from ledger.store.local.lmdb import DATA_FILE, Database, DatabaseWrite, create_database
+from ledger.store.local.file_lock import FileLock, with_file_lock
+from ledger.store.local.journal import JOURNAL_FILE, MAX_FRAME, Epoch, Journal
+from ledger.store.local.lmdb import Database, DatabaseWrite, MapGrown, Parts, create_database
 from ledger.store.local.mounts import join_writers, refuse_network_file_system
 from ledger.store.local.packs import BODIES_FOLDER, Packs
-from ledger.util.files import failed, make_folder, open_private, opened, storage_errors, sync_folder
+from ledger.util.files import failed, make_folder, open_private, storage_errors, sync_folder
+from ledger.util.forks import reset_in_child
+from ledger.util.locks import Mutex, ensure
+
+T = TypeVar("T")
 
 _LOCK_FILE = "write.lock"
 _WRITERS_FILE = "writers.lock"
@@ -27,18 +40,14 @@ _MAINTENANCE_FILE = "maintenance.lock"
 _LEFT_BY_CREATION = {_LOCK_FILE, JOURNAL_FILE, BODIES_FOLDER, "creating", "lost+found"}
 
 _STATE_KEY = b"\x00state"
-_STATE = struct.Struct(">16sQQ")  # the first three fields of a Round
+_STATE = struct.Struct(">16sQQ")  # the first three fields of an Epoch
 
 _open_folders: dict[tuple[int, int], Folder] = {}  # by the data file's device and inode
-_registry_lock = threading.RLock()
+_registry = Mutex(delays_forks=True)  # held while a folder's files are opened or closed
 
 
 def _new_state(pack_start: int, pack_end: int) -> bytes:
     return _STATE.pack(os.urandom(16), pack_start, pack_end)
-
-
-def is_ledger(path: Path) -> bool:
-    return (path / DATA_FILE).is_file()
 
 
 def check_vacant(path: Path) -> None:
@@ -52,52 +61,45 @@ def check_vacant(path: Path) -> None:
 
 def create_folder(path: Path, items: Mapping[bytes, bytes]) -> bool:
     """Create a ledger that holds `items`. Returns False if there is one already, perhaps made at the same moment."""
+
+    def create() -> bool:
+        if is_ledger(path):
+            return False
+        make_folder(path / BODIES_FOLDER)
+        os.close(open_private(path / JOURNAL_FILE))
+        sync_folder(path)
+        create_database(path, {**items, _STATE_KEY: _new_state(0, 0)})
+        return True
+
     with storage_errors(f"create {path}"):
         check_vacant(path)
         refuse_network_file_system(path)
         make_folder(path)
-        with opened(path / _LOCK_FILE) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if is_ledger(path):
-                return False
-            make_folder(path / BODIES_FOLDER)
-            os.close(open_private(path / JOURNAL_FILE))
-            sync_folder(path)
-            create_database(path, {**items, _STATE_KEY: _new_state(0, 0)})
-    return True
+        return with_file_lock(path / _LOCK_FILE, os.O_RDWR | os.O_CREAT, partial(_registry.run, create))
 
 
-def open_folder(path: Path, for_writing: bool) -> Folder:
+def open_folder(path: Path) -> Folder:
     """Return this process's one Folder for `path`. Close it once for each call."""
-    with _registry_lock, storage_errors(f"open {path}"):
-        if not is_ledger(path):
-            raise NotFoundError(f"{path} is not a ledger" + ("" if path.exists() else ": it does not exist"))
+
+    def share() -> Folder:
         status = (path / DATA_FILE).stat()
         identity = (status.st_dev, status.st_ino)
-        folder = _open_folders.get(identity) or Folder(path, identity)
-        _open_folders[identity] = folder
+        folder = _open_folders[identity] = _open_folders.get(identity) or Folder(path, identity)
         folder.users += 1
-        try:
-            if for_writing:
-                folder.prepare_to_write()
-        except BaseException:
-            folder.close()
-            raise
         return folder
 
-
-def _after_fork() -> None:
-    global _registry_lock
-    _registry_lock = threading.RLock()
-    for folder in _open_folders.values():
-        folder.disown()
-
-
-os.register_at_fork(after_in_child=_after_fork)
+    with storage_errors(f"open {path}"):
+        if not is_ledger(path):
+            raise NotFoundError(f"{path} is not a ledger" + ("" if path.exists() else ": it does not exist"))
+        return _registry.run(share)
 
 
 class Folder:
-    """Implements `Backend`."""
+    """Implements `Backend`. Its files are opened on first use, and again in a forked child, as LMDB demands.
+
+    `epoch` holds the journal in memory. It is built on only while `_state` vouches for it: that is cleared before each
+    change, and set when the change has ended normally. After any other end, the journal is read again from its start.
+    """
 
     def __init__(self, path: Path, identity: tuple[int, int]) -> None:
         self.path = path
@@ -109,105 +111,87 @@ class Folder:
         self._writable = os.access(path, os.W_OK) and os.access(path / DATA_FILE, os.W_OK)
         if self._writable:
             refuse_network_file_system(path)
-        self._locks: tuple[int, int] | None = None
-        self._inherited = False
-        self._reset()
-        self._connect()
+        self._database = Database(path, self._writable)
+        self._journal = Journal(path, self._writable)
+        self._write_lock = FileLock(path / _LOCK_FILE)
+        self._writers = FileLock(path / _WRITERS_FILE)
+        self._refreshing = Mutex()
+        self.epoch = Epoch(b"", 0, 0)
+        self._disconnect()
+        reset_in_child(self, Folder._disconnect)
 
-    def _reset(self) -> None:
-        self._write_mutex = threading.Lock()  # flock does not tell threads apart
-        self._refresh_mutex = threading.Lock()
-        self._is_writing = False
+    def _disconnect(self) -> None:
+        self._connected = self._has_joined = False
+        self._transaction: FolderTransaction | None = None
         self._doubtful = False  # a sync failed, and the kernel may have dropped pages that it still shows
         self._state = b""
-        self.round = Round(b"", 0, 0)
+        self._database.close()
+        self._journal.close()
 
     def _connect(self) -> None:
-        self._database = Database(self.path, self._writable)
-        try:
-            self.journal = Journal(self.path, self._writable)
-        except BaseException:
-            self._database.close()
-            raise
-
-    def disown(self) -> None:
-        """In a forked child: let go of the parent's locks, and reconnect on first use, as LMDB demands."""
-        self._drop_locks()
-        self._reset()
-        self._inherited = True
-
-    def _drop_locks(self) -> None:
-        for descriptor in self._locks or ():
-            os.close(descriptor)
-        self._locks = None
+        if not self.users:
+            raise ClosedError
+        if not self._connected:
+            self._disconnect()  # from an attempt that failed
+            with storage_errors(f"open {self.path}"):
+                self._database.open()
+                self._journal.open()
+            self._connected = True
 
     @property
     def database(self) -> Database:
-        if self._inherited:
-            with _registry_lock:
-                if self._inherited:
-                    self._database.close()
-                    self.journal.close()
-                    self._connect()
-                    self._inherited = False
+        if not self._connected:
+            _registry.run(self._connect)
         return self._database
 
-    def prepare_to_write(self) -> int:
-        """Return the descriptor of the write lock."""
-        with _registry_lock:
-            if self._locks is None:
-                if not self._writable:
-                    raise StorageError(f"{self.path} is read-only; open it with readonly=True")
-                lock, writers = self._locks = (
-                    open_private(self.path / _LOCK_FILE),
-                    open_private(self.path / _WRITERS_FILE),
-                )
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX)
-                    join_writers(writers)
-                    fcntl.flock(lock, fcntl.LOCK_UN)
-                except BaseException:
-                    self._drop_locks()
-                    raise
-            return self._locks[0]
+    def is_reading(self) -> bool:
+        return self._refreshing.is_held or self._database.is_reading()
 
     def refresh(self) -> None:
-        with self._refresh_mutex, storage_errors(f"read {self.path}"):
-            # While this process holds the write lock nobody else commits. Otherwise a writer may start a new round,
-            # and overwrite frames, during the reading: so read until the state stays the same.
-            while not self._is_writing and self._catch_up() != self.database.get(_STATE_KEY):
-                pass
+        database = self.database
+        try:
+            self._refreshing.run(self._refresh, database)
+        except OSError as error:
+            raise failed(f"read {self.path}", error) from error
+
+    def _refresh(self, database: Database) -> None:
+        # While this process holds the write lock nobody else commits. Otherwise a writer may start a new epoch, and
+        # overwrite frames, during the reading: so read until the state stays the same.
+        while self._transaction is None and self._catch_up() != database.get(_STATE_KEY):
+            pass
 
     def _catch_up(self) -> bytes:
-        state = self.database.get(_STATE_KEY)
+        state = self._database.get(_STATE_KEY)
         if state is None or len(state) != _STATE.size:
             raise VerificationError(f"{self.path} is damaged, or its database is not a ledger's")
-        current = self.round if state == self._state else Round(*_STATE.unpack(state))
+        epoch = self.epoch if state == self._state else Epoch(*_STATE.unpack(state))
+        self._state = b""
         try:
-            self.journal.catch_up(current)
+            self._journal.catch_up(epoch)
         except OSError:
             self._doubtful = True
             raise
-        self.round, self._state = current, state
+        self.epoch = epoch
+        self._state = state
         return state
 
     def get(self, key: bytes) -> bytes | None:
-        value = self.round.items.get(key)
+        value = self.epoch.items.get(key)
         return self.database.get(key) if value is None else value
 
     def get_many(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        recent = self.round.items
+        recent = self.epoch.items
         return _overlay(self.database.get_many(keys), recent, keys)
 
     def scan(self, prefix: bytes) -> dict[bytes, bytes]:
-        recent = self.round.items
+        recent = self.epoch.items
         return _overlay(self.database.scan(prefix), recent, [key for key in list(recent) if key.startswith(prefix)])
 
     def reading_ahead(self, group_of: GroupOf) -> Reader:
         return self
 
     def read_bodies(self, offset: int, size: int) -> bytes:
-        current = self.round
+        current = self.epoch
         recent = offset + size - current.pack_end
         if 0 < recent <= len(current.bodies):
             packed = self.read_bodies(offset, size - recent) if size > recent else b""
@@ -215,60 +199,82 @@ class Folder:
         with storage_errors(f"read the bodies in {self.path}"):
             return self._stream.read(offset, size)
 
-    @contextmanager
-    def dump(self) -> Iterator[Iterator[dict[bytes, bytes]]]:
-        with self.database.dump() as parts:
-            yield ({key: value for key, value in part if key != _STATE_KEY} for part in parts)
+    def dump(self, work: Callable[[Dump], T]) -> T:
+        def without_state(parts: Parts) -> Iterator[dict[bytes, bytes]]:
+            return ({key: value for key, value in part if key != _STATE_KEY} for part in parts)
+
+        return self.database.dump(lambda start: work(lambda: without_state(start())))
 
     def check_structure(self) -> None:
         self.database.check_structure()
 
-    def writing(self) -> FolderTransaction:
-        return FolderTransaction(self)
-
-    @contextmanager
-    def maintenance(self, wait: bool = True) -> Iterator[None]:
+    def maintain(self, work: Callable[[], T], wait: bool = True) -> T:
         flags = os.O_RDONLY | (os.O_CREAT if self._writable else 0)
-        with storage_errors(f"maintain {self.path}"), opened(self.path / _MAINTENANCE_FILE, flags) as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                raise Busy from None
-            try:
-                yield
-            finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough if a child was forked meanwhile
+        with storage_errors(f"maintain {self.path}"):
+            return with_file_lock(self.path / _MAINTENANCE_FILE, flags, work, wait)
 
-    def lock(self) -> None:
-        self._write_mutex.acquire()
-        try:
-            fcntl.flock(self._locks[0] if self._locks else self.prepare_to_write(), fcntl.LOCK_EX)
-            self.database.settle()
-            with self._refresh_mutex:
-                self._catch_up()
-                self._is_writing = True
-        except BaseException as error:
-            self.unlock()
-            if isinstance(error, OSError):
-                raise failed(f"lock {self.path}", error) from error
-            raise
+    def write(self, work: Callable[[Transaction], T]) -> T:
+        if not self._writable:
+            raise StorageError(f"{self.path} is read-only; open it with readonly=True")
+        while True:
+            try:
+                return self._write_lock.run(partial(ensure, partial(self._write, work), self._end_write))
+            except MapGrown:
+                continue
+            except OSError as error:
+                raise failed(f"write to {self.path}", error) from error
 
-    def unlock(self) -> None:
-        self._is_writing = False
-        try:
-            if self._locks:
-                fcntl.flock(self._locks[0], fcntl.LOCK_UN)
-        finally:
-            self._write_mutex.release()
+    def _write(self, work: Callable[[Transaction], T]) -> T:
+        database = self.database
+        if not self._has_joined:
+            join_writers(self._writers.descriptor)
+            self._has_joined = True
+        database.settle()
+        return work(self._refreshing.run(self._begin_write))
+
+    def _begin_write(self) -> FolderTransaction:
+        self._catch_up()
+        self._transaction = FolderTransaction(self)
+        return self._transaction
+
+    def _end_write(self) -> None:
+        if self._transaction is not None and self._transaction.has_spilled:
+            self._database.write.abort()
+            with suppress(OSError, LedgerError):  # or else the next writer trims
+                self._catch_up()  # a commit that failed may have landed all the same
+                self.packs.trim(self.epoch.pack_start, self.epoch.pack_end)
+        self._transaction = None
+
+    def commit(self, txn: FolderTransaction, frame: tuple[dict[bytes, bytes], bytes] | None) -> None:
+        """Make `txn` durable: as `frame` if there is one and the journal can take it, and otherwise through LMDB."""
+        if txn is not self._transaction:
+            raise StorageError("a commit cannot go on in a process that was forked from within it")
+        doubtful, state = self._doubtful, self._state
+        self._doubtful, self._state = True, b""
+        if doubtful or frame is None or not self._journal.append(self.epoch, *frame):
+            txn.commit_to_database()
+            self._catch_up()
+        else:
+            self._state = state
+        self._doubtful = False
+
+    def wipe(self) -> None:
+        """Destroy the bodies that belong to no commit, and the journal's dead frames."""
+        self.packs.trim(self.epoch.pack_start, self.epoch.pack_end)
+        self._journal.wipe()
 
     def close(self) -> None:
-        with _registry_lock:
+        def leave() -> None:
             self.users -= 1
-            if self.users == 0:
-                del _open_folders[self._identity]
-                self._database.close()
-                self.journal.close()
-                self._drop_locks()
+
+        _registry.run(ensure, leave, self._close_if_unused)
+
+    def _close_if_unused(self) -> None:
+        if not self.users:
+            self._refreshing.run(self._disconnect)
+            self._write_lock.close()
+            self._writers.close()
+            _open_folders.pop(self._identity, None)
 
 
 def _overlay(found: dict[bytes, bytes], newer: dict[bytes, bytes], keys: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -282,33 +288,17 @@ class FolderTransaction:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-
-    def __enter__(self) -> FolderTransaction:
-        self._folder.lock()
+        self.has_spilled = False
         self._start()
-        return self
 
     def _start(self) -> None:
-        current = self._folder.round
+        current = self._folder.epoch
         self._items: dict[bytes, bytes] = {}
         self._bodies = b""
         self._held = 0
         self._write: DatabaseWrite | None = None
         self._pack_start = current.pack_start
         self._end = current.pack_end + len(current.bodies)
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        folder = self._folder
-        try:
-            if self._write is not None:
-                self._write.abort()
-                with suppress(OSError, LedgerError):  # or else the next writer trims
-                    folder._catch_up()  # a commit that failed may have landed all the same
-                    folder.packs.trim(folder.round.pack_start, folder.round.pack_end)
-        finally:
-            folder.unlock()
-        if isinstance(error, OSError):
-            raise failed(f"write to {folder.path}", error) from error
 
     def refresh(self) -> None:
         """Nobody else commits while this lasts."""
@@ -353,9 +343,11 @@ class FolderTransaction:
 
     def _spill(self) -> DatabaseWrite:
         if self._write is None:
-            folder, current = self._folder, self._folder.round
+            folder, current = self._folder, self._folder.epoch
             folder.packs.trim(current.pack_start, current.pack_end)
-            self._write = folder.database.begin_write()
+            self.has_spilled = True
+            self._write = folder.database.write
+            self._write.begin()
             self._write.put_many({**current.items, **self._items}.items())
             self._end = current.pack_end
             self._pack(bytes(current.bodies) + self._bodies)
@@ -370,7 +362,7 @@ class FolderTransaction:
                 self.close_pack()
 
     def _sync_pack(self) -> None:
-        committed = self._folder.round.pack_end
+        committed = self._folder.epoch.pack_end
         if self._end > max(self._pack_start, committed):
             self._folder.packs.sync(self._pack_start, is_new=self._pack_start >= committed)
 
@@ -381,23 +373,19 @@ class FolderTransaction:
         self._pack_start = self._end = self._end if at is None else at
 
     def commit(self) -> None:
-        folder = self._folder
-        doubtful, folder._doubtful = folder._doubtful, True
-        if doubtful or self._write or not folder.journal.append(folder.round, self._items, self._bodies):
-            # A crash before LMDB's commit leaves the old round live, and bytes in the pack that `trim` removes.
-            write = self._spill()
-            self._sync_pack()
-            write.put_many([(_STATE_KEY, _new_state(self._pack_start, self._end))])
-            write.commit()
-            self._write = None
-            folder._catch_up()
-        folder._doubtful = False
+        self._folder.commit(self, None if self._write else (self._items, self._bodies))
+        self.has_spilled = False
         self._start()
 
+    def commit_to_database(self) -> None:
+        """A crash before LMDB's commit leaves the old epoch live, and bytes in the pack that `trim` removes."""
+        write = self._spill()
+        self._sync_pack()
+        write.put_many([(_STATE_KEY, _new_state(self._pack_start, self._end))])
+        write.commit()
+
     def tidy(self) -> None:
-        folder = self._folder
-        if folder.round.position:
+        if self._folder.epoch.position:
             self._spill()
             self.commit()
-        folder.packs.trim(folder.round.pack_start, folder.round.pack_end)
-        folder.journal.wipe()
+        self._folder.wipe()

@@ -1,8 +1,8 @@
 """The journal: small commits, each made durable by one write and one sync, on their way into LMDB and the packs.
 
-A frame is the epoch (16 bytes), the payload's length and CRC-32 (4 bytes each), and the payload. LMDB holds the epoch
-and draws a new one whenever it takes in the frames, which are then dead and are overwritten from the start. The epoch
-is random so that a body left over from an earlier round cannot pose as a frame.
+A frame is the id of its epoch (16 bytes), the payload's length and CRC-32 (4 bytes each), and the payload. LMDB holds
+the id and draws a new one whenever it takes in the frames, which are then dead and are overwritten from the start. The
+id is random so that a body left over from an earlier epoch cannot pose as a frame.
 """
 
 import errno
@@ -27,10 +27,10 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[dict[bytes, bytes], bytes]).decode
 
 
-class Round(msgspec.Struct):
+class Epoch(msgspec.Struct):
     """What the frames of one epoch add to LMDB's last commit."""
 
-    epoch: bytes
+    id: bytes
     pack_start: int  # offsets in the stream of bodies: where the open pack begins,
     pack_end: int  # and where its committed part ends and `bodies` begins
     items: dict[bytes, bytes] = {}
@@ -45,20 +45,25 @@ class Round(msgspec.Struct):
 
 class Journal:
     def __init__(self, folder: Path, writable: bool) -> None:
-        try:
-            self._file = open_private(folder / JOURNAL_FILE, os.O_RDWR if writable else os.O_RDONLY)
-        except FileNotFoundError:
-            raise VerificationError(f"{folder / JOURNAL_FILE} is missing: the ledger is damaged") from None
+        self._path = folder / JOURNAL_FILE
+        self._flags = os.O_RDWR if writable else os.O_RDONLY
+        self._file = -1
         self._length = 0  # a lower bound that matters only for speed
 
-    def catch_up(self, current: Round) -> None:
+    def open(self) -> None:
+        try:
+            self._file = open_private(self._path, self._flags)
+        except FileNotFoundError:
+            raise VerificationError(f"{self._path} is missing: the ledger is damaged") from None
+
+    def catch_up(self, current: Epoch) -> None:
         """Apply the frames that other processes added. A torn frame was never acknowledged, and ends the journal."""
-        if os.pread(self._file, len(current.epoch), current.position) != current.epoch:
+        if os.pread(self._file, len(current.id), current.position) != current.id:
             return
         frames, position = [], current.position
         while len(header := os.pread(self._file, _HEADER.size, position)) == _HEADER.size:
             epoch, length, checksum = _HEADER.unpack(header)
-            if epoch != current.epoch or length > CAPACITY:
+            if epoch != current.id or length > CAPACITY:
                 break
             payload = os.pread(self._file, length, position + _HEADER.size)
             if not payload or crc32(payload) != checksum:
@@ -81,10 +86,10 @@ class Journal:
             if error.errno not in (errno.EROFS, errno.EINVAL):  # read-only media have nothing to sync
                 raise
 
-    def append(self, current: Round, items: dict[bytes, bytes], bodies: bytes) -> bool:
+    def append(self, current: Epoch, items: dict[bytes, bytes], bodies: bytes) -> bool:
         """Commit one frame, or return False if there is no room for it."""
         payload = _encode((items, bodies))
-        frame = _HEADER.pack(current.epoch, len(payload), crc32(payload)) + payload
+        frame = _HEADER.pack(current.id, len(payload), crc32(payload)) + payload
         length = len(frame)
         end = current.position + length
         if end > CAPACITY:
@@ -107,4 +112,6 @@ class Journal:
             os.ftruncate(self._file, 0)
 
     def close(self) -> None:
-        os.close(self._file)
+        file, self._file = self._file, -1  # first, since the number may soon be that of another file
+        if file >= 0:
+            os.close(file)

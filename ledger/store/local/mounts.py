@@ -8,7 +8,7 @@ from pathlib import Path
 from ledger.errors import StorageError
 from ledger.util.files import write_at
 
-_ADVICE = "share the ledger through `ledger serve`, or keep it in PostgreSQL"
+ADVICE = "share the ledger through `ledger serve`, or keep it in PostgreSQL"
 _NETWORK = re.compile(
     r"nfs4?|cifs|smb3|smbfs|9p|afs|ceph|lustre|gpfs|beegfs|glusterfs|fuse\.(sshfs|s3fs|gcsfuse|rclone|glusterfs|"
     r"ceph-fuse|blobfuse2?|mountpoint-s3|juicefs)"
@@ -30,7 +30,7 @@ def refuse_network_file_system(folder: Path) -> None:
     types = mounts()
     kind = next((types[place] for place in (folder, *folder.parents) if place in types), "")
     if _NETWORK.fullmatch(kind):
-        raise StorageError(f"{folder} is on a network file system ({kind}), where LMDB is not safe; {_ADVICE}")
+        raise StorageError(f"{folder} is on a network file system ({kind}), where LMDB is not safe; {ADVICE}")
 
 
 def pid_namespace() -> bytes:
@@ -49,5 +49,5 @@ def join_writers(descriptor: int) -> None:
         write_at(descriptor, ours, 0)
     except BlockingIOError:
         if os.pread(descriptor, len(ours), 0) != ours:
-            raise StorageError(f"another container (PID namespace) has this ledger open to write; {_ADVICE}") from None
+            raise StorageError(f"another container (PID namespace) has this ledger open to write; {ADVICE}") from None
     fcntl.flock(descriptor, fcntl.LOCK_SH)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ledger.errors import VerificationError
 from ledger.limits import MiB
 from ledger.store.backend import Blob, Container
-from ledger.util.files import opened, storage_errors, sync, sync_folder, write_at
+from ledger.util.files import opened, storage_errors, sync, sync_folder, write_at, write_atomic
 
 BODIES_FOLDER = "bodies"
 PACK_BYTES = 64 * MiB  # the next write starts a new pack once this is reached
@@ -58,22 +58,13 @@ class Packs:
             os.close(descriptor)
 
     def put(self, container: Container, parts: Iterable[bytes], check: Callable[[Blob], None] | None = None) -> None:
-        draft = self.folder / _DRAFT
-        try:
-            with opened(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC) as descriptor:
-                length = 0
-                for part in parts:
-                    write_at(descriptor, part, length)
-                    length += len(part)
-                sync(descriptor)
-                if hasattr(os, "posix_fadvise"):  # so that reading back asks the disk, not the cache
-                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-                if check:
-                    check(_File(descriptor))
-            os.replace(draft, self.folder / container.name)
-        finally:
-            draft.unlink(missing_ok=True)
-        sync_folder(self.folder)
+        def read_back(descriptor: int) -> None:
+            if hasattr(os, "posix_fadvise"):  # so that reading asks the disk, not the cache
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            if check:
+                check(_File(descriptor))
+
+        write_atomic(self.folder / container.name, parts, draft=self.folder / _DRAFT, check=read_back)
 
     def zero(self, pack: Container, spans: Sequence[tuple[int, int]]) -> None:
         with opened(self.folder / pack.name, os.O_RDWR) as descriptor:

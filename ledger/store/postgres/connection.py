@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
-from weakref import WeakSet
+from functools import partial
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from ledger.errors import InputError, StorageError
+from ledger.errors import ClosedError, InputError, LedgerError, StorageError
+from ledger.util.forks import reset_in_child
+from ledger.util.locks import Mutex, ensure
 
+T = TypeVar("T")
 Row = tuple[Any, ...]
 
 # A peer that vanishes is given up after about half a minute. On the server's side that frees the write lock.
@@ -50,13 +52,19 @@ def parse(address: str) -> dict[str, Any]:
 
 
 class Link:
-    """One connection, made on first use and again after a failure or a fork. One thread uses it at a time."""
+    """One connection, made on first use and again after a failure or a fork.
+
+    `ask` and `hold` give it to one thread at a time. Unless their last query ended normally the connection is dropped,
+    since it may be in the middle of a reply. That also frees its locks.
+    """
 
     def __init__(self, address: str) -> None:
         self._options = {**_DEFAULTS, **parse(address)}
         self._connection: psycopg.Connection[Row] | None = None
-        self.mutex = threading.Lock()
-        _links.add(self)
+        self._mutex = Mutex()
+        self._is_idle = True
+        self._closed = False
+        reset_in_child(self, Link._disown)
 
     @contextmanager
     def cursor(self) -> Iterator[psycopg.Cursor[Row]]:
@@ -85,49 +93,69 @@ class Link:
             except StorageError:
                 if not self._connection.closed:
                     raise
+        if self._closed:
+            raise ClosedError
         try:
             self._connection = psycopg.connect(autocommit=True, **self._options)
         except psycopg.Error as error:
             self._connection = None
             raise StorageError(f"could not connect to PostgreSQL: {' '.join(str(error).split())}") from None
-        try:
-            self.run(_SETTINGS)
-        except BaseException:
-            self.close()
-            raise
+        self.run(_SETTINGS)
         return self.run(query, values)
 
+    def is_in_use(self) -> bool:
+        """Tell whether this thread has the connection."""
+        return self._mutex.is_held
+
+    def _use(self, work: Callable[[], T]) -> T:
+        return self._mutex.run(ensure, work, self._drop_unless_idle)
+
     def ask(self, query: str, values: Sequence[object] | None = None) -> list[Row]:
-        with self.mutex:
-            return self.begin(query, values)
+        return self._use(partial(self._ask, query, values))
 
-    @contextmanager
-    def holding(self, take: str, release: str) -> Iterator[list[Row]]:
-        """Have the connection for a block, between two queries. If either fails it is closed, which frees all."""
-        with self.mutex:
+    def _ask(self, query: str, values: Sequence[object] | None) -> list[Row]:
+        self._is_idle = False
+        rows = self.begin(query, values)
+        self._is_idle = True
+        return rows
+
+    def hold(self, take: str, work: Callable[[list[Row]], T], release: str) -> T:
+        """Return `work(rows)`, with the connection to itself between two queries. `rows` are those of the first."""
+
+        def let_go() -> None:
+            with suppress(StorageError):
+                self.run(release)
+                self._is_idle = True
+
+        def held() -> T:
+            self._is_idle = False
+            rows = self.begin(take)
             try:
-                rows = self.begin(take)
-            except BaseException:
-                self.close()
+                result = work(rows)
+            except LedgerError:
+                let_go()
                 raise
-            try:
-                yield rows
-            finally:
-                try:
-                    self.run(release)
-                except BaseException as error:
-                    self.close()
-                    if not isinstance(error, StorageError):
-                        raise
+            let_go()
+            return result
 
-    def close(self) -> None:
+        return self._use(held)
+
+    def _drop_unless_idle(self) -> None:
+        if not self._is_idle:
+            self._drop()
+
+    def _drop(self) -> None:
         if self._connection is not None:
-            self._connection.close()
+            self._connection.pgconn.finish()
             self._connection = None
 
-    def disown(self) -> None:
+    def close(self) -> None:
+        """Wait for the thread that uses the connection, and close it for good."""
+        self._closed = True
+        self._mutex.run(self._drop)
+
+    def _disown(self) -> None:
         """In a forked child. Its copy of the socket would keep a dead parent's locks, and a goodbye would end them."""
-        self.mutex = threading.Lock()
         if self._connection is not None:
             with suppress(psycopg.Error, OSError):
                 os.close(self._connection.fileno())
@@ -135,13 +163,4 @@ class Link:
             self._connection = None
 
 
-_links: WeakSet[Link] = WeakSet()
 _inherited: list[object] = []  # kept, since psycopg warns of an open connection that is dropped
-
-
-def _after_fork() -> None:
-    for link in _links:
-        link.disown()
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
+from typing import TypeVar
 
 from ledger.errors import NotFoundError, StorageError, VerificationError
-from ledger.store.backend import Busy, Container, GroupOf, Reader
+from ledger.store.backend import Busy, Container, Dump, GroupOf, Reader, Transaction
 from ledger.store.bodies import Stream
 from ledger.store.local import packs
 from ledger.store.postgres.connection import Link, Row, TableGone
 from ledger.store.postgres.readahead import ReadAhead
 from ledger.store.postgres.tables import Tables, new_table, register, write_rows
+
+T = TypeVar("T")
 
 _SCHEMA = """
     CREATE TABLE ledger_keys (key bytea PRIMARY KEY, value bytea NOT NULL);
@@ -55,7 +58,7 @@ class _Reads:
     """Implements `Reader` over `_ask`."""
 
     def __init__(self, maintenance: Link, database: Postgres) -> None:
-        self.shelf = Tables(self._ask, maintenance, database.writing)
+        self.shelf = Tables(self._ask, maintenance, database.write)
         self._stream = Stream(self.shelf)
 
     def _ask(self, query: str, values: Sequence[object]) -> list[Row]:
@@ -121,35 +124,40 @@ class Postgres(_Reads):
                     raise VerificationError(f"a pack or segment is missing: {error}") from None
                 missing = str(error)
 
-    @contextmanager
-    def writing(self) -> Iterator[PostgresTransaction]:
-        take = f"SELECT pg_advisory_lock{_WRITE_LOCK}; BEGIN; {_HEAD}"
-        with self._writing.holding(take, f"ROLLBACK; SELECT pg_advisory_unlock{_WRITE_LOCK}") as rows:
-            yield PostgresTransaction(self._writing, self, *rows[0])
+    def write(self, work: Callable[[Transaction], T]) -> T:
+        return self._writing.hold(
+            f"SELECT pg_advisory_lock{_WRITE_LOCK}; BEGIN; {_HEAD}",
+            lambda rows: work(PostgresTransaction(self._writing, self, *rows[0])),
+            f"ROLLBACK; SELECT pg_advisory_unlock{_WRITE_LOCK}",
+        )
 
-    @contextmanager
-    def maintenance(self, wait: bool = True) -> Iterator[None]:
-        if not wait and self._maintenance.mutex.locked():
-            raise Busy
-        take = f"SELECT pg_{'' if wait else 'try_'}advisory_lock{_MAINTENANCE_LOCK}"
-        with self._maintenance.holding(take, "SELECT pg_advisory_unlock_all()") as rows:
+    def maintain(self, work: Callable[[], T], wait: bool = True) -> T:
+        def if_taken(rows: list[Row]) -> T:
             if rows == [(False,)]:
                 raise Busy
-            yield
+            return work()
 
-    @contextmanager
-    def dump(self) -> Iterator[Iterator[dict[bytes, bytes]]]:
+        take = f"SELECT pg_{'' if wait else 'try_'}advisory_lock{_MAINTENANCE_LOCK}"
+        return self._maintenance.hold(take, if_taken, "SELECT pg_advisory_unlock_all()")
+
+    def dump(self, work: Callable[[Dump], T]) -> T:
         with closing(Link(self.address)) as link:
-            link.begin("BEGIN; DECLARE dump BINARY CURSOR FOR SELECT key, value FROM ledger_keys")
-            yield iter(lambda: dict(link.run(f"FETCH {_HELD_ITEMS} FROM dump")), {})
+
+            def start() -> Iterator[dict[bytes, bytes]]:
+                link.begin("BEGIN; DECLARE dump BINARY CURSOR FOR SELECT key, value FROM ledger_keys")
+                return iter(lambda: dict(link.run(f"FETCH {_HELD_ITEMS} FROM dump")), {})
+
+            return work(start)
+
+    def is_reading(self) -> bool:
+        return self._reading.is_in_use()
 
     def check_structure(self) -> None:
         """The server looks after its own pages."""
 
     def close(self) -> None:
         for link in (self._reading, self._writing, self._maintenance):
-            with link.mutex:
-                link.close()
+            link.close()
 
 
 class PostgresTransaction(_Reads):

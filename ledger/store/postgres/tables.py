@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from ledger.errors import StorageError
 from ledger.limits import MiB
@@ -69,7 +69,7 @@ class Table:
 class Tables:
     """Implements `Shelf`. `link` is the connection that holds the maintenance lock, so changes end when that does."""
 
-    def __init__(self, ask: Ask, link: Link, pause_writers: Callable[[], AbstractContextManager[object]]) -> None:
+    def __init__(self, ask: Ask, link: Link, pause_writers: Callable[[Callable[[object], None]], None]) -> None:
         self._ask = ask
         self._link = link
         self._pause_writers = pause_writers
@@ -100,11 +100,15 @@ class Tables:
                 at += len(piece)
                 yield bytes(piece)
 
-        with ExitStack() as stack:
-            if self._link.run("SELECT FROM ledger_head WHERE pack_start = %s", (pack.start,)):
-                stack.enter_context(self._pause_writers())
-            if blob := stack.enter_context(self.open(pack)):
-                self.put(pack, zeroed(blob))
+        def rewrite(_: object = None) -> None:
+            with self.open(pack) as blob:
+                if blob:
+                    self.put(pack, zeroed(blob))
+
+        if self._link.run("SELECT FROM ledger_head WHERE pack_start = %s", (pack.start,)):
+            self._pause_writers(rewrite)
+        else:
+            rewrite()
 
     def drop(self, container: Container) -> None:
         self._link.run("DELETE FROM ledger_containers WHERE start = %s AND form = %s", container)
