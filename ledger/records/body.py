@@ -16,6 +16,7 @@ import msgspec
 from ledger.errors import InputError, VerificationError
 from ledger.limits import MAX_BODY_BYTES, MAX_JSON_DEPTH, MAX_STORED_BODY_BYTES, MiB
 from ledger.records.hashing import tag
+from ledger.util.forks import at_fork
 
 BodyState = Literal["present", "withheld", "pruned", "erased"]
 
@@ -48,7 +49,7 @@ _decode_header = msgspec.json.Decoder(_Header).decode
 # Drawn many at a time, since each call for randomness gives up the GIL: without the pool, recording takes 6% more CPU
 # time in one thread, and twice as much in four. A child must not reuse its parent's salts.
 _salts: list[bytes] = []
-os.register_at_fork(after_in_child=_salts.clear)
+at_fork(after_in_child=_salts.clear)
 
 
 def _more_salts() -> bytes:
