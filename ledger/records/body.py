@@ -18,7 +18,7 @@ from ledger.limits import MAX_BODY_BYTES, MAX_JSON_DEPTH, MAX_STORED_BODY_BYTES,
 from ledger.records.hashing import tag
 from ledger.util.forks import at_fork
 
-BodyState = Literal["present", "withheld", "pruned", "erased"]
+BodyState = Literal["present", "withheld", "pruned", "erased", "malformed"]
 
 _TAG = tag("body")
 _SALT_BYTES = 18
