@@ -7,19 +7,26 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, NamedTuple
 
 import msgspec
 
 from ledger.errors import InputError
 from ledger.limits import MAX_DOCUMENT_CHARACTERS, MiB
+from ledger.mapping.json_text import decode_from, decode_quickly
 
 Place = int | str  # a line's number, or words such as "line 1, item 7"
 Placed = tuple[Place, Any]
 
-_decode = msgspec.json.Decoder().decode
-_decode_slowly = json.JSONDecoder().raw_decode  # says on which line it stopped, and leaves NaN for a clearer error
+
+class _Decoders(NamedTuple):
+    quick: Callable[[str], Any]
+    slow: Callable[[str, int], tuple[Any, int]]  # says where it stopped
+
+
+_STRICT = _Decoders(msgspec.json.Decoder().decode, json.JSONDecoder().raw_decode)  # leaves NaN for a clearer error
+_LENIENT = _Decoders(decode_quickly, decode_from)
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
 _PIECE = MiB  # characters; what is longer is measured before it is held
 
@@ -32,10 +39,16 @@ def error_at(place: Place, error: InputError | str) -> InputError:
     return (type(error) if isinstance(error, InputError) else InputError)(f"{describe_place(place)}: {error}")
 
 
-def read_values(file: IO[bytes]) -> Iterator[Placed]:
-    """Yield each top-level value of a seekable file, from its start. JSON Lines is read a line at a time."""
+def read_values(file: IO[bytes], *, lenient: bool = False) -> Iterator[Placed]:
+    """Yield each top-level value of a seekable file, from its start. JSON Lines is read a line at a time.
+
+    With `lenient`, NaN, half an emoji and a decimal that a float would change become text.
+    """
     file.seek(0)
-    zipped = file.read(2) == b"\x1f\x8b"
+    magic = file.read(4)
+    if magic == b"PK\x03\x04":
+        raise InputError("it is a zip archive, such as an .eval log of Inspect; unpack it and import the JSON in it")
+    zipped = magic.startswith(b"\x1f\x8b")
     file.seek(0)
     raw: Any = gzip.GzipFile(fileobj=file, mode="rb") if zipped else file
     try:
@@ -44,7 +57,7 @@ def read_values(file: IO[bytes]) -> Iterator[Placed]:
         # Bad bytes are let through here, so that the error can name their line.
         text = io.TextIOWrapper(raw, encoding, errors="surrogateescape")
         try:
-            yield from _read_lines(text)
+            yield from _read_lines(text, _LENIENT if lenient else _STRICT)
         finally:
             if not raw.closed:
                 text.detach()  # the caller owns the file
@@ -70,7 +83,7 @@ def _measure(text: IO[str], line: int, length: int, *, by_line: bool) -> None:
     text.seek(resume)
 
 
-def _read_lines(text: IO[str]) -> Iterator[Placed]:
+def _read_lines(text: IO[str], decoders: _Decoders) -> Iterator[Placed]:
     number, one_a_line, measured = 0, False, False
     while line := text.readline(-1 if measured else _PIECE):
         number += 1
@@ -78,23 +91,23 @@ def _read_lines(text: IO[str]) -> Iterator[Placed]:
             _measure(text, number, _PIECE, by_line=True)  # all lines at once, since gzip seeks from the start
             line, measured = line + text.readline(), True
         try:
-            value = _decode(line)
+            value = decoders.quick(line)
         except (ValueError, RecursionError):
             if line.isspace():
                 continue
             if not one_a_line:
                 _measure(text, number, len(line), by_line=False)
                 line += text.read()
-            yield from _read_documents(line, number)
+            yield from _read_documents(line, number, decoders)
         else:
             one_a_line, line = True, ""  # a long line is not kept beside its value
             yield number, value
 
 
-def _read_documents(text: str, line: int) -> Iterator[Placed]:
+def _read_documents(text: str, line: int, decoders: _Decoders) -> Iterator[Placed]:
     """Yield the values in `text`, which starts on `line`."""
     try:
-        whole = _decode(text)
+        whole = decoders.quick(text)
     except UnicodeEncodeError as error:
         raise error_at(line + text.count("\n", 0, error.start), "it is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError):
@@ -107,7 +120,7 @@ def _read_documents(text: str, line: int) -> Iterator[Placed]:
         line += text.count("\n", start, found.start())
         start = found.start()
         try:
-            value, end = _decode_slowly(text, start)
+            value, end = decoders.slow(text, start)
         except json.JSONDecodeError as error:
             stop = line + text.count("\n", start, error.pos)
             letter = text[error.pos : error.pos + 1]  # shown, since it may be invisible

@@ -6,14 +6,17 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from ledger.errors import InputError
 from ledger.importers.documents import Placed, read_values, spread
-from ledger.importers.events import is_event, placed_drafts
-from ledger.importers.stream import Imported, commit_drafts
-from ledger.importers.transcripts.read import TranscriptDrafts, is_transcript
+from ledger.importers.events import import_placed, is_event
+from ledger.importers.foreign import foreign_layout
+from ledger.importers.summary import Imported
+from ledger.importers.transcripts.chats import usual_list
+from ledger.importers.transcripts.importing import TranscriptImport, is_transcript
 from ledger.limits import MAX_NAME_BYTES
 
 if TYPE_CHECKING:
@@ -22,8 +25,9 @@ if TYPE_CHECKING:
 Progress = Callable[[int, int], None]  # bytes read, and the file's size
 
 FORMATS = (
-    "events (objects with 'kind' and 'run'), chat transcripts (a list of messages with 'role', bare or under "
-    "'messages' or 'history') and traces (OTLP JSON, downloads from Tempo and Jaeger, the Python SDK's JSON)"
+    "events (objects with 'kind' and 'run'), chat transcripts (a list of messages, bare or in an object, as OpenAI, "
+    "Anthropic, Gemini, Bedrock, LangChain, Pydantic AI or ShareGPT write them), the logs of Claude Code and Codex, "
+    "and traces (OTLP JSON, downloads from Tempo, Jaeger and Langfuse, LangSmith's runs, the Python SDK's JSON)"
 )
 _SUFFIXES = re.compile(r"(?<=.)(\.(jsonl?|ndjson|txt|gz))+$", re.IGNORECASE)
 _ROOM_FOR_NUMBERS = 24  # bytes of a run's name
@@ -35,6 +39,8 @@ def import_file(
     *,
     name: str | None = None,
     people: Collection[str] = (),
+    skip_erased: bool = False,
+    differs_from: Collection[str] = (),
     redact: Callable[[str], str] | None = None,
     progress: Progress | None = None,
 ) -> Imported:
@@ -42,7 +48,13 @@ def import_file(
 
     A transcript's run takes `name`, by default the file's, and a trace's by default the trace id. `people` are those of
     a transcript's named speakers who are persons. `redact` rewrites each text of a trace.
+
+    Raises InputError for a file that cannot be read, and ConflictError for a conversation that cannot be told from
+    one whose text was erased. `skip_erased` leaves those out, and `differs_from` names runs that hold other ones.
     """
+    transcripts = TranscriptImport(
+        ledger, _run_name(path) if name is None else name, _names(people), skip_erased, _names(differs_from)
+    )
     with ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(open(path, "rb", buffering=1 << 16))
         if not file.seekable():  # a commit may start over, and must not wait for a pipe while it holds the lock
@@ -52,9 +64,13 @@ def import_file(
             pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, file)
         try:
-            return _import(ledger, lambda: _values(file, progress), path, name, people, redact)
+            return _import(ledger, partial(_values, file, progress), transcripts, name, redact)
         except InputError as error:
             raise type(error)(f"{os.fspath(path)}: {error}") from None
+
+
+def _names(names: Collection[str]) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names)
 
 
 def _run_name(path: str | os.PathLike[str]) -> str:
@@ -63,13 +79,14 @@ def _run_name(path: str | os.PathLike[str]) -> str:
     return stem.encode()[: MAX_NAME_BYTES - _ROOM_FOR_NUMBERS].decode(errors="ignore")
 
 
-def _values(file: IO[bytes], progress: Progress | None) -> Iterator[Placed]:
-    return read_values(file) if progress is None else _reporting(file, progress)
+def _values(file: IO[bytes], progress: Progress | None, lenient: bool) -> Iterator[Placed]:
+    values = read_values(file, lenient=lenient)
+    return values if progress is None else _reporting(values, file, progress)
 
 
-def _reporting(file: IO[bytes], progress: Progress) -> Iterator[Placed]:
+def _reporting(values: Iterator[Placed], file: IO[bytes], progress: Progress) -> Iterator[Placed]:
     size, reported = file.seek(0, os.SEEK_END), 0
-    for value in read_values(file):
+    for value in values:
         yield value
         if (done := file.tell()) != reported:
             progress(reported := done, size)
@@ -77,13 +94,12 @@ def _reporting(file: IO[bytes], progress: Progress) -> Iterator[Placed]:
 
 def _import(
     ledger: Core,
-    read: Callable[[], Iterator[Placed]],
-    path: str | os.PathLike[str],
+    read: Callable[[bool], Iterator[Placed]],
+    transcripts: TranscriptImport,
     name: str | None,
-    people: Collection[str],
     redact: Callable[[str], str] | None,
 ) -> Imported:
-    begun = read()
+    begun = read(True)
     head = next((placed for placed in begun if placed[1] != []), None)
     if head is None:
         raise InputError("it is empty")
@@ -94,20 +110,21 @@ def _import(
         """Go on from the value that gave the shape, which may be the whole file, or start over."""
         if unread:
             yield head
-        yield from unread.pop() if unread else read()
+        yield from unread.pop() if unread else read(True)
 
-    transcript = is_transcript(first)
-    if not transcript and not is_event(first):
+    if foreign := foreign_layout(first):
+        raise InputError(f"its layout is not read: it is {foreign}. These are read: {FORMATS}")
+    is_usual = isinstance(first, dict) and ("role" in first or usual_list(first)) and is_transcript(first)
+    if not is_usual and not is_event(first):
         from ledger.importers.traces import importing, layouts
 
-        if layouts.is_trace(first):
+        if layouts.is_trace(first):  # it may hold lists of messages too
             return importing.import_traces(ledger, spread(values()), name, redact)
-        found = f"an object with the fields {list(first)!r:.200}" if isinstance(first, dict) else f"{first!r:.80}"
-        raise InputError(f"its layout is not known: line {head[0]} has {found}. These are read: {FORMATS}")
+        if not is_transcript(first):
+            found = f"an object with the fields {list(first)!r:.200}" if isinstance(first, dict) else f"{first!r:.80}"
+            raise InputError(f"its layout is not known: line {head[0]} has {found}. These are read: {FORMATS}")
     if redact is not None:
         raise InputError("only traces can be redacted; events and transcripts are recorded as they are")
-    if transcript:
-        drafts = TranscriptDrafts(ledger, _run_name(path) if name is None else name, people)
-        added, _ = commit_drafts(ledger, lambda: drafts(values()))
-        return Imported("transcript", added, drafts.runs, tuple(drafts.notes))
-    return Imported("events", *commit_drafts(ledger, lambda: placed_drafts(spread(values()))))
+    if is_usual or not is_event(first):
+        return transcripts.commit(first, values)
+    return import_placed(ledger, lambda: spread(read(False)))  # events are written for a ledger, and held to its rules

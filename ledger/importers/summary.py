@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ledger.records.kinds.base import Contribution, Record
@@ -23,6 +23,28 @@ class Imported(NamedTuple):
     guesses: Mapping[str, int] = {}  # what was guessed, and how often
     unread: Mapping[str, int] = {}  # what was kept as it came, and how often
     warnings: tuple[str, ...] = ()  # why answers about these runs may mislead
+
+
+def sum_of(results: Sequence[Imported]) -> Imported:
+    """Return the result of several imports together."""
+    guesses: Counter[str] = Counter()
+    unread: Counter[str] = Counter()
+    for result in results:
+        guesses.update(result.guesses)
+        unread.update(result.unread)
+    return Imported(
+        ", ".join(dict.fromkeys(result.format for result in results)),
+        sum(result.records for result in results),
+        list(dict.fromkeys(run for result in results for run in result.runs)),
+        tuple(note for result in results for note in result.notes),
+        tuple(dict.fromkeys(agent for result in results for agent in result.agents)),
+        sum(result.model_calls for result in results),
+        sum(result.decisions for result in results),
+        sum(result.gaps for result in results),
+        dict(guesses),
+        dict(unread),
+        tuple(warning for result in results for warning in result.warnings),
+    )
 
 
 class Tally:

@@ -25,19 +25,23 @@ class Parsed(NamedTuple):
     missing: str | None = None  # a sentence for a gap, which quotes no content
 
 
+class Digits(str):
+    """A decimal as it was written, because a float would change it."""
+
+
 def _number(digits: str) -> float | str:
     number = float(digits)
     if len(digits) <= _EXACT_LENGTH and "e" not in digits and "E" not in digits:
         return number
     try:
         # C's "%.17g" writes 0.1 as 0.10000000000000001, but an amount may look the same, so those are kept too.
-        return number if Decimal(repr(number)) == Decimal(digits) else digits
+        return number if Decimal(repr(number)) == Decimal(digits) else Digits(digits)
     except InvalidOperation:  # an exponent of 19 digits or more
-        return digits
+        return Digits(digits)
 
 
-decode_strictly = msgspec.json.Decoder(float_hook=_number).decode
-_lenient = json.JSONDecoder(parse_float=_number, parse_constant=lambda word: str(float(word)), strict=False)
+decode_quickly = msgspec.json.Decoder(float_hook=_number).decode
+_lenient = json.JSONDecoder(parse_float=_number, parse_constant=lambda word: str(float(word)))
 
 
 def _mended(value: Any) -> Any:
@@ -57,7 +61,7 @@ def decode_from(text: str, start: int) -> tuple[Any, int]:
 
 def _decode(text: str) -> Any:
     try:
-        return decode_strictly(text)
+        return decode_quickly(text)
     except ValueError:
         return _mended(_lenient.decode(text))
 

@@ -40,7 +40,12 @@ def test_all_real_transcripts_go_in_whole_and_once(data, ledger, address, cli, t
             assert (each.kind == "evidence") == (speaker in ("human", "Computer_terminal", "ComputerTerminal"))
             agents_as_users += message["role"] == "user" and each.kind != "evidence"
         [decision] = of_kind(found, "decision")
-        assert decision.record.outcome and decision is [each for each in spoken if each.kind != "evidence"][-1]
+        answers = [
+            each
+            for message, each in zip(history, spoken, strict=True)
+            if each.kind != "evidence" and message["content"].strip() not in ("", "TERMINATE")
+        ]
+        assert decision.record.outcome and decision is answers[-1]
     assert agents_as_users == 201
     again = cli("import", address, *reversed(paths), "--json").json
     assert (again["records"], again["runs"]) == (0, result["runs"][::-1])

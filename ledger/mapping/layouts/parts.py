@@ -84,7 +84,7 @@ def read_call(part: Fields) -> ToolCall:
         part.update(part.pop("custom"))
     part.pop("type", None)
     arguments = as_data(take(part, "arguments", "args", "input"))
-    return ToolCall(take_text(part, *_CALL_IDS), take_text(part, *_TOOL_NAMES) or "", arguments)
+    return ToolCall(take_text(part, *_CALL_IDS), take_text(part, *_TOOL_NAMES, "function") or "", arguments)
 
 
 def _result(part: Fields) -> Message:

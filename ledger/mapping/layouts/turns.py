@@ -23,11 +23,12 @@ from ledger.mapping.layouts.parts import (
 )
 from ledger.mapping.messages import NOT_SENT, Message, ToolCall
 
+CALL_ROLES = ("function_call", "tool_call", "tool-call")  # some layouts give a model's tool calls a role of their own
 ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human", "customer"), "user"),
     **dict.fromkeys(("assistant", "ai", "model", "agent", "gpt", "chatgpt", "bot", "chatbot"), "assistant"),
-    **dict.fromkeys(("function_call", "tool_call", "tool-call"), "assistant"),
+    **dict.fromkeys(CALL_ROLES, "assistant"),
     **dict.fromkeys(("tool", "function", "ipython", "observation", "environment"), "tool"),
     **dict.fromkeys(("tool_response", "tool-response", "function_response", "tool_result"), "tool"),
 }
@@ -261,8 +262,10 @@ def read_turn(item: Any) -> list[Message] | None:
     role = item.get("role")
     if isinstance(role, str) and role.strip():
         content = item.get("content")
-        if type(content) is str and len(item) == 2 and role in ("user", "assistant", "system") and content != HIDDEN:
-            return [Message(role, content, label=role)]  # most messages, so they are spared the rest
+        name, known = item.get("name"), ROLES.get(role.strip().lower(), "unknown")
+        is_plain = type(content) is str and len(item) == (3 if type(name) is str else 2) and content != HIDDEN
+        if is_plain and known != "tool" and role not in CALL_ROLES:  # most messages, so they are spared the rest
+            return [Message(known, content, name=name or None, label=role.strip())]
         return list(read_chat(item))
     if fields := _langchain(item) or _sharegpt(item) or _role_as_key(item):
         return list(read_chat(fields))

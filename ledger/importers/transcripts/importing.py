@@ -1,0 +1,168 @@
+"""Imports a file of transcripts. Each conversation becomes a sealed run, unless the ledger has it already."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ledger.errors import ConflictError, InputError
+from ledger.importers.documents import Place, Placed, error_at, spread
+from ledger.importers.stream import Drafts, commit_drafts, numbered
+from ledger.importers.summary import Imported, Tally
+from ledger.importers.transcripts.agent_logs import is_claude_code, is_codex, read_claude_code, read_codex
+from ledger.importers.transcripts.chats import chats, is_chat, read_chat
+from ledger.importers.transcripts.conversation import Conversation
+from ledger.importers.transcripts.dedupe import Match, first_release_bodies, free_name, is_free, matches
+from ledger.importers.transcripts.drafting import Script
+from ledger.records.handle import Handle
+
+if TYPE_CHECKING:
+    from ledger.engine.engine import Core
+    from ledger.store.view import StoredView
+
+_RUNS_NAMED = 5  # in one message
+
+
+def is_transcript(first: Any) -> bool:
+    """Tell whether a file that begins with this value, or with an array that does, holds transcripts."""
+    return is_claude_code(first) or is_codex(first) or is_chat(first)
+
+
+def _sources(first: Any, values: Iterator[Placed]) -> Iterator[tuple[Place, list[Conversation], Any]]:
+    """Yield the conversations of each part of a file, and that part if it is a chat."""
+    if is_claude_code(first) or is_codex(first):
+        for place, conversation in (read_codex if is_codex(first) else read_claude_code)(spread(values)):
+            yield place, [conversation], None
+        return
+    for place, chat in chats(values):
+        try:
+            conversations = read_chat(chat)
+        except InputError as error:
+            raise error_at(place, error) from None
+        yield place, conversations, chat
+
+
+def _listed(runs: list[str]) -> str:
+    more = f" and {len(runs) - _RUNS_NAMED:,} more" if len(runs) > _RUNS_NAMED else ""
+    return ", ".join(map(repr, runs[:_RUNS_NAMED])) + more
+
+
+def _is_stored_so(view: StoredView, run: str, handle: Handle) -> bool:
+    entry = view.find(run, handle.name)
+    return entry is not None and (entry.record.kind, entry.record.agent) == (handle.kind, handle.draft.agent)
+
+
+@dataclass
+class TranscriptImport:
+    """One file's import. See `import_file` for the options."""
+
+    ledger: Core
+    name: str
+    people: Collection[str] = ()
+    skip_erased: bool = False
+    differs_from: Collection[str] = ()
+    _tally: Tally = field(default_factory=Tally)
+    _runs: list[str] = field(default_factory=list)
+    _skipped: list[str] = field(default_factory=list)
+    _read_otherwise: list[str] = field(default_factory=list)
+    _undecided: list[str] = field(default_factory=list)
+
+    def commit(self, first: Any, values: Callable[[], Iterator[Placed]]) -> Imported:
+        added, _ = commit_drafts(self.ledger, lambda: self._drafts(first, values()))
+        notes = []
+        if self._skipped:
+            notes.append(
+                f"NOT stored: {len(self._skipped):,} of its conversations, which may be those of runs whose text was "
+                f"erased or pruned: {_listed(self._skipped)}."
+            )
+        if self._read_otherwise:
+            notes.append(
+                f"An earlier import read these messages in another way: {_listed(self._read_otherwise)}. "
+                "To record them as they are read now, give another --name."
+            )
+        if is_claude_code(first):
+            notes.append("Claude Code does not log its system prompt or the definitions of its tools.")
+        if self._undecided:
+            self._tally.warnings.append(
+                f"No agent's answer was found, so there is no decision and no outcome, in {_listed(self._undecided)}."
+            )
+        return self._tally.result("transcript", added, self._runs, notes)
+
+    def _drafts(self, first: Any, values: Iterator[Placed]) -> Drafts:
+        view, count = self.ledger.view(), 0
+        self._tally.reset()
+        self._runs, self._skipped, self._read_otherwise, self._undecided = [], [], [], []
+        for number, (place, conversations, chat) in enumerate(_sources(first, values), 1):
+            as_first = partial(self._as_first_release, view, numbered(self.name, number), chat)
+            try:
+                scripts = [Script(conversation, self.people) for conversation in conversations]
+                # The first release made one run of all the sessions in a list.
+                if len(scripts) > 1 and (run := self._holder([match for match in as_first(()) if match.is_whole])):
+                    self._runs.append(run)
+                    self._read_otherwise.append(run)
+                    count += 1
+                    continue
+                for script in scripts:
+                    count += 1
+                    earlier = partial(as_first, script.declared_people) if len(scripts) == 1 else list
+                    for handle in self._drafts_if_new(view, numbered(self.name, count), script, earlier):
+                        yield place, handle
+            except InputError as error:
+                raise error_at(place, error) from None
+        if not count:
+            raise InputError("the log has no messages")
+
+    def _drafts_if_new(
+        self, view: StoredView, wanted: str, script: Script, as_first: Callable[[], list[Match]]
+    ) -> list[Handle]:
+        """`as_first` gives the runs in which the first release may have stored the conversation, in another form."""
+        drafts, found = self._counted(script, wanted), []
+        if not is_free(view, wanted):
+            bodies = {handle.name: handle.stored for handle in drafts if handle.stored}
+            found = matches(self.ledger, view, wanted, bodies, script.declared_people)
+        if all(match.gone for match in found):
+            found += as_first()
+        if (run := self._holder(found)) is None:
+            run = free_name(self.ledger, view, wanted)
+            drafts = drafts if run == wanted else script.drafts(run)
+        else:
+            if not all(match.gone for match in found) and not all(_is_stored_so(view, run, each) for each in drafts):
+                self._read_otherwise.append(run)
+            drafts = []
+        self._runs.append(run)
+        if script.outcome is None:
+            self._undecided.append(run)
+        return drafts
+
+    def _as_first_release(self, view: StoredView, wanted: str, chat: Any, people: Collection[str]) -> list[Match]:
+        bodies = None if is_free(view, wanted) else first_release_bodies(chat)
+        return matches(self.ledger, view, wanted, bodies, people) if bodies else []
+
+    def _holder(self, found: list[Match]) -> str | None:
+        """Return the run that stands for a conversation, or None if it is new. Raises if the user must choose."""
+        if same := next((match.run for match in found if not match.gone), None):
+            return same
+        doubt = next((match for match in found if match.run not in self.differs_from), None)
+        if doubt is None:
+            return None
+        if not self.skip_erased:
+            raise ConflictError(
+                f"this may be {'' if doubt.is_whole else 'another version of '}the conversation of run {doubt.run!r}, "
+                f"of which {doubt.gone:,} texts were erased or pruned. Their lengths are the same, and nothing more of "
+                "them is left to compare. If it is, leave it out with --skip-erased. If it is another conversation, "
+                f"record it with --differs-from {doubt.run!r}"
+            )
+        self._skipped.append(doubt.run)
+        return doubt.run
+
+    def _counted(self, script: Script, run: str) -> list[Handle]:
+        """Return a conversation's drafts, and add them to the summary."""
+        tally, drafts = self._tally, script.drafts(run)
+        for handle in drafts:
+            tally.count(handle.draft)
+        tally.model_calls += script.model_calls
+        tally.guesses.update(script.conversation.guesses)
+        tally.unread.update(script.conversation.unread)
+        return drafts
