@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export LEDGER_TEST_DATA ?= $(wildcard $(abspath ../shared/data))
 
-.PHONY: demo test lint checks bench typescript
+.PHONY: demo test lint checks bench stress semaphores typescript
 
 demo: .venv/product
 	$(BIN)/ledger demo
@@ -23,6 +23,14 @@ checks: .venv/tests
 bench: .venv/tests
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python -m benchmarks $(ONLY)
+
+stress: .venv/tests
+	$(BIN)/python -m tests.faults.host
+	LEDGER_TEST_POINTS=all $(BIN)/pytest -q -n auto tests/faults/test_host.py
+
+semaphores: .venv/tests
+	CFLAGS=-DMDB_USE_POSIX_SEM=1 $(BIN)/pip install -q -U --no-cache-dir --no-binary lmdb -t .venv/semaphores lmdb
+	PYTHONPATH=.venv/semaphores $(BIN)/pytest -q $(addprefix tests/faults/,with_semaphores.py test_kills.py test_host.py)
 
 typescript: .venv/tests
 	$(BIN)/python -m tests.server.typescript

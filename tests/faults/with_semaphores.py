@@ -24,7 +24,7 @@ with ledger.Ledger.create(sys.argv[1]) as opened:
         newcomer = [sys.executable, "-c", "import sys, ledger; ledger.Ledger.open(sys.argv[1]).close()", sys.argv[1]]
         eval(then)
         opened.run("r").agent("a").evidence("small")
-    print(opened.verify(opened.verifier_key).bodies)
+    print(dict(opened.verify(opened.verifier_key).bodies))
 """
 
 

@@ -238,8 +238,8 @@ class Folder:
         return self._transaction
 
     def _end_write(self) -> None:
+        self._database.write.abort()
         if self._transaction is not None and self._transaction.has_spilled:
-            self._database.write.abort()
             with suppress(OSError, LedgerError):  # or else the next writer trims
                 self._catch_up()  # a commit that failed may have landed all the same
                 self.packs.trim(self.epoch.pack_start, self.epoch.pack_end)

@@ -157,12 +157,13 @@ class Database:
             raise self._translate(error) from error
 
     def _begin(self, write: bool = False) -> Any:
+        """Return a read transaction, or begin the write. That is never returned: a traceback could keep it open."""
         if self._env is None:
             raise ClosedError
         try:
-            if self._semaphores and not write:
-                return self._semaphores.as_reader(self._env.begin)
-            return self._env.begin(write=write)
+            if not write:
+                return self._semaphores.as_reader(self._env.begin) if self._semaphores else self._env.begin()
+            self.write.txn = self._env.begin(write=True)
         except lmdb.MapResizedError:  # another process wrote beyond this one's map
             self._resize(self._used() + MAP_HEADROOM)
             return self._begin(write)
@@ -210,7 +211,8 @@ class Database:
         if self._semaphores:
             self._semaphores.recover_writer(self._last_commit())
         else:
-            self._begin(write=True).abort()
+            self._begin(write=True)
+            self.write.abort()
 
     def dump(self, work: Callable[[Callable[[], Parts]], T]) -> T:
         """Do as `Backend.dump`. Only a fork or a resizing of the map waits for the keys to be read."""
@@ -257,7 +259,7 @@ class DatabaseWrite:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._mutex = Mutex(delays_forks=True)
-        self._txn: Any = None
+        self.txn: Any = None
 
     def begin(self) -> None:
         self._database._call(self._database._reading.run, self._begin)
@@ -266,12 +268,12 @@ class DatabaseWrite:
         database = self._database
         if (used := database._used()) + MAP_HEADROOM // 2 > database._env.info()["map_size"]:
             database._resize(used + used // 2 + MAP_HEADROOM)
-        self._txn = database._begin(write=True)
+        database._begin(write=True)
 
     def _use(self, action: Callable[..., T], *arguments: object) -> T:
         database = self._database
         try:
-            return self._mutex.run(action, self._txn, *arguments)
+            return self._mutex.run(action, self.txn, *arguments)
         except lmdb.MapFullError:  # which ruins the transaction
             self.abort()
             database._call(database._reading.run, lambda: database._resize(4 * database._env.info()["map_size"]))
@@ -293,10 +295,10 @@ class DatabaseWrite:
 
     def commit(self) -> None:
         self._use(lambda txn: txn.commit())
-        self._txn = None
+        self.txn = None
 
     def abort(self) -> None:
         """End the transaction, if there is one."""
-        if self._txn is not None:
-            self._mutex.run(self._txn.abort)
-            self._txn = None
+        if self.txn is not None:
+            self._mutex.run(self.txn.abort)
+            self.txn = None
