@@ -32,8 +32,9 @@ from ledger.store.address import (
     local_folder,
     public_name,
 )
+from ledger.store.index import check_index
 from ledger.store.log import CHECKPOINT_KEY
-from ledger.store.source import steadily
+from ledger.store.source import retry_if_erased
 from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.keys import Signer, VerifierKey, check_key_name
@@ -186,9 +187,11 @@ class Ledger(ReviewCalls, RetentionCalls, CustodyCalls, ExportCalls, CopyCalls):
         self.backend.check_structure()
 
         def check(view: StoredView) -> Verified:
-            return audit(AnnexedSource(self.backend.address, view), brought, progress=progress, cores=cores)
+            audited = audit(AnnexedSource(self.backend.address, view), brought, progress=progress, cores=cores)
+            check_index(view.snapshot)
+            return audited
 
-        verified = steadily(self.backend, self.view, check)
+        verified = retry_if_erased(self.backend, self.view, check)
         check_destroyed(self, verified)
         return verified
 

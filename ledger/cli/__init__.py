@@ -65,6 +65,7 @@ _SECTIONS = {
         "rotate": ("keys", "Change the log's key, or an agent's."),
         "revoke": ("keys", "Revoke an agent's key."),
         "backup": ("copying", "Make an audited copy while writers go on."),
+        "reindex": ("copying", "Rebuild a damaged index from the log."),
         "move": ("copying", "Move a ledger to another folder or database."),
         "recover": ("keys", "Go on from a restored copy."),
     },

@@ -1,4 +1,4 @@
-"""backup and move."""
+"""backup, move and reindex."""
 
 import click
 
@@ -39,3 +39,15 @@ def move_command(address: str, to: str, as_json: bool) -> None:
     say(f"Moved {copied.records:,} records to {copied.place}, and verified them there.")
     say(f"Its writers need LEDGER_KEYS={keys_place(local_folder(address), None)}")
     say(f"{public_name(address)} takes no more records, but still holds the text: delete it.")
+
+
+@click.command("reindex")
+@ledger_argument
+@json_option
+def reindex_command(address: str, as_json: bool) -> None:
+    """Rebuild a damaged index from the log. Writers wait meanwhile, and no record changes."""
+    mended = open_ledger(address).reindex()
+    if as_json:
+        print_json({"mended": mended})
+    else:
+        say(f"Rebuilt the index. Keys that were wrong: {mended:,}" if mended else "The index was sound.")

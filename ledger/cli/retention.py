@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,13 +12,15 @@ from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, progre
 from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.limits import MAX_BODY_BYTES
 from ledger.lineage.preservation.manifest import LineageLostError
-from ledger.verify.inputs import read_text
+from ledger.util.files import read_text
 from ledger.verify.times import show_time
 
 if TYPE_CHECKING:
     from ledger.engine.retention.compress import Compressed
     from ledger.engine.retention.erase import ErasureReceipt
     from ledger.lineage.recorded import Recorded
+
+_RECORDS_SHOWN = 1_000
 
 _age_option = click.option("--older-than", metavar="AGE", help="Only what is older than this, such as 90d, 6mo or 7y.")
 _by_option = click.option("--by", metavar="WHO", help="Who does it. By default, your user name.")
@@ -76,7 +79,14 @@ def compress_command(
     return print_verdict(done.lineage, as_json, **done.as_json())
 
 
+def _shortened(records: Sequence[Recorded]) -> list[str]:
+    more = len(records) - _RECORDS_SHOWN
+    return described(records[:_RECORDS_SHOWN]) + ([f"and {more:,} more, which --json lists"] if more > 0 else [])
+
+
 def _print_erasure(receipt: ErasureReceipt) -> None:
+    for warning in receipt.warnings:
+        say(warning)
     say(f"Bodies {'that would be erased' if receipt.dry_run else 'erased'}: {len(receipt.erased):,}")
     say(f"By: {receipt.by}")
     say(f"Reason: {receipt.reason}")
@@ -84,11 +94,11 @@ def _print_erasure(receipt: ErasureReceipt) -> None:
         say(f"Erased before: {receipt.already_erased:,}")
     if receipt.unsearchable:
         say(f"Bodies that could not be searched (pruned or erased before): {receipt.unsearchable:,}")
-    section("Would go:" if receipt.dry_run else "Gone:", described(receipt.erased))
+    section("Would go:" if receipt.dry_run else "Gone:", _shortened(receipt.erased))
     section("On hold, and kept:", [f"{each.entry}, by the hold on run {run!r}" for each, run in receipt.held])
     section("Kept, so that the rest of its run can still be found:", described(receipt.kept))
     section("Not erased: these runs continue an erased one, but list other people.", receipt.continuations_left)
-    section("Disputable decisions that rest on these bodies:", described(receipt.decisions))
+    section("Disputable decisions that rest on these bodies:", _shortened(receipt.decisions))
     section("Logged as:", [f"record {each.index}, id {each.id}" for each in receipt.notices])
     section("Copies that may hold the text:", [f"{copy.kind}: {copy.place}" for copy in receipt.copies])
     say()

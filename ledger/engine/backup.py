@@ -14,6 +14,7 @@ from ledger.engine.anchors.stored import AnnexedSource
 from ledger.engine.copies import note_copy
 from ledger.engine.engine import Core
 from ledger.engine.keys.keyring import log_key
+from ledger.engine.reindex import reindex
 from ledger.errors import ConflictError, InputError
 from ledger.store.address import (
     COPY_KEY,
@@ -44,21 +45,7 @@ class Copied(NamedTuple):
 class CopyCalls(Core):
     def backup(self, to: Address, *, progress: Progress | None = None) -> Copied:
         """Copy the ledger, without its secret, to a new folder or database. Writers go on meanwhile."""
-        from ledger.engine.retention import destroy as upkeep
-
-        def copy(target: Backend, start_dump: Dump) -> Copied:
-            def pause(txn: Transaction, view: StoredView) -> tuple[StoredView, Iterator[dict[bytes, bytes]]]:
-                txn.tidy()
-                return view, start_dump()
-
-            upkeep.finish(self)  # or text that a killed erasure left behind would live on in the copy
-            note_copy(self, "backup", public_name(to), self.view().size, True)
-            view, keys = self.writer.update(pause)
-            _fill(self, view, keys, target, progress)
-            _finish(target)
-            return Copied(public_name(to), view.size)
-
-        return _copying(self, to, copy)
+        return backup(self, to, progress)
 
     @staticmethod
     def move(address: Address, to: Address, *, progress: Progress | None = None, **options: Any) -> Copied:
@@ -66,25 +53,54 @@ class CopyCalls(Core):
 
         Writers wait, and then get a ConflictError. `options` are those of `open`.
         """
-        with closing(Core(address, readonly=True)) as old:
-            if old.retired:
-                return _finish_interrupted_move(old, to)
+        return move(address, to, progress, options)
 
-        def copy(target: Backend, start_dump: Dump) -> Copied:
-            def copy_and_retire(txn: Transaction, view: StoredView) -> int:
-                txn.tidy()
-                _fill(old, view, start_dump(), target, progress)
-                # A crash after this leaves neither store open to writers. The other order could leave both.
-                Log(old.backend).retire(txn)
-                return view.size
+    def reindex(self) -> int:
+        """Rebuild the index from the log, and return the number of keys that were missing, extra or changed.
 
-            note_copy(old, "backup", public_name(address), old.view().size, True)  # what stays behind
-            size = old.writer.update(copy_and_retire)
-            _finish(target)
-            return Copied(public_name(to), size)
+        Writers wait meanwhile. No record changes, and nothing is logged.
+        """
+        return reindex(self)
 
-        with closing(Core(address, **options)) as old:
-            return _copying(old, to, copy)
+
+def backup(ledger: Core, to: Address, progress: Progress | None) -> Copied:
+    from ledger.engine.retention import destroy
+
+    def copy(target: Backend, start_dump: Dump) -> Copied:
+        def pause(txn: Transaction, view: StoredView) -> tuple[StoredView, Iterator[dict[bytes, bytes]]]:
+            txn.tidy()
+            return view, start_dump()
+
+        destroy.finish(ledger)  # or text that a killed erasure left behind would live on in the copy
+        note_copy(ledger, "backup", public_name(to), ledger.view().size, True)
+        view, keys = ledger.writer.update(pause)
+        _fill(ledger, view, keys, target, progress)
+        _finish(target)
+        return Copied(public_name(to), view.size)
+
+    return _copying(ledger, to, copy)
+
+
+def move(address: Address, to: Address, progress: Progress | None, options: dict[str, Any]) -> Copied:
+    with closing(Core(address, readonly=True)) as old:
+        if old.retired:
+            return _finish_interrupted_move(old, to)
+
+    def copy(target: Backend, start_dump: Dump) -> Copied:
+        def copy_and_retire(txn: Transaction, view: StoredView) -> int:
+            txn.tidy()
+            _fill(old, view, start_dump(), target, progress)
+            # A crash after this leaves neither store open to writers. The other order could leave both.
+            Log(old.backend).retire(txn)
+            return view.size
+
+        note_copy(old, "backup", public_name(address), old.view().size, True)  # what stays behind
+        size = old.writer.update(copy_and_retire)
+        _finish(target)
+        return Copied(public_name(to), size)
+
+    with closing(Core(address, **options)) as old:
+        return _copying(old, to, copy)
 
 
 def _copying(ledger: Core, to: Address, copy: Callable[[Backend, Dump], Copied]) -> Copied:
@@ -131,7 +147,7 @@ def _fill(
 ) -> None:
     from ledger.verify.audit.audit import audit
 
-    shelf, end = ledger.backend.shelf, sum(view.body_span(view.size - 1)) if view.size else 0
+    shelf, end = ledger.backend.shelf, view.body_end(view.size - 1) if view.size else 0
 
     def copy_all() -> None:
         for container in target.shelf.containers():  # of an earlier attempt, perhaps from before an erasure

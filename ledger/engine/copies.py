@@ -1,17 +1,31 @@
-"""The operator's list of exports and backups, which an erasure cannot reach. It is not part of the signed log."""
+"""The operator's list of exports and backups, which an erasure cannot reach. It is not part of the signed log.
 
+It is kept twice. The store's goes with the ledger to every host. The one beside the rollback guard outlasts a restore.
+"""
+
+import logging
 import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from ledger.engine.engine import Core
-from ledger.store.backend import Transaction
+from ledger.engine.keys.keyring import keys_place
+from ledger.engine.keys.rollback import state_places
+from ledger.errors import InputError, StorageError
+from ledger.store.address import local_folder
+from ledger.store.backend import Reader, Transaction
+from ledger.util.files import write_atomic
 
 _PREFIX = b"c"
 
 
 class Copy(msgspec.Struct, frozen=True):
+    """An export or a backup that was made of a ledger."""
+
     kind: Literal["export", "backup"]
     place: str
     size: int  # the records that it holds
@@ -21,10 +35,13 @@ class Copy(msgspec.Struct, frozen=True):
 
 def note_copy(ledger: Core, kind: Literal["export", "backup"], place: str, size: int, has_bodies: bool) -> None:
     """Call it before the copy is written, so that one which stops half way is listed too."""
+    files = _files(ledger)
 
     def note(txn: Transaction, _: object) -> None:
-        copy = Copy(kind, place, size, has_bodies, time.time_ns() // 1000)
-        txn.put_many({_PREFIX + copy.time.to_bytes(8): msgspec.json.encode(copy)})
+        stored = _in_store(txn)
+        copies = stored | _in_files(files) | {Copy(kind, place, size, has_bodies, time.time_ns() // 1000)}
+        _write(files, copies)
+        txn.put_many({_PREFIX + copy.time.to_bytes(8): msgspec.json.encode(copy) for copy in copies - stored})
         txn.commit()
 
     ledger.writer.update(note)
@@ -32,4 +49,42 @@ def note_copy(ledger: Core, kind: Literal["export", "backup"], place: str, size:
 
 def list_copies(ledger: Core) -> list[Copy]:
     ledger.backend.refresh()
-    return [msgspec.json.decode(value, type=Copy) for _, value in sorted(ledger.backend.scan(_PREFIX).items())]
+    return _by_time(_in_store(ledger.backend) | _in_files(_files(ledger)))
+
+
+def _by_time(copies: Iterable[Copy]) -> list[Copy]:
+    return sorted(copies, key=lambda copy: copy.time)
+
+
+def _in_store(reader: Reader) -> set[Copy]:
+    return {msgspec.json.decode(value, type=Copy) for value in reader.scan(_PREFIX).values()}
+
+
+def _files(ledger: Core) -> list[Path]:
+    """Return the places of the second list, best first. A reader has no guard, and looks where one usually is."""
+    folder, places = local_folder(ledger.backend.address), []
+    try:
+        places = [path.parent for path in ledger.writer.guard._paths]
+    except InputError:
+        with suppress(InputError):
+            places = state_places(folder, keys_place(folder, None), None)
+    return [place / f"{ledger.identity.id}.copies" for place in places]
+
+
+def _in_files(files: list[Path]) -> set[Copy]:
+    copies: set[Copy] = set()
+    for file in files:
+        try:
+            copies |= msgspec.json.decode(file.read_bytes(), type=set[Copy])
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except (OSError, ValueError) as error:  # an erasure must not fail for it
+            logging.getLogger("ledger").warning("The list of copies in %s cannot be read: %s", file, error)
+    return copies
+
+
+def _write(files: list[Path], copies: set[Copy]) -> None:
+    for file in files:
+        with suppress(OSError):
+            return write_atomic(file, msgspec.json.encode(_by_time(copies)), draft=file.with_suffix(".draft"))
+    raise StorageError(f"the list of copies cannot be written to {files[0]}; give it a place with LEDGER_STATE")

@@ -1,9 +1,12 @@
 """Decides which bodies go into an export."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
+from ledger.engine.retention.arguments import text
 from ledger.errors import InputError
+from ledger.lineage.reading import run_name
 from ledger.lineage.selection import Moment, Selection
 from ledger.records.codec import KINDS
 from ledger.records.kinds.base import Notice
@@ -16,16 +19,18 @@ KEPT_BACK, DISCLOSED, REMOVED = range(3)
 Names = str | Iterable[str] | None
 
 
-def _as_set(names: Names) -> set[str] | None:
+def _as_set(given: Any, name_of: Callable[[Any], str]) -> set[str] | None:
     """An empty list selects nothing: only None selects all."""
-    return None if names is None else {names} if isinstance(names, str) else set(names)
+    if given is None:
+        return None
+    return set(map(name_of, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
 
 
 class Disclosure:
     def __init__(
-        self, withhold: bool, all_texts: bool, run: Names, subject: Names, after: Moment | None, before: Moment | None
+        self, withhold: bool, all_texts: bool, run: object, subject: Names, after: Moment | None, before: Moment | None
     ) -> None:
-        self._runs, self._subjects = _as_set(run), _as_set(subject)
+        self._runs, self._subjects = _as_set(run, run_name), _as_set(subject, partial(text, what="subject"))
         self._select = partial(Selection, after=after, before=before)
         period = self._select()
         selects = any(criterion is not None for criterion in (run, subject, after, before))

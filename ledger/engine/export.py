@@ -10,13 +10,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
+from ledger.engine.anchors.anchor import Anchorer
 from ledger.engine.anchors.stored import annex_of
 from ledger.engine.copies import note_copy
 from ledger.engine.disclosure import DISCLOSED, KEPT_BACK, Disclosure
 from ledger.engine.engine import Core
-from ledger.engine.exporting import Exported
 from ledger.errors import ConflictError, InputError, VerificationError
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.records.body import commitment
@@ -26,8 +27,9 @@ from ledger.store.source import StoredSource
 from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import root_at
+from ledger.tlog.policy import Policy
 from ledger.tlog.tiles import TILE_HEIGHT, TILE_WIDTH, Bundle, bundles_for, encode_bundle, tiles_for
-from ledger.util.files import make_folder, open_private, storage_errors, sync, sync_folder
+from ledger.util.files import make_folder, storage_errors, sync_folder, write_atomic
 from ledger.util.locks import ensure
 from ledger.verify.audit.audit import Progress
 from ledger.verify.export.layout import (
@@ -48,17 +50,32 @@ from ledger.verify.export.layout import (
 )
 from ledger.verify.export.safe_folder import Confined
 
-if TYPE_CHECKING:
-    from ledger.engine.anchors.anchor import Anchorer
-
 _DRAFT = ".export.tmp"  # the file that is being written
+# An empty folder, there while all texts are being written. Without it, an unfinished export counts as a selective one.
+_UNRESTRICTED = ".all-texts"
 _OWN_FOLDERS = (TILES, BODIES, ANNEXES)
 _LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "lost+found"}
 
 
+class Exported(Struct, frozen=True):
+    """What an export holds."""
+
+    folder: str
+    records: int
+    added: int  # records that the folder did not hold before
+    bodies: int
+    withheld: int  # bodies that the ledger has and the export has not
+
+
 def export(
-    ledger: Core, address: Address, disclosure: Disclosure, anchorer: "Anchorer | None", progress: Progress | None
+    ledger: Core,
+    address: Address,
+    disclosure: Disclosure,
+    anchor: Policy | bytes | Address | None,
+    progress: Progress | None,
 ) -> Exported:
+    """Carry out `Ledger.export`."""
+    anchorer = None if anchor is None else Anchorer(ledger, anchor)
     ledger.require_writable()
     root = _place(ledger, address)
 
@@ -101,7 +118,7 @@ class _Folder(Confined):
 
     def require_earlier_export(self, view: StoredView, disclosure: Disclosure) -> int:
         """Return the size of the export that is here. Raises ConflictError unless this log may write over it."""
-        names = set(os.listdir(self.root)) - _LEFT_BY_SYSTEMS - {_DRAFT}
+        names = set(os.listdir(self.root)) - _LEFT_BY_SYSTEMS - {_DRAFT, _UNRESTRICTED}
         if not names:
             return 0
         if MANIFEST not in names:
@@ -119,7 +136,10 @@ class _Folder(Confined):
                 f"{self.root} holds {old.size:,} records that are not the beginning of this ledger: it is an export of "
                 "another log of the same name, or this ledger was rolled back. Keep it, and choose another folder"
             )
-        if manifest.bodies in ("selected", "none") and not disclosure.is_chosen:
+        is_unrestricted = manifest.bodies == "all" or (
+            manifest.bodies == "updating" and Path(self.root, _UNRESTRICTED).is_dir()
+        )
+        if not is_unrestricted and not disclosure.is_chosen:
             raise ConflictError(
                 f"the export in {self.root} withholds texts, and this update would hand them all over: "
                 "give --withhold or the selection again, or else --all-texts"
@@ -137,15 +157,20 @@ class _Folder(Confined):
                     raise ConflictError(f"{place} is no part of an export; move it away, or choose another folder")
 
     def write(self, path: str, parts: Iterable[bytes]) -> None:
-        draft, target = Path(self.root, _DRAFT), Path(self.root, path)
-        draft.unlink(missing_ok=True)
-        with open(open_private(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb", buffering=1 << 20) as file:
-            file.writelines(parts)
-            file.flush()
-            sync(file.fileno())
+        target = Path(self.root, path)
         make_folder(target.parent)
-        os.replace(draft, target)
+        write_atomic(target, parts, draft=Path(self.root, _DRAFT), sync_name=False)
         self._changed.add(target.parent)
+
+    def mark_unrestricted(self, is_unrestricted: bool) -> None:
+        """Note whether the update that is under way hands over all texts. The next published file makes it durable."""
+        marker = Path(self.root, _UNRESTRICTED)
+        if is_unrestricted != marker.is_dir():
+            if is_unrestricted:
+                marker.mkdir(0o700)
+            else:
+                marker.rmdir()
+            self._changed.add(marker.parent)
 
     def ensure(self, path: str, data: bytes) -> None:
         with suppress(VerificationError):
@@ -153,7 +178,7 @@ class _Folder(Confined):
                 return
         self.write(path, [data])
 
-    def sweep(self, under: str, size: int, extent: Extent) -> None:
+    def delete_surplus(self, under: str, size: int, extent: Extent) -> None:
         """Delete the files that an export of this size does not have, and the folders that this empties."""
         if not Path(self.root, under).exists():
             return
@@ -183,6 +208,7 @@ class _Update:
 
     def run(self, extent: Extent, progress: Progress | None) -> None:
         folder, size = self._folder, self._view.size
+        folder.mark_unrestricted(extent == "all")
         self._publish(MANIFEST, bytes(Manifest(FORMAT, self._view.origin, "updating")))
         for bundle in bundles_for(size):
             self._write_bundle(bundle, extent)
@@ -193,11 +219,12 @@ class _Update:
             folder.ensure(tile.path, self._source.nodes(tile.level * TILE_HEIGHT, first, first + tile.width) or b"")
         annex = annex_of(self._view)
         folder.ensure(annex_path(size), bytes(annex))
-        folder.sweep(BODIES, size, extent)  # first, since the new checkpoint may say that some of them are erased
+        folder.delete_surplus(BODIES, size, extent)  # first, since the new checkpoint may say that some are erased
         self._publish(CHECKPOINT, annex.cosigned(self._source.checkpoint))
-        folder.sweep(TILES, size, extent)
-        folder.sweep(ANNEXES, size, extent)
+        folder.delete_surplus(TILES, size, extent)
+        folder.delete_surplus(ANNEXES, size, extent)
         self._publish(MANIFEST, bytes(Manifest(FORMAT, self._view.origin, extent)))
+        folder.mark_unrestricted(False)
 
     def _publish(self, path: str, data: bytes) -> None:
         """Write a file after all earlier changes are durable, and before any later one is."""

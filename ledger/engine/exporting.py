@@ -5,23 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
 from ledger.engine.engine import Core
 
 if TYPE_CHECKING:
+    from ledger.engine.export import Exported
     from ledger.lineage.selection import Moment
     from ledger.store.address import Address
     from ledger.tlog.policy import Policy
     from ledger.verify.audit.audit import Progress
-
-
-class Exported(Struct, frozen=True):
-    folder: str
-    records: int
-    added: int  # records that the folder did not hold before
-    bodies: int
-    withheld: int  # bodies that the ledger has and the export has not
 
 
 class ExportCalls(Core):
@@ -31,7 +22,7 @@ class ExportCalls(Core):
         *,
         withhold: bool = False,
         all_texts: bool = False,
-        run: str | Iterable[str] | None = None,
+        run: object = None,
         subject: str | Iterable[str] | None = None,
         after: Moment | None = None,
         before: Moment | None = None,
@@ -48,9 +39,4 @@ class ExportCalls(Core):
         from ledger.engine.disclosure import Disclosure
         from ledger.engine.export import export
 
-        anchorer = None
-        if anchor is not None:
-            from ledger.engine.anchors.anchor import Anchorer
-
-            anchorer = Anchorer(self, anchor)
-        return export(self, folder, Disclosure(withhold, all_texts, run, subject, after, before), anchorer, progress)
+        return export(self, folder, Disclosure(withhold, all_texts, run, subject, after, before), anchor, progress)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ledger.errors import InputError
 from ledger.importers.documents import Place, Placed, error_at, read_values, spread
 from ledger.importers.removed import commit_unremoved
-from ledger.importers.stream import Imported, as_draft
+from ledger.importers.stream import as_draft
+from ledger.importers.summary import Imported, Tally
 from ledger.recording import marks
 from ledger.recording.agent import Author
 from ledger.records.handle import Handle
@@ -169,4 +170,12 @@ def import_events(ledger: Core, events: bytes | Iterable[Any]) -> Imported:
 
 def import_placed(ledger: Core, events: Callable[[], Iterable[Placed]]) -> Imported:
     """Record events that come with their places in a file. `events` may be called again, to start over."""
-    return Imported("events", *commit_unremoved(ledger, lambda: placed_drafts(events())))
+    tally = Tally()
+
+    def drafts() -> Iterator[tuple[Place, Handle]]:
+        tally.reset()
+        for placed in placed_drafts(events()):
+            tally.count(placed[1].draft)
+            yield placed
+
+    return tally.result("events", *commit_unremoved(ledger, drafts))

@@ -12,8 +12,9 @@ from ledger.limits import MiB
 from ledger.store.address import open_backend
 from ledger.store.backend import Backend
 from ledger.store.bodies import LostBodies
+from ledger.store.index import REMOVED, scan
 from ledger.store.log import NUMBER_BYTES, Caches, Snapshot
-from ledger.store.view import REMOVED, StoredView
+from ledger.store.view import StoredView
 from ledger.tlog.edge import WIDTH
 
 _READ_AHEAD = 4 * MiB
@@ -21,7 +22,7 @@ _READ_AHEAD = 4 * MiB
 T = TypeVar("T")
 
 
-def steadily(backend: Backend, view: Callable[[], StoredView], check: Callable[[StoredView], T]) -> T:
+def retry_if_erased(backend: Backend, view: Callable[[], StoredView], check: Callable[[StoredView], T]) -> T:
     """Return `check(view())`. If it fails and bodies were removed meanwhile, run it again where none can be."""
     first = view()
     try:
@@ -34,7 +35,7 @@ def steadily(backend: Backend, view: Callable[[], StoredView], check: Callable[[
 
 def removed_since(backend: Backend, size: int) -> bool:
     backend.refresh()
-    return any(int.from_bytes(notice) >= size for notice in backend.scan(REMOVED).values())
+    return any(int.from_bytes(notice) >= size for notice in scan(backend, REMOVED).values())
 
 
 def _reopen(address: str, checkpoint: bytes) -> StoredSource:
@@ -68,7 +69,7 @@ class StoredSource:
     def removed(self, start: int, stop: int) -> set[int]:
         found: dict[bytes, bytes] = {}
         for group in range(start >> 8, (stop + 255) >> 8):
-            found |= self._snapshot.reader.scan(REMOVED + group.to_bytes(NUMBER_BYTES - 1))
+            found |= scan(self._snapshot.reader, REMOVED + group.to_bytes(NUMBER_BYTES - 1))
         return {
             int.from_bytes(key[1:]) for key, notice in found.items() if int.from_bytes(notice) < self._snapshot.size
         }

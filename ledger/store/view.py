@@ -1,19 +1,8 @@
-"""The stored log as records, with the index that finds them.
-
-    r <run> <name>           the record's index
-    R <run's name>           the index of its first record
-    d <index> <block>        a record in that block links to this one from outside its own block
-    a <agent> <block>        the block holds a record by this agent
-    k <kind> <block>         the block holds a record of this kind
-    x <index>                the index of the notice that removed this record's body
-
-Runs, agents and kinds are 16-byte topics. The index is the operator's convenience: no verifier relies on it.
-"""
+"""The stored log as records. Whatever the index returns is checked against the leaf before it is used."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 
@@ -23,32 +12,35 @@ from ledger.errors import InputError, VerificationError
 from ledger.limits import MAX_NAME_BYTES
 from ledger.records.body import BodyState
 from ledger.records.codec import decode
-from ledger.records.hashing import topic
-from ledger.records.kinds.base import Notice
+from ledger.records.kinds.base import Link, Notice
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure
 from ledger.records.memory import StagedView
 from ledger.records.names import NO_RUN, SEAL, as_id
 from ledger.records.view import Entry, LogView
 from ledger.store.backend import UNFINISHED_KEY, Transaction
+from ledger.store.index import (
+    AGENT,
+    CITED,
+    KIND,
+    NAME,
+    REMOVED,
+    RUN,
+    VOID,
+    damaged,
+    name_key,
+    prefix_of,
+    require_logged,
+    run_key,
+    scan,
+)
 from ledger.store.log import NUMBER_BYTES, Log, Snapshot
 from ledger.tlog.edge import WIDTH, TileKey
 from ledger.tlog.merkle import leaf_hash
 
-REMOVED = b"x"
 _SEARCHES_BEFORE_TABLE = 4
 _LONGEST_KEY = 17 + MAX_NAME_BYTES
-_GROUP_BYTES = {b"r": 17, REMOVED: NUMBER_BYTES - 1, b"d": NUMBER_BYTES - 1}
-
-
-@lru_cache(maxsize=8192)
-def _prefix(table: bytes, name: str) -> bytes:
-    return table + bytes.fromhex(topic(name))
-
-
-def _name_key(run: str, name: str) -> bytes:
-    # The cut keeps a name that is too long to exist within LMDB's limit on keys.
-    return _prefix(b"r", run) + name.encode(errors="surrogatepass")[: MAX_NAME_BYTES + 1]
+_GROUP_BYTES = {NAME: 17, REMOVED: NUMBER_BYTES - 1, CITED: NUMBER_BYTES - 1}
 
 
 def _group_of(key: bytes) -> bytes | None:
@@ -61,7 +53,7 @@ class StoredView(LogView):
     def __init__(self, origin: str, snapshot: Snapshot) -> None:
         self.origin = origin
         self.snapshot = snapshot
-        self.size = snapshot.size
+        self.size = self._latest_size = snapshot.size
         self._reader = snapshot.reader.reading_ahead(_group_of)
         self.looked_up: dict[str, dict[str, Entry | None]] = {}
         self._gone: dict[int, BodyState] = {}  # bodies that were destroyed after the snapshot was taken
@@ -79,15 +71,35 @@ class StoredView(LogView):
         return entry
 
     def _indexed(self, value: bytes | None) -> Entry | None:
-        """The index may already know of records beyond this snapshot."""
-        return None if value is None or (index := int.from_bytes(value)) >= self.size else self.at(index)
+        if value is None or value == VOID:
+            return None
+        index = int.from_bytes(value)
+        if index < self.size:
+            return self.at(index)
+        if index >= self._latest_size:  # the index may already know of records beyond this snapshot
+            self._latest_size = require_logged(self.snapshot.reader, index)
+        return None
+
+    def _named(self, run: str, name: str, value: bytes | None) -> Entry | None:
+        entry = self._indexed(value)
+        if entry is not None and (entry.record.run != run or entry.record.name != name):
+            raise damaged(f"it gives {entry} for {name!r} in run {run!r}")
+        return entry
 
     def find(self, run: str, name: str) -> Entry | None:
         try:
             return self.looked_up[run][name]
         except KeyError:
-            entry = self.looked_up.setdefault(run, {})[name] = self._indexed(self._reader.get(_name_key(run, name)))
+            entry = self._named(run, name, self._reader.get(name_key(run, name)))
+            self.looked_up.setdefault(run, {})[name] = entry
             return entry
+
+    def target(self, link: Link) -> Entry:
+        """The links of a stored record were checked when it was appended, so one that leads nowhere means damage."""
+        found = self.find(link.run, link.name)
+        if found is None or found.hash != link.id:
+            raise damaged(f"it lacks {link.name!r} in run {link.run!r}")
+        return found
 
     def prefetch(self, names: Iterable[tuple[str, str]]) -> None:
         by_run: dict[str, list[str]] = {}
@@ -95,14 +107,14 @@ class StoredView(LogView):
             by_run.setdefault(run, [SEAL]).extend(map(itemgetter(1), pairs))
         keys: list[bytes] = []
         for run, wanted in by_run.items():
-            keys += map(_prefix(b"r", run).__add__, map(str.encode, wanted))
+            keys += map(prefix_of(NAME, run).__add__, map(str.encode, wanted))
         values = self._reader.get_many([key for key in keys if len(key) <= _LONGEST_KEY])
         for run, wanted in by_run.items():
-            found = self.looked_up.setdefault(run, {})
-            found.update(dict.fromkeys(wanted))
+            found: dict[str, Entry | None] = dict.fromkeys(wanted)
             if values:
-                prefix = _prefix(b"r", run)
-                found.update({name: self._indexed(values.get(prefix + name.encode())) for name in wanted})
+                prefix = prefix_of(NAME, run)
+                found = {name: self._named(run, name, values.get(prefix + name.encode())) for name in wanted}
+            self.looked_up.setdefault(run, {}).update(found)
 
     def entries(self, start: int = 0, stop: int | None = None) -> Iterator[Entry]:
         return map(self.at, range(start, self.size if stop is None else min(stop, self.size)))
@@ -122,22 +134,29 @@ class StoredView(LogView):
         if start and self.size - start <= WIDTH:  # the cost does not grow with the run
             named = (entry for entry in self.entries(start) if entry.record.name)
             return (entry for entry in named if entry.record.run == run and entry.record.name.startswith(prefix))
-        indexes = sorted(map(int.from_bytes, self._reader.scan(_name_key(run, prefix)).values()))
-        return (self.at(index) for index in indexes if start <= index < self.size)
+        keys, name_at = scan(self._reader, name_key(run, prefix)), len(prefix_of(NAME, run))
+        listed = (item for item in sorted(keys.items(), key=itemgetter(1)) if int.from_bytes(item[1]) >= start)
+        return filter(None, (self._named(run, key[name_at:].decode(errors="replace"), value) for key, value in listed))
 
     def find_id(self, run: str, text: str) -> Entry | None:
         return _among_latest(self, run, text) or super().find_id(run, text)
 
+    def _run_at(self, key: bytes, value: bytes | None) -> str | None:
+        entry = self._indexed(value)
+        if entry is not None and run_key(entry.record.run) != key:
+            raise damaged(f"it gives {entry} as the first of run {key[1:].decode(errors='replace')!r}")
+        return entry.record.run if entry else None
+
     def require_run(self, run: str) -> None:
-        if self._indexed(self._reader.get(_run_key(run))) is None:
+        if self._run_at(run_key(run), self._reader.get(run_key(run))) is None:
             super().require_run(run)
 
     def runs(self) -> list[str]:
-        firsts = sorted((int.from_bytes(value), key) for key, value in self._reader.scan(b"R").items())
-        return [key[1:].decode() for index, key in firsts if index < self.size]
+        firsts = sorted(scan(self._reader, RUN).items(), key=itemgetter(1))
+        return [run for key, value in firsts if (run := self._run_at(key, value))]
 
     def _blocks(self, prefix: bytes) -> list[int]:
-        return sorted(int.from_bytes(key[-NUMBER_BYTES:]) for key in self._reader.scan(prefix))
+        return sorted(int.from_bytes(key[-NUMBER_BYTES:]) for key in scan(self._reader, prefix))
 
     def _in_blocks(self, numbers: Iterable[int]) -> Iterator[Entry]:
         for number in numbers:
@@ -151,14 +170,14 @@ class StoredView(LogView):
                 yield from [self.at(number * WIDTH + slot) for slot, leaf in enumerate(leaves) if spelled in leaf]
 
     def by_agent(self, agent: str) -> Iterable[Entry]:
-        candidates = self._mentioning(agent, self._blocks(_prefix(b"a", agent)))
+        candidates = self._mentioning(agent, self._blocks(prefix_of(AGENT, agent)))
         return (entry for entry in candidates if entry.record.agent == agent)
 
     def by_kind(self, kind: str) -> Iterable[Entry]:
-        return (entry for entry in self._in_blocks(self._blocks(_prefix(b"k", kind))) if entry.record.kind == kind)
+        return (entry for entry in self._in_blocks(self._blocks(prefix_of(KIND, kind))) if entry.record.kind == kind)
 
     def dependants(self, entry: Entry) -> list[Entry]:
-        numbers = [entry.index // WIDTH, *self._blocks(b"d" + entry.index.to_bytes(NUMBER_BYTES))]
+        numbers = [entry.index // WIDTH, *self._blocks(CITED + entry.index.to_bytes(NUMBER_BYTES))]
         found: list[Entry] = []
         for number in numbers:
             if number * WIDTH < self.size:
@@ -183,7 +202,7 @@ class StoredView(LogView):
     def removal(self, index: int) -> Entry | None:
         notice = self._indexed(self._reader.get(REMOVED + index.to_bytes(NUMBER_BYTES)))
         if notice and not (isinstance(notice.record, Removal) and notice.record.covers(index)):
-            raise VerificationError(f"the index is damaged: {notice} did not remove the body of record {index}")
+            raise damaged(f"{notice} did not remove the body of record {index}")
         return notice
 
     def body_span(self, index: int) -> tuple[int, int]:
@@ -191,6 +210,10 @@ class StoredView(LogView):
         number, slot = divmod(index, WIDTH)
         start, end = self.snapshot.block(number).offsets[slot : slot + 2]
         return start, end - start
+
+    def body_end(self, index: int) -> int:
+        """Return the offset in the stream at which the bodies up to and including this record's end."""
+        return self.snapshot.block(index // WIDTH).offsets[index % WIDTH + 1]
 
     def stored_body(self, entry: Entry) -> bytes | None:
         if entry.record.body is None or self.removal(entry.index):
@@ -220,10 +243,6 @@ def _among_latest(view: LogView, run: str, text: str) -> Entry | None:
     digest = as_id(text)
     latest = view.entries(max(0, view.size - WIDTH)) if digest else ()
     return next((each for each in latest if each.hash == digest and each.record.run == run and each.record.name), None)
-
-
-def _run_key(run: str) -> bytes:
-    return b"R" + run.encode(errors="surrogatepass")[: MAX_NAME_BYTES + 1]
 
 
 class Appender(StagedView):
@@ -261,24 +280,24 @@ class Appender(StagedView):
 
     def _index_items(self) -> dict[bytes, bytes]:
         items: dict[bytes, bytes] = {}
-        listed = self.txn.get_many([_run_key(run) for run in self._runs if run != NO_RUN])
+        listed = self.txn.get_many([run_key(run) for run in self._runs if run != NO_RUN])
         for run, names in self._runs.items():
-            prefix = _prefix(b"r", run)
+            prefix = prefix_of(NAME, run)
             items.update({prefix + name.encode(): entry.index.to_bytes(NUMBER_BYTES) for name, entry in names.items()})
-            if run != NO_RUN and _run_key(run) not in listed:
-                items[_run_key(run)] = next(iter(names.values())).index.to_bytes(NUMBER_BYTES)
+            if run != NO_RUN and listed.get(run_key(run), VOID) == VOID:
+                items[run_key(run)] = next(iter(names.values())).index.to_bytes(NUMBER_BYTES)
         first = self.added[0].index
         for at in range(-(first % WIDTH), len(self.added), WIDTH):
             block = ((first + at) // WIDTH).to_bytes(NUMBER_BYTES)
             records = [entry.record for entry in self.added[max(0, at) : at + WIDTH]]
             for kind in {record.kind for record in records}:
-                items[_prefix(b"k", kind) + block] = b""
+                items[prefix_of(KIND, kind) + block] = b""
             for agent in {record.agent for record in records} - {None}:
-                items[_prefix(b"a", agent) + block] = b""
+                items[prefix_of(AGENT, agent) + block] = b""
         for target, citing in self.citations.items():
             if citing[-1].index // WIDTH != target // WIDTH:
                 for number in {entry.index // WIDTH for entry in citing} - {target // WIDTH}:
-                    items[b"d" + target.to_bytes(NUMBER_BYTES) + number.to_bytes(NUMBER_BYTES)] = b""
+                    items[CITED + target.to_bytes(NUMBER_BYTES) + number.to_bytes(NUMBER_BYTES)] = b""
         if self._removals and not self.txn.get(UNFINISHED_KEY):  # so that no removal is logged and never carried out
             items[UNFINISHED_KEY] = first.to_bytes(8)
         for notice, removal in self._removals:

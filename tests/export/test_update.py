@@ -124,3 +124,33 @@ def test_a_killed_first_export_is_refused_or_whole_and_can_be_finished(ledger, o
                 verify_path(killed, ledger.verifier_key)
         ledger.export(killed)
         assert files_of(killed) == files_of(out)
+
+
+@pytest.mark.parametrize("old", [None, {}, {"run": "mine"}])
+@pytest.mark.parametrize("selection", [{"run": "mine"}, {"withhold": True}])
+def test_a_killed_selective_update_does_not_become_a_full_one(ledger, out, monkeypatch, old, selection):
+    fill(ledger, "mine", 3)
+    if old is not None:
+        ledger.export(out, **old)
+    fill(ledger, "private", 3)
+    refused = 0
+    for killed in states_during(monkeypatch, out, lambda: ledger.export(out, **selection)):
+        manifest = killed / "export.json"
+        if manifest.exists() and '"all"' not in manifest.read_text():
+            with pytest.raises(ConflictError, match="withholds texts"):
+                ledger.export(killed)
+            refused += 1
+    assert refused > 3
+
+
+def test_a_selection_outlasts_an_unfinished_full_export_before_it(ledger, out):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    mine = record_loan(ledger).run
+    for options in ({}, {"run": mine}, {"run": [mine]}):
+        with pytest.raises(KeyboardInterrupt):
+            ledger.export(out, progress=interrupt, **options)
+    with pytest.raises(ConflictError, match="withholds texts"):
+        ledger.export(out)
+    assert ledger.export(out, run=mine).withheld == 0

@@ -12,7 +12,7 @@ from ledger import InputError, Ledger, StorageError, VerificationError, verify_p
 from ledger.engine.retention import segments as compressor
 from ledger.records.segment import FRAME_BYTES, Frame, encode_segment
 from ledger.records.zstd import zstd
-from ledger.store import sweep
+from ledger.store import scan
 from ledger.store.backend import Container
 from tests.retention.helpers import audited, days_ago, fill, forms, prose, proved, segments
 from tests.support import needs, record_loan
@@ -131,9 +131,9 @@ def test_a_later_compression_sees_what_was_removed_under_its_decisions(ledger):
 
 
 def test_a_sweep_that_only_follows_links_forgets_as_it_goes(ledger, monkeypatch):
-    monkeypatch.setattr(sweep, "_WINDOW", 20)
+    monkeypatch.setattr(scan, "_WINDOW", 20)
     fill(ledger, "r", 200, words=1)
-    view = sweep.SweepView(ledger.origin, ledger.view().snapshot)
+    view = scan.ScanView(ledger.origin, ledger.view().snapshot)
     followed = [view.target(link) for entry in view.entries() for link in entry.record.links]
     assert len(followed) == 20 and len(view.looked_up.get("r", ())) <= 2
 

@@ -5,7 +5,7 @@ from unicodedata import normalize
 import pytest
 
 from ledger import ConflictError, Ledger, StorageError, SwarmTracer, VerificationError, verify_path, verify_proof
-from ledger.engine.retention import destroy as upkeep
+from ledger.engine.retention import destroy, erase, erasure_plan
 from tests.retention.helpers import all_bytes, audited, days_ago, fill, proved, segments
 from tests.support import record_loan
 
@@ -71,7 +71,7 @@ def test_the_next_opening_finishes_an_erasure(ledger, address, monkeypatch):
     loan = record_loan(ledger)
     ledger.compress()
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="is logged"):
-        patch.setattr(upkeep, "destroy", stop)
+        patch.setattr(destroy, "destroy", stop)
         ledger.erase(loan.score, reason="Request")
     assert body(ledger, "score") == body(audited(ledger), "score") == "erased"
     assert b"score 612" in all_bytes(address) and "NOT be destroyed" in audited(ledger).summary
@@ -167,7 +167,7 @@ def test_a_hold_covers_what_the_run_rests_on_and_its_continuation(ledger):
 
 def test_a_hold_that_arrives_after_the_plan_still_wins(ledger, monkeypatch):
     loan = record_loan(ledger)
-    monkeypatch.setattr(upkeep, "begin", lambda ledger, real=upkeep.begin: (ledger.hold("loan"), real(ledger)))
+    monkeypatch.setattr(erase, "_drafts", lambda *given, real=erase._drafts: ledger.hold("loan") and real(*given))
     with pytest.raises(ConflictError, match="legal hold"):
         ledger.erase(loan.score, reason="Request")
     assert body(audited(ledger), "score") == "present"
@@ -238,3 +238,41 @@ def test_a_turn_in_another_run_loses_the_salt_of_a_prompt_that_held_the_text(led
     execute("b", harmless)
     ledger.erase(secret, reason="Request")
     assert [each.body for each in ledger.records(run="second", kind="turn")] == ["erased", "present"]
+
+
+def test_a_subject_whom_no_run_lists_is_said_to_be_so(ledger, address, cli):
+    record_loan(ledger)
+    ledger.run("appeal", continues="loan").agent("a").evidence("Listed through the loan")
+    for name, people in [("unlisted", None), ("emptied", ["x"]), ("went on", ["x"])]:
+        ledger.run(name, subjects=people).agent("a").evidence("Text")
+    assert ledger.erase(subject="x", reason="Request").warnings == []
+    ledger.run("went on").agent("a").evidence("More text")
+    command = ["erase", address, "--subject", "customer-8", "--reason", "Request", "--yes"]
+    assert cli(*command, "--json").json["runs_without_subjects"] == 2
+    said = cli(*command).out
+    assert said.startswith("No run lists this subject") and "no subjects at all: 2." in said
+
+
+@pytest.mark.parametrize("selected", [{"run": "loan"}, {"record": "score", "run": "loan"}])
+def test_raw_spans_go_with_the_text_that_was_made_of_them(ledger, selected):
+    loan = record_loan(ledger, seal=False)
+    for run, name in (("trace", "waiting/1"), ("bystander", "note")):
+        ledger.run(run).agent("a").evidence("Credit score 612", name=name)
+        loan.run.agent("a").evidence("Mapped", name=f"waited/{run}")
+    ledger.erase(**selected, reason="Request")
+    assert (body(ledger, "waiting/1", "trace"), body(ledger, "note", "bystander")) == ("erased", "present")
+
+
+def test_a_large_erasure_that_is_cut_short_finds_the_rest(ledger, monkeypatch):
+    ledger.run("big", subjects=["x"])
+    fill(ledger, "big", 10, words=1)
+    monkeypatch.setattr(erasure_plan, "_TOGETHER", 4)
+    monkeypatch.setattr(erase, "_LISTED_AT_ONCE", 4)
+    with monkeypatch.context() as patch, pytest.raises(ConflictError, match="only a part was erased"):
+        patch.setattr(erase.time, "sleep", lambda _, once=[1]: once and once.pop() and ledger.hold("big"))
+        ledger.erase(subject="x", reason="Request")
+    assert audited(ledger).bodies["erased"] == 4 and "destroyed" not in audited(ledger).summary
+    ledger.release("big")
+    plan, receipt = (ledger.erase(subject="x", reason="Request", dry_run=dry) for dry in (True, False))
+    assert receipt.erased == plan.erased and names(receipt.erased[:2]) == [("big", "@subjects"), ("big", "e3")]
+    assert {each.body for each in audited(ledger).records(run="big")} == {"erased"}

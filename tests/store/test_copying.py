@@ -120,3 +120,24 @@ def test_a_damaged_ledger_gives_no_backup_that_looks_good(ledger, address, tmp_p
     Ledger.move(tmp_path / "good", address, keys=ledger.keys_place)
     with Ledger.open(address) as restored:
         assert restored.get("score", run="loan").content == "Credit score 612"
+
+
+@pytest.mark.folder
+def test_a_restored_ledger_still_names_the_copies_made_since(ledger, address, tmp_path):
+    record_loan(ledger)
+    ledger.backup(tmp_path / "monday")
+    ledger.export(tmp_path / "export")
+    ledger.backup(tmp_path / "tuesday")
+    ledger.close()
+    shutil.rmtree(address)
+    shutil.copytree(tmp_path / "monday", address)
+    for readonly in (True, False):
+        with Ledger.open(address, readonly=readonly) as restored:
+            copies = restored.erase(run="loan", reason="Request", dry_run=readonly).copies
+        assert [copy.place for copy in copies] == [str(tmp_path / name) for name in ("monday", "export", "tuesday")]
+
+
+def test_a_read_only_ledger_is_not_backed_up_and_makes_no_target(ledger, address, tmp_path):
+    with Ledger.open(address, readonly=True) as reader, pytest.raises(InputError, match="read-only"):
+        reader.backup(tmp_path / "copy")
+    assert not (tmp_path / "copy").exists()

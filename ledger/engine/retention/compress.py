@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
+from datetime import timedelta
 from typing import Any
 
 from msgspec import Struct, to_builtins
 
 from ledger.engine.engine import Core
-from ledger.engine.retention import destroy as upkeep
+from ledger.engine.retention import destroy
+from ledger.engine.retention.arguments import listed
 from ledger.engine.retention.prune import Planner, Pruning, Summariser, log_summaries, sealed_before, write_summaries
-from ledger.engine.retention.segments import Compressor, Stretch, plan_stretches
+from ledger.engine.retention.segments import Compressor, SegmentPlan, plan_segments
 from ledger.errors import InputError
+from ledger.lineage.preservation.attestation import Attestation
 from ledger.lineage.preservation.guard import judge, judge_part
 from ledger.lineage.preservation.manifest import LineageManifest
+from ledger.lineage.reading import run_name
+from ledger.lineage.selection import microseconds
 from ledger.records.graph import downstream
+from ledger.records.handle import Handle, Ref
 from ledger.records.kinds.compression import compression, count_compressions
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.view import Entry
-from ledger.store.sweep import SweepView
+from ledger.store.scan import ScanView
 from ledger.store.view import StoredView
+from ledger.util.durations import time_ago
 
 _LEVELS = range(1, 23)
 
@@ -31,6 +38,20 @@ class Request(Struct, frozen=True):
     summary: Summariser
     run: str | None
     planner: Planner
+
+    @classmethod
+    def of(
+        cls,
+        older_than: timedelta | str | None,
+        level: int,
+        summary: Summariser,
+        run: object,
+        drop: Ref | Iterable[Ref] | None,
+        skip_held: bool,
+    ) -> Request:
+        """Check the arguments of `Ledger.compress`."""
+        before = None if older_than is None else microseconds(time_ago(older_than))
+        return cls(before, level, summary, None if run is None else run_name(run), Planner(listed(drop), skip_held))
 
     def __post_init__(self) -> None:
         if type(self.level) is not int or self.level not in _LEVELS:
@@ -69,40 +90,45 @@ class Compressed(Struct, frozen=True):
 def compress(ledger: Core, request: Request, dry_run: bool, progress: Callable[[int, int], None] | None) -> Compressed:
     if dry_run:
         view = ledger.view()
-        return _report(ledger, plan_stretches(view, request.before), request.plans(view), dry_run)
+        return _report(ledger, plan_segments(view, request.before), request.plans(view), dry_run)
     ledger.require_writable()
-    view = ledger.view()
-    plans = request.plans(view)
-    summaries = write_summaries(view, plans, request.summary)  # the caller's function may be slow, so before the lock
+    planned_on = ledger.view()
+    plans = request.plans(planned_on)
+    summaries = write_summaries(planned_on, plans, request.summary)  # before the lock, since a summariser may be slow
 
-    def prune_and_pack() -> list[Stretch]:
+    def prune_and_pack() -> list[SegmentPlan]:
         if summaries:
-            upkeep.begin(ledger)
             try:
-                done = log_summaries(ledger, view, request.planner, summaries)
+                done = log_summaries(ledger, planned_on, request.planner, summaries)
             finally:
-                upkeep.finish(ledger)
+                destroy.finish(ledger)
             plans[:] = [done.get(plan.run, plan) for plan in plans]
-        upkeep.finish(ledger)  # so that no text which is gone gets into a segment
-        closed = upkeep.begin(ledger, close_pack=True)
-        stretches = plan_stretches(closed, request.before)
+        destroy.finish(ledger)  # so that no text which is gone gets into a segment
+        closed = destroy.begin(ledger, close_pack=True)
+        segments = plan_segments(closed, request.before)
         compressor = Compressor(ledger, closed, request.level)
         compressor.resume()
-        compressor.run(stretches, progress)
-        upkeep.finish(ledger)
-        return stretches
+        compressor.run(segments, progress)
+        destroy.finish(ledger)
+        return segments
 
-    stretches = ledger.maintain(prune_and_pack)
-    return _report(ledger, stretches, plans, dry_run)
+    segments = ledger.maintain(prune_and_pack)
+    return _report(ledger, segments, plans, dry_run)
 
 
-def _report(ledger: Core, stretches: list[Stretch], plans: list[Pruning], dry_run: bool) -> Compressed:
-    view = SweepView(ledger.origin, ledger.view().snapshot)
-    covered = range(stretches[0].start, stretches[-1].stop) if stretches else range(0)
-    start, end = upkeep.stream_span(view, covered.start, covered.stop) if covered else (0, 0)
-    packed = None if dry_run else sum(compression(view, each.number)[1].packed_bytes for each in stretches)
+def add_attestations(ledger: Core, attestations: Iterable[Attestation]) -> list[Handle]:
+    handles = [attestation.draft() for attestation in attestations]
+    ledger.commit(handles)
+    return handles
+
+
+def _report(ledger: Core, segments: list[SegmentPlan], plans: list[Pruning], dry_run: bool) -> Compressed:
+    view = ScanView(ledger.origin, ledger.view().snapshot)
+    covered = range(segments[0].start, segments[-1].stop) if segments else range(0)
+    start, end = destroy.stream_span(view, covered.start, covered.stop) if covered else (0, 0)
+    packed = None if dry_run else sum(compression(view, each.number)[1].packed_bytes for each in segments)
     lineage = _judge(view, covered or _last_compressed(view), () if dry_run else covered)
-    return Compressed(dry_run, len(covered), len(stretches), end - start, packed, plans, lineage)
+    return Compressed(dry_run, len(covered), len(segments), end - start, packed, plans, lineage)
 
 
 def _last_compressed(view: StoredView) -> range:

@@ -1,15 +1,17 @@
 """Destroys what the log says is gone, and finishes what a killed erasure or compression left undone.
 
-Before either logs anything, it stores the log's size under one key. So the removals from there on are the queue of
-destruction, and each joins it in the transaction that logs it. Everything here needs the maintenance lock.
+One key holds a place in the log, and the removals from there on are the queue of destruction. The transaction that logs
+a removal opens the queue if it is closed. `begin` and `finish` need the maintenance lock.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from ledger.engine.engine import Core
-from ledger.errors import VerificationError
+from ledger.errors import LedgerError, VerificationError
 from ledger.lineage.preservation.attestation import Attestation
 from ledger.lineage.preservation.survey import Survey
 from ledger.recording.builder import Builder
@@ -19,7 +21,7 @@ from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.segment import Span
 from ledger.records.view import Entry
-from ledger.store.backend import UNFINISHED_KEY, Transaction
+from ledger.store.backend import UNFINISHED_KEY, Busy, Transaction
 from ledger.store.bodies import destroy
 from ledger.store.view import StoredView
 
@@ -53,11 +55,32 @@ def finish(ledger: Core) -> None:
         raise
     _destroy(ledger, view, erasures + summaries)
 
-    def close(txn: Transaction, _: StoredView) -> None:
-        txn.put_many({UNFINISHED_KEY: b""})
+    def close(txn: Transaction, now: StoredView) -> None:
+        has_more = any(now.notices_since(kind, view.size) for kind in (Erasure, Summary))
+        txn.put_many({UNFINISHED_KEY: view.size.to_bytes(8) if has_more else b""})
         txn.commit()
 
     ledger.writer.update(close)
+
+
+def finish_if_idle(ledger: Core) -> None:
+    """Finish what was left undone, unless another process is at it. A failure is logged, so that recording goes on."""
+    try:
+        with suppress(Busy):
+            ledger.maintain(lambda: finish(ledger), wait=False)
+    except LedgerError as error:
+        logging.getLogger("ledger").warning("An erasure or a compression is still unfinished: %s", error)
+
+
+def scrub(ledger: Core) -> None:
+    """Destroy again all that was ever erased or pruned."""
+
+    def destroy_all() -> None:
+        begin(ledger, again=True)
+        finish(ledger)
+
+    ledger.require_writable()
+    ledger.maintain(destroy_all)
 
 
 def _destroy(ledger: Core, view: StoredView, notices: Sequence[Entry]) -> None:
@@ -79,13 +102,13 @@ def _spans(view: StoredView, notice: Entry) -> list[Span]:
 
 def stream_span(view: StoredView, start: int, stop: int) -> Span:
     """Return where the bodies of the records from `start` to `stop` lie."""
-    return view.body_span(start)[0], sum(view.body_span(stop - 1))
+    return view.body_span(start)[0], view.body_end(stop - 1)
 
 
 def read_back(view: StoredView, entries: Iterable[Entry]) -> None:
     """Check each body against its commitment, and recompute each binding. Raises VerificationError."""
-    for cause in Survey(view).take(entries).damage:
-        raise VerificationError(f"the compression was not signed, and its originals are kept: {cause}")
+    if damage := Survey(view).take(entries).damage:
+        raise VerificationError(f"the compression was not signed, and its originals are kept: {next(iter(damage))}")
 
 
 def _verify_summaries(ledger: Core, view: StoredView, summaries: Sequence[Entry]) -> None:

@@ -1,32 +1,33 @@
-"""Erasure: what a request selects, the notices that log it, and its receipt."""
+"""Erasure: the request, the notices that log it, and its receipt."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import time
+from array import array
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from functools import partial
-from typing import Any
+from typing import Any, overload
 
 from msgspec import Struct, to_builtins
 
 from ledger.engine.copies import Copy, list_copies
 from ledger.engine.engine import Core
-from ledger.engine.retention import destroy as upkeep
-from ledger.errors import ConflictError, StorageError, VerificationError
-from ledger.lineage.reading import find_record
+from ledger.engine.retention import destroy
+from ledger.engine.retention.arguments import listed, person, text
+from ledger.engine.retention.erasure_plan import ErasurePlan
+from ledger.errors import ConflictError, InputError, LedgerError, StorageError, VerificationError
+from ledger.lineage.reading import run_name
 from ledger.lineage.recorded import EPOCH, Recorded
-from ledger.lineage.selection import Selection, listed_subjects, sharing_subjects
+from ledger.lineage.selection import Moment, Selection, microseconds
 from ledger.records.body import pack_body
-from ledger.records.codec import KINDS
-from ledger.records.graph import RESTS_ON, continued, downstream, in_log_order
 from ledger.records.handle import Handle, Ref
-from ledger.records.kinds.base import Notice
-from ledger.records.kinds.reasoning import CITABLE
 from ledger.records.kinds.removal import target_lists
-from ledger.records.kinds.retention import Erasure, Hold, is_disputable, on_hold, run_of
+from ledger.records.kinds.retention import Erasure, run_of
 from ledger.records.names import NO_RUN
-from ledger.records.view import Entry, LogView
+from ledger.records.view import Entry
 from ledger.store.address import local_folder
+from ledger.store.view import StoredView
+from ledger.util.durations import time_ago
 
 _BEYOND_REACH = (
     "Copies that were already handed out (proof files, reports, exports and backups) are beyond this erasure's reach, "
@@ -36,188 +37,197 @@ _BEYOND_REACH_IN_POSTGRES = (
     " PostgreSQL's WAL holds the text until the server removes or overwrites it, and its archives, dumps and base "
     "backups until they expire."
 )
-
-_ABOUT_RUNS = [kind for kind in KINDS if issubclass(kind, Notice) and "of_run" in kind.__struct_fields__]
+_LISTED_AT_ONCE = 10_000  # records; a longer list in a receipt is read from the ledger as it is used
+_WRITERS_TURN = 0.002  # seconds between two commits, since a lock that is taken again at once goes to no waiter
 
 
 class ErasureReceipt(Struct, frozen=True, kw_only=True):
-    """With `dry_run`, `erased` is what would go."""
+    """What an erasure did, or with `dry_run` what it would do.
+
+    A list of more than 10,000 records is read from the ledger as it is used, so read it before closing the ledger.
+    """
 
     dry_run: bool
     by: str
     reason: str
-    erased: list[Recorded]
+    erased: Sequence[Recorded]
     held: list[tuple[Recorded, str]]  # each with a run whose hold protects it
-    kept: list[Recorded]  # lists of subjects, which stay until the last other body of their run goes
+    kept: Sequence[Recorded]  # lists of subjects, which stay until the last other body of their run goes
     continuations_left: list[str]  # runs that continue a selected one, and list other people
     already_erased: int
     unsearchable: int  # bodies that were gone, so that the search could not look into them
-    decisions: list[Recorded]  # the disputable ones that rest on an erased body
-    notices: list[Recorded]
+    misdated: int  # bodies that stay, since their place in the log belies their old time
+    runs_without_subjects: int | None  # None unless a subject was asked for, and no run lists that person
+    decisions: Sequence[Recorded]  # the disputable ones that rest on an erased body
+    notices: Sequence[Recorded]
     copies: list[Copy]  # the exports and backups that were made with bodies since the first selected record
     beyond_reach: str
 
+    @property
+    def warnings(self) -> list[str]:
+        """Why text that the request meant may be left."""
+        warnings = []
+        if self.runs_without_subjects is not None:
+            warnings.append(
+                "No run lists this subject, so nothing was erased. A subject must be spelt as it was recorded, and is "
+                f"no longer listed once erased. Runs that list no subjects at all: {self.runs_without_subjects:,}. "
+                "--grep searches the text itself."
+            )
+        if self.misdated:
+            warnings.append(
+                f"Bodies that stay although their own time is old enough: {self.misdated:,}. Nothing around them in "
+                "the log is that old, so their writer's clock was wrong. They go when the records around them do."
+            )
+        return warnings
+
     def as_json(self) -> dict[str, Any]:
+        lists = ("erased", "kept", "decisions", "notices")
         return {
-            "dry_run": self.dry_run,
-            "by": self.by,
-            "reason": self.reason,
-            "erased": [each.brief() for each in self.erased],
+            **{name: getattr(self, name) for name in self.__struct_fields__},
+            **{name: [each.brief() for each in getattr(self, name)] for name in lists},
             "held": [{**each.brief(), "held_by": run} for each, run in self.held],
-            "kept": [each.brief() for each in self.kept],
-            "continuations_left": self.continuations_left,
-            "already_erased": self.already_erased,
-            "unsearchable": self.unsearchable,
-            "decisions": [each.brief() for each in self.decisions],
-            "notices": [each.brief() for each in self.notices],
             "copies": [
                 {**to_builtins(copy), "time": (EPOCH + timedelta(microseconds=copy.time)).isoformat()}
                 for copy in self.copies
             ],
-            "beyond_reach": self.beyond_reach,
+            "warnings": self.warnings,
         }
 
 
-class ErasurePlan:
-    def __init__(self, view: LogView, selection: Selection, records: Sequence[Ref] | None) -> None:
+class _LongList(Sequence[Recorded]):
+    def __init__(self, view: StoredView, indexes: Sequence[int]) -> None:
         self._view = view
-        self.continuations_left: list[str] = []
-        if records is not None:
-            found = [find_record(view, record, selection.run) for record in records]
-        elif selection.run is None and selection.subject is None:
-            # Age alone does not take the reasons for erasures and holds. A search for a name does.
-            spared = () if selection.grep else (Erasure, Hold)
-            found = [entry for entry in selection.entries(view) if not isinstance(entry.record, spared)]
-        else:
-            runs = _selected_runs(view, selection)
-            self.continuations_left = continued(view, runs)[len(runs) :]
-            found = [entry for run in runs for entry in _all_about(view, run) if selection.fits(view, entry)]
-        selected = in_log_order({entry.index: entry for entry in found if entry.record.body}.values())
-        self.unsearchable = selection.unsearchable
-        self.first = selected[0].index if selected else view.size
-        due = [entry for entry in selected if view.removed_state(entry.index) != "erased"]
-        self.already_erased = len(selected) - len(due)
-        holds = on_hold(view, due)
-        turns = _turns_beside(view, [entry for entry in due if entry.index not in holds])
-        holds |= on_hold(view, turns)
-        due = in_log_order({entry.index: entry for entry in (*due, *turns)}.values())
-        self.held = [(entry, holds[entry.index]) for entry in due if entry.index in holds]
-        free = {entry.index: entry for entry in due if entry.index not in holds}
-        lists = [entry for entry in free.values() if entry.record.kind == "subjects"] if records is None else []
-        unfinished = {run for run in {entry.record.run for entry in lists} if self._has_other_text(run, free)}
-        self.kept = [entry for entry in lists if entry.record.run in unfinished]
-        for entry in self.kept:
-            del free[entry.index]
-        self.targets = list(free.values())
+        self._indexes = indexes
 
-    def _has_other_text(self, run: str, going: dict[int, Entry]) -> bool:
-        view = self._view
-        return any(
-            entry.record.body and entry.index not in going and not view.removal(entry.index)
-            for each in sharing_subjects(view, [run])
-            for entry in _all_about(view, each)
-        )
+    def __len__(self) -> int:
+        return len(self._indexes)
 
-    def decisions(self) -> list[Entry]:
-        reach = downstream(self._view, self.targets)
-        ids = {entry.hash for entry in reach}
-        return [
-            entry
-            for entry in reach
-            if is_disputable(entry.record)
-            and any(link.id in ids and link.relation in RESTS_ON for link in entry.record.links)
-        ]
+    @overload
+    def __getitem__(self, at: int) -> Recorded: ...
+    @overload
+    def __getitem__(self, at: slice) -> Sequence[Recorded]: ...
+    def __getitem__(self, at: int | slice) -> Recorded | Sequence[Recorded]:
+        if isinstance(at, slice):
+            return _records(self._view, self._indexes[at])
+        return Recorded(self._view, self._view.at(self._indexes[at]))
 
-    def drafts(self, by: str, reason: str) -> Iterator[Handle]:
-        runs = {run_of(entry.record) for entry in self.targets}
-        run = runs.pop() if len(runs) == 1 else NO_RUN
-        for targets in target_lists(entry.index for entry in self.targets):
-            yield Handle.of_notice(Erasure(targets, run, v=1), (), pack_body({"by": by, "reason": reason}))
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(self) == len(other) and list(self) == list(other)
 
 
-def _turns_beside(view: LogView, going: Sequence[Entry]) -> list[Entry]:
-    """A turn's prompt or output may quote any text of its run, or that it rests on. Its salts would confirm a guess."""
-    quotable = [entry for entry in going if entry.record.kind in CITABLE]
-    near = [entry for run in {entry.record.run for entry in quotable} for entry in view.run_entries(run)]
-    for entry in downstream(view, quotable, RESTS_ON | {"produced"}):
-        near += [entry, *(view.target(link) for link in entry.record.links if link.relation == "turn")]
-    return [each for each in near if each.record.kind == "turn" and view.removed_state(each.index) != "erased"]
-
-
-def _all_about(view: LogView, run: str) -> list[Entry]:
-    """Summaries and reasons may quote a run, so they go with it. An erasure's own reason is its justification."""
-    found = (entry for kind in _ABOUT_RUNS if kind is not Erasure for entry in view.notices(kind, run))
-    return [*view.run_entries(run), *(entry for entry in found if run_of(entry.record) == run)]
-
-
-def _selected_runs(view: LogView, selection: Selection) -> list[str]:
-    """A continuation holds what reached its run after the seal, so it goes too, unless it lists someone else."""
-    if selection.run is None:
-        return selection.subject_runs(view)
-
-    def people(run: str) -> set[str]:
-        return {person for entry in view.run_entries(run) for person in listed_subjects(view, entry)}
-
-    view.require_run(selection.run)
-    if selection.subject is not None and not selection.subject_runs(view):
-        return []
-    own = people(selection.run)
-    return continued(view, [selection.run], lambda later: people(later) <= own)
+def _records(view: StoredView, indexes: Iterable[int]) -> Sequence[Recorded]:
+    records = _LongList(view, array("q", indexes))
+    return records if len(records) > _LISTED_AT_ONCE else list(records)
 
 
 def erase(
     ledger: Core,
-    selection: Selection,
-    records: Sequence[Ref] | None,
-    by: str,
+    record: Ref | Iterable[Ref] | None,
+    *,
     reason: str,
+    by: str | None,
+    run: object,
+    subject: str | None,
+    grep: str | None,
+    after: Moment | None,
+    before: Moment | None,
+    older_than: timedelta | str | None,
     skip_held: bool,
     dry_run: bool,
 ) -> ErasureReceipt:
+    """Carry out `Ledger.erase`."""
+    if older_than is not None:
+        if before is not None:
+            raise InputError("give either an age or a date to erase before, not both")
+        before = time_ago(older_than)
+    criteria = [subject, grep, after, before]
+    if record is not None and any(each is not None for each in criteria):
+        raise InputError("either name the records to erase or select them by subject, text or date, not both")
+    if all(each is None for each in (record, run, *criteria)):
+        raise InputError("say what to erase: records, a run, a subject, a text or an age")
+    selection = Selection(
+        run=None if run is None else text(run_name(run), "run's name"),
+        subject=None if subject is None else text(subject, "subject"),
+        grep=None if grep is None else text(grep, "text to search for"),
+        after=after,
+    )
+    request = selection, None if before is None else microseconds(before), listed(record)
+    who, why = person(by), text(reason, "reason")
     if dry_run:
-        return _receipt(ledger, ErasurePlan(ledger.view(), selection, records), [], by, reason, dry_run)
-    ledger.require_writable()
+        return _receipt(ledger, ErasurePlan(ledger.view(), *request), [], who, why, dry_run)
 
     def log_and_destroy() -> ErasureReceipt:
-        plan = ErasurePlan(ledger.view(), selection, records)
+        plan = ErasurePlan(ledger.view(), *request)
         if plan.held and not skip_held:
-            entry, run = plan.held[0]
+            first = min(plan.held)
             raise ConflictError(
-                f"nothing was erased: {len(plan.held):,} of the bodies are under a legal hold, such as that of {entry} "
-                f"under the hold on run {run!r}; release it, or skip what is held (--skip-held)"
+                f"nothing was erased: {len(plan.held):,} of the bodies are under a legal hold, such as that of "
+                f"{plan.view.at(first)} under the hold on run {plan.held[first]!r}; release it, or skip what is held "
+                "(--skip-held)"
             )
-        notices = list(plan.drafts(by, reason))
-        if notices:
-            upkeep.begin(ledger)
-            ledger.commit(notices)  # whose rule looks at the holds again, under the write lock
-        try:
-            upkeep.finish(ledger)
-        except (StorageError, VerificationError) as error:
-            raise type(error)(
-                f"the erasure is logged and its text can no longer be read, but it may not be destroyed yet: {error}. "
-                "Mend that and erase again"
-            ) from error
-        return _receipt(ledger, plan, [each.entry for each in notices if each.entry], by, reason, dry_run)
+        notices = _log(ledger, plan, {"by": who, "reason": why})
+        _destroy(ledger)
+        return _receipt(ledger, plan, notices, who, why, dry_run)
 
+    ledger.require_writable()
     return ledger.maintain(log_and_destroy)
 
 
+def _log(ledger: Core, plan: ErasurePlan, said: dict[str, str]) -> list[int]:
+    """Log the notices, a commit for each batch, and return their indexes."""
+    logged: list[int] = []
+    for number, batch in enumerate(plan.batches()):
+        if number == 1:  # a store may have to stop the writers while it rewrites the pack that they append to
+            destroy.begin(ledger, close_pack=True)
+        if number:
+            time.sleep(_WRITERS_TURN)
+        notices = _drafts(batch, said)
+        try:
+            ledger.commit(notices)  # whose rule looks at the holds again, under the write lock
+        except LedgerError as error:
+            if not logged:
+                raise
+            _destroy(ledger)
+            raise type(error)(f"only a part was erased; erase again for the rest. It stopped here: {error}") from error
+        logged += [notice.entry.index for notice in notices if notice.entry]
+    return logged
+
+
+def _drafts(batch: list[Entry], said: dict[str, str]) -> list[Handle]:
+    runs = {run_of(entry.record) for entry in batch}
+    run = runs.pop() if len(runs) == 1 else NO_RUN
+    lists = target_lists(entry.index for entry in batch)
+    return [Handle.of_notice(Erasure(targets, run, v=1), (), pack_body(said)) for targets in lists]
+
+
+def _destroy(ledger: Core) -> None:
+    try:
+        destroy.finish(ledger)
+    except (StorageError, VerificationError) as error:
+        raise type(error)(
+            f"the erasure is logged and its text can no longer be read, but it may not be destroyed yet: {error}. "
+            "Mend that and erase again"
+        ) from error
+
+
 def _receipt(
-    ledger: Core, plan: ErasurePlan, notices: list[Entry], by: str, reason: str, dry_run: bool
+    ledger: Core, plan: ErasurePlan, notices: list[int], by: str, reason: str, dry_run: bool
 ) -> ErasureReceipt:
-    recorded = partial(Recorded, ledger.view())
+    view = ledger.view()
     return ErasureReceipt(
         dry_run=dry_run,
         by=by,
         reason=reason,
-        erased=list(map(recorded, plan.targets)),
-        held=[(recorded(entry), run) for entry, run in plan.held],
-        kept=list(map(recorded, plan.kept)),
+        erased=_records(view, plan.targets()),
+        held=[(Recorded(view, view.at(index)), run) for index, run in sorted(plan.held.items())],
+        kept=_records(view, plan.kept),
         continuations_left=plan.continuations_left,
         already_erased=plan.already_erased,
         unsearchable=plan.unsearchable,
-        decisions=list(map(recorded, plan.decisions())),
-        notices=list(map(recorded, notices)),
+        misdated=plan.misdated,
+        runs_without_subjects=plan.runs_without_subjects,
+        decisions=_records(view, plan.decisions),
+        notices=_records(view, notices),
         copies=[copy for copy in list_copies(ledger) if copy.has_bodies and copy.size > plan.first],
         beyond_reach=_BEYOND_REACH + ("" if local_folder(ledger.backend.address) else _BEYOND_REACH_IN_POSTGRES),
     )

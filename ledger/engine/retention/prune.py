@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from ledger.engine.engine import Core
+from ledger.engine.retention.age import Age
 from ledger.engine.retention.destroy import read_back
 from ledger.errors import ConflictError, InputError
 from ledger.lineage.preservation.guard import judge_part, names_of
@@ -78,7 +79,7 @@ class Planner(Struct, frozen=True):
 
 
 def sealed_before(view: LogView, before: int) -> list[str]:
-    return [entry.record.run for entry in view.by_kind("seal") if entry.record.time < before]
+    return [entry.record.run for entry in filter(Age(view, before).is_old, view.by_kind("seal"))]
 
 
 def write_summaries(view: StoredView, plans: Sequence[Pruning], summary: Summariser) -> dict[str, bytes]:

@@ -13,6 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from ledger.engine.engine import Core
+from ledger.engine.retention.age import Age
 from ledger.engine.retention.destroy import read_back, sign_verified, stream_span
 from ledger.errors import VerificationError
 from ledger.limits import MAX_RECEIPT_RECORDS, MiB
@@ -23,7 +24,7 @@ from ledger.records.segment import FRAME_BYTES, Frame, encode_segment, frame_spa
 from ledger.records.view import Entry
 from ledger.store.backend import Container
 from ledger.store.bodies import Stream, size_of
-from ledger.store.sweep import SweepView, through_segments
+from ledger.store.scan import ScanView, through_segments
 from ledger.store.view import StoredView
 from ledger.verify.audit.workers import usable_cores
 
@@ -31,29 +32,29 @@ SEGMENT_BYTES = 64 * MiB  # unless one body is larger
 _THREADS = 4  # at most; each holds a frame and zstd's tables
 
 
-class Stretch(NamedTuple):
-    """The records of one segment."""
+class SegmentPlan(NamedTuple):
+    """The records whose bodies go into one segment."""
 
     number: int
     start: int
     stop: int
 
 
-def plan_stretches(view: StoredView, before: int | None) -> list[Stretch]:
-    """Divide the records that have no receipt, up to the first whose body is not older than `before`."""
+def plan_segments(view: StoredView, before: int | None) -> list[SegmentPlan]:
+    """Divide the records that have no receipt, as far as they are older than `before`."""
     number = count_compressions(view)
     start = compression(view, number - 1)[1].stop if number else 0
     end = view.size
     if before is not None:
-        young = (entry.index for entry in view.entries(start) if entry.record.body and entry.record.time >= before)
-        end = next(young, end)
-    stretches: list[Stretch] = []
+        young = view.entries(Age(view, before, start).boundary)
+        end = next((entry.index for entry in young if entry.record.body), end)
+    segments: list[SegmentPlan] = []
     while start < end and (span := stream_span(view, start, end))[0] < span[1]:
         candidates = range(start + 1, min(end, start + MAX_RECEIPT_RECORDS) + 1)
-        fitting = bisect_right(candidates, span[0] + SEGMENT_BYTES, key=lambda stop: sum(view.body_span(stop - 1)))
-        stretches.append(Stretch(number + len(stretches), start, start + max(1, fitting)))
-        start = stretches[-1].stop
-    return stretches
+        fitting = bisect_right(candidates, span[0] + SEGMENT_BYTES, key=lambda stop: view.body_end(stop - 1))
+        segments.append(SegmentPlan(number + len(segments), start, start + max(1, fitting)))
+        start = segments[-1].stop
+    return segments
 
 
 class Compressor:
@@ -88,24 +89,24 @@ class Compressor:
         if unfinished:
             self._drop_originals(unfinished[0][1].stop, split=True)
 
-    def run(self, stretches: list[Stretch], progress: Callable[[int, int], None] | None) -> list[Entry]:
+    def run(self, segments: list[SegmentPlan], progress: Callable[[int, int], None] | None) -> list[Entry]:
         """Return the new receipts."""
         receipts = []
-        for stretch in stretches:
-            sizes = self._write(stretch.start, stretch.stop, self._level)
-            name = Compression.name_of(stretch.number)
+        for segment in segments:
+            sizes = self._write(segment.start, segment.stop, self._level)
+            name = Compression.name_of(segment.number)
             receipt = Compression(
-                *stretch, "zstd", self._level, FRAME_BYTES, *sizes, UNSET_HASH, 0, UNSET_HASH, v=1, name=name
+                *segment, "zstd", self._level, FRAME_BYTES, *sizes, UNSET_HASH, 0, UNSET_HASH, v=1, name=name
             )
             handle = Handle(receipt)
             self._ledger.commit([handle])
             assert handle.entry is not None
             self._read_back(receipt)
             sign_verified(self._ledger, [handle.entry])
-            self._drop_originals(stretch.stop, split=stretch is stretches[-1])
+            self._drop_originals(segment.stop, split=segment is segments[-1])
             receipts.append(handle.entry)
             if progress:
-                progress(len(receipts), len(stretches))
+                progress(len(receipts), len(segments))
         return receipts
 
     def _write(self, start: int, stop: int, level: int) -> tuple[int, int]:
@@ -128,12 +129,12 @@ class Compressor:
             yield from (each.result() for each in waiting)
 
     def _read_back(self, receipt: Compression) -> None:
-        view = SweepView(self._view.origin, through_segments(self._ledger.backend, self._view.snapshot))
+        view = ScanView(self._view.origin, through_segments(self._ledger.backend, self._view.snapshot))
         read_back(view, view.entries(receipt.start, receipt.stop))
 
     def _drop_originals(self, stop: int, split: bool) -> None:
         """Drop the packs that hold only bodies of records before `stop`. With `split`, also that part of the next."""
-        shelf, end = self._shelf, sum(self._view.body_span(stop - 1))
+        shelf, end = self._shelf, self._view.body_end(stop - 1)
         for pack in shelf.containers():
             if pack.form == "pack" and pack.start < end:
                 pack_end = pack.start + size_of(shelf, pack)

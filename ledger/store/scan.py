@@ -15,7 +15,7 @@ from ledger.store.view import StoredView
 _WINDOW = 1024  # records
 
 
-class SweepView(StoredView):
+class ScanView(StoredView):
     """Reads bodies in bulk, by the audit's own code, and keeps no more in memory as it goes on."""
 
     def __init__(self, origin: str, snapshot: Snapshot) -> None:

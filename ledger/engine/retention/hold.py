@@ -1,0 +1,16 @@
+"""Places and lifts legal holds."""
+
+from ledger.engine.engine import Core
+from ledger.engine.retention.arguments import person
+from ledger.lineage.reading import run_name
+from ledger.records.body import pack_body
+from ledger.records.handle import Handle
+from ledger.records.kinds.retention import Hold
+
+
+def log_hold(ledger: Core, run: object, reason: str | None, by: str | None, *, release: bool) -> Handle:
+    hold = Hold(run_name(run), release, v=1)
+    ledger.view().require_run(hold.of_run)
+    handle = Handle.of_notice(hold, (), pack_body({"by": person(by), "reason": reason}))
+    ledger.commit([handle])
+    return handle

@@ -1,0 +1,216 @@
+"""The index that finds stored records: its keys, the check that it matches the leaves, and its repair.
+
+    r <run> <name>           the record's index
+    R <run's name>           the index of its first record
+    d <index> <block>        a record in that block links to this one from outside its own block
+    a <agent> <block>        the block holds a record by this agent
+    k <kind> <block>         the block holds a record of this kind
+    x <index>                the index of the notice that removed this record's body
+
+Runs, agents and kinds are 16-byte topics. The index follows from the leaves alone, and no verifier relies on it.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+
+import msgspec
+
+from ledger.errors import VerificationError
+from ledger.limits import MAX_NAME_BYTES
+from ledger.records.hashing import topic
+from ledger.records.kinds.removal import Ranges
+from ledger.store.backend import Reader, Transaction
+from ledger.store.log import NUMBER_BYTES, Log, Snapshot
+from ledger.tlog.edge import WIDTH
+
+NAME, RUN, CITED, AGENT, KIND, REMOVED = b"r", b"R", b"d", b"a", b"k", b"x"
+VOID = b"\xff"  # the value of a key that a repair took out, since a store deletes none
+
+Items = dict[bytes, bytes]
+
+_CHUNK = 64 * WIDTH  # records whose keys are worked out together
+_SCANNED_WHOLE = 100_000  # records; a larger log's names are read in 256 parts
+
+
+class _Link(msgspec.Struct, array_like=True, gc=False):
+    relation: str
+    run: str
+    name: str
+
+
+class _Leaf(msgspec.Struct, gc=False):
+    """The fields of a leaf that its keys follow from."""
+
+    kind: str
+    run: str = ""
+    name: str = ""
+    agent: str | None = None
+    links: tuple[_Link, ...] = ()
+    targets: Ranges = ()
+
+
+_decode_leaves = msgspec.json.Decoder(list[_Leaf]).decode
+
+
+@lru_cache(maxsize=8192)
+def prefix_of(table: bytes, name: str) -> bytes:
+    return table + bytes.fromhex(topic(name))
+
+
+def name_key(run: str, name: str) -> bytes:
+    # The cut keeps a name that is too long to exist within LMDB's limit on keys.
+    return prefix_of(NAME, run) + name.encode(errors="surrogatepass")[: MAX_NAME_BYTES + 1]
+
+
+def run_key(run: str) -> bytes:
+    return RUN + run.encode(errors="surrogatepass")[: MAX_NAME_BYTES + 1]
+
+
+def scan(reader: Reader, prefix: bytes) -> Items:
+    """Return the index's keys that start with `prefix`."""
+    items = reader.scan(prefix)
+    return {key: value for key, value in items.items() if value != VOID} if VOID in items.values() else items
+
+
+def damaged(symptom: str) -> VerificationError:
+    return VerificationError(f"the index is damaged: {symptom}. `ledger reindex` rebuilds it from the log")
+
+
+def require_logged(reader: Reader, index: int) -> int:
+    """Return the log's latest size, having checked that it has the record at `index`, which a key led to."""
+    for _ in range(50):  # another thread's commit shows its keys a moment before its checkpoint
+        reader.refresh()
+        if index < (size := Log(reader).snapshot().size):
+            return size
+        time.sleep(0.02)
+    raise damaged("it has a key for a record that the log does not have")
+
+
+def check_index(snapshot: Snapshot) -> None:
+    """Raise VerificationError if a key is missing, extra or changed. Writers may go on meanwhile.
+
+    It compares sums of hashes, and so holds neither side in memory. Python keys that hash anew in each process.
+    """
+    balance, last_block = 0, snapshot.size - snapshot.size % WIDTH
+    later: Items = {}  # keys that may be of records beyond the snapshot
+    for items in _stored(snapshot):
+        balance += sum(map(hash, items.items()))
+        later.update({key: value for key, value in items.items() if _first_record(key, value) >= last_block})
+    for items in _due(snapshot):
+        balance -= sum(map(hash, items.items()))
+        for key in later.keys() & items.keys():
+            del later[key]
+    if balance != sum(map(hash, later.items())):
+        raise damaged("its keys are not those of the log's records")
+    if later:
+        require_logged(snapshot.reader, max(snapshot.size, *map(_first_record, later, later.values())))
+
+
+def check_indexed(snapshot: Snapshot, texts: Collection[str] | None) -> None:
+    """Raise VerificationError unless the index finds each record with one of `texts` in a field, and its links.
+
+    With None it must find every record. This searches the bytes of the leaves, at a fraction of `check_index`'s cost.
+    """
+    spellings = [msgspec.json.encode(text) for text in texts or ()]  # leaves are canonical, so there is one of each
+    for first, leaves in _chunks(snapshot):
+        if texts is None:
+            slots = set(range(len(leaves)))
+        else:
+            joined = b"".join(leaves)
+            present = [spelling for spelling in spellings if spelling in joined]
+            slots = {slot for spelling in present for slot, leaf in enumerate(leaves) if spelling in leaf}
+        records = _decode([leaves[slot] for slot in slots])
+        if _differing(snapshot.reader, _keys_of(snapshot.reader, [first + slot for slot in slots], records)):
+            raise damaged(f"it lacks a record from {first} on")
+
+
+def rebuild_index(txn: Transaction, snapshot: Snapshot) -> int:
+    """Put right every key that is missing, extra or changed, commit, and return the number of those."""
+    snapshot, mended, due = snapshot.through(txn), 0, set[int]()
+    for items in _due(snapshot):
+        txn.put_many(wrong := _differing(txn, items))
+        mended += len(wrong)
+        due.update(map(hash, items))
+    for items in _stored(snapshot):
+        txn.put_many(extra := {key: VOID for key in items if hash(key) not in due})
+        mended += len(extra)
+    txn.commit()
+    return mended
+
+
+def _first_record(key: bytes, value: bytes) -> int:
+    """Return the index of the earliest record that can have made this key."""
+    return int.from_bytes(value) if value else int.from_bytes(key[-NUMBER_BYTES:]) * WIDTH
+
+
+def _differing(reader: Reader, due: Mapping[bytes, bytes]) -> Items:
+    return dict(due.items() - reader.get_many(list(due)).items()) if due else {}
+
+
+def _stored(snapshot: Snapshot) -> Iterator[Items]:
+    names = [NAME] if snapshot.size <= _SCANNED_WHOLE else [NAME + bytes([byte]) for byte in range(256)]
+    return (scan(snapshot.reader, prefix) for prefix in (*names, RUN, CITED, AGENT, KIND, REMOVED))
+
+
+def _chunks(snapshot: Snapshot) -> Iterator[tuple[int, list[bytes]]]:
+    for first in range(0, snapshot.size, _CHUNK):
+        starts = range(first, min(first + _CHUNK, snapshot.size), WIDTH)
+        yield first, [leaf for start in starts for leaf in snapshot.block(start // WIDTH).leaves]
+
+
+def _decode(leaves: Iterable[bytes]) -> list[_Leaf]:
+    try:
+        return _decode_leaves(b"[%b]" % b",".join(leaves))
+    except ValueError as error:
+        raise VerificationError(f"a record cannot be read: {error}") from None
+
+
+def _due(snapshot: Snapshot) -> Iterator[Items]:
+    """Yield each key that the index must have, once. Links are followed through the names that were yielded before."""
+    runs = {""}
+    removals: list[tuple[int, _Leaf]] = []
+    for first, leaves in _chunks(snapshot):
+        records = _decode(leaves)
+        items = _keys_of(snapshot.reader, range(first, first + len(records)), records)
+        for index, record in enumerate(records, first):
+            if record.run not in runs:
+                runs.add(record.run)
+                items[run_key(record.run)] = index.to_bytes(NUMBER_BYTES)
+            if record.targets:
+                removals.append((index, record))
+        yield items
+    removed = bytearray(snapshot.size)
+    for index, notice in reversed(removals):  # a body can be pruned and then erased, and the erasure counts
+        for start, stop in notice.targets:
+            targets = (target for target in range(start, stop) if not removed[target])
+            yield {REMOVED + target.to_bytes(NUMBER_BYTES): index.to_bytes(NUMBER_BYTES) for target in targets}
+            removed[start:stop] = b"\1" * (stop - start)
+
+
+def _keys_of(reader: Reader, indexes: Sequence[int], records: Sequence[_Leaf]) -> Items:
+    """Return the keys that find these records by name, by kind, by agent and from the records that they link to."""
+    items: Items = {}
+    traits: set[tuple[str, str | None, int]] = set()
+    links: set[tuple[bytes, int]] = set()
+    for index, record in zip(indexes, records, strict=True):
+        block = index // WIDTH
+        traits.add((record.kind, record.agent, block))
+        if record.name:
+            items[prefix_of(NAME, record.run) + record.name.encode()] = index.to_bytes(NUMBER_BYTES)
+        for link in record.links:
+            links.add((prefix_of(NAME, link.run) + link.name.encode(), block))
+    earlier = [key for key, _ in links if key not in items]
+    targets = (reader.get_many(earlier) if earlier else {}) | items
+    for key, block in links:
+        if len(target := targets.get(key, VOID)) != NUMBER_BYTES:
+            raise damaged(f"it lacks the record {key[len(prefix_of(NAME, '')) :].decode()!r}")
+        if int.from_bytes(target) // WIDTH != block:
+            items[CITED + target + block.to_bytes(NUMBER_BYTES)] = b""
+    for kind, agent, block in traits:
+        items[prefix_of(KIND, kind) + block.to_bytes(NUMBER_BYTES)] = b""
+        if agent is not None:
+            items[prefix_of(AGENT, agent) + block.to_bytes(NUMBER_BYTES)] = b""
+    return items
