@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterable, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar, cast
 
 from ledger.recording import marks
 from ledger.recording.adapters import adapters_of, observer
@@ -16,11 +16,26 @@ from ledger.records.names import SEAL, check_name, fresh_name
 from ledger.tlog.keys import Signer
 
 Pending = Coroutine[Any, Any, Handle]
-Agent = Author[Handle]
-AsyncAgent = Author[Pending]
 
 
-class _Run(ABC, Generic[Result]):
+class Agent(Author[Handle]):
+    """An agent in a run, as `Run.agent` returns it. Each call records one thing and returns its `Handle`."""
+
+    owner: Run  # the run that made it
+
+
+class AsyncAgent(Author[Pending]):
+    """An agent in a run, as `AsyncRun.agent` returns it. It has the calls of `Agent`, to await."""
+
+    owner: AsyncRun
+
+
+AgentType = TypeVar("AgentType", bound=Author[Any])
+
+
+class _Run(ABC, Generic[Result, AgentType]):
+    _agent_type: type[AgentType]
+
     def __init__(
         self,
         sink: Sink,
@@ -45,13 +60,18 @@ class _Run(ABC, Generic[Result]):
 
     def agent(
         self, name: str | None, *, actor: Actor = "model", key: Signer | None = None, identity: str | None = None
-    ) -> Author[Result]:
-        """Return the recording calls of an agent, or with None of an unknown contributor.
+    ) -> AgentType:
+        """Return an agent of this run, whose calls record in its name.
 
-        `key` is the agent's own signer; by default the ledger derives one. `identity` says who a human agent is, and
-        unlike `name` it can be erased.
+        Args:
+            name: Its permanent, public name. None stands for a contributor who is not known.
+            actor: "model", "human" or "tool".
+            key: Its own signer. By default the ledger derives one.
+            identity: Who a human agent is. Unlike `name`, this can be erased.
         """
-        return Author(self.name, name, self.record, actor=actor, key=key, identity=identity)
+        agent: Any = self._agent_type(self.name, name, self.record, actor=actor, key=key, identity=identity)
+        agent.owner = self
+        return cast(AgentType, agent)
 
     def batch(self) -> Batch:
         """Make this run's records in a `with` block one atomic commit."""
@@ -62,6 +82,7 @@ class _Run(ABC, Generic[Result]):
         return self.record(marks.draft_subjects(self.name, subjects, fresh_name()))
 
     def mark_outcome(self, decision: Ref, *, name: str | None = None) -> Result:
+        """Mark a decision that is already recorded as the run's outcome. The last mark counts."""
         return self.record(marks.draft_outcome(self.name, decision, name))
 
     def seal(self, note: Any = None) -> Result:
@@ -74,14 +95,20 @@ class _Run(ABC, Generic[Result]):
 
     @property
     def sealed(self) -> bool:
+        """Whether the run is closed for good. It reads the store."""
         return self.sink.view().seal(self.name) is not None
 
     def __repr__(self) -> str:
         return f"<run {self.name!r}>"
 
 
-class Run(_Run[Handle]):
-    """Outside a batch, each call is durable when it returns."""
+class Run(_Run[Handle, Agent]):
+    """One piece of work, such as a case or a conversation, as `Ledger.run` returns it.
+
+    Outside a batch, each call is durable when it returns.
+    """
+
+    _agent_type = Agent
 
     def _open(self, opening: Sequence[Handle]) -> None:
         if opening:
@@ -102,8 +129,10 @@ class Run(_Run[Handle]):
         return handle
 
 
-class AsyncRun(_Run[Pending]):
-    """The same calls, awaited. Its subjects are recorded with its first record, since making it cannot wait."""
+class AsyncRun(_Run[Pending, AsyncAgent]):
+    """A run whose calls are awaited. Making one cannot wait, so its subjects are recorded with its first record."""
+
+    _agent_type = AsyncAgent
 
     def _open(self, opening: Sequence[Handle]) -> None:
         self._opening = opening

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ledger.errors import InputError, NotFoundError
@@ -41,7 +42,10 @@ class Committed(Protocol):
 
 
 class Handle:
-    """One record. Its leaf is made under the write lock, where names and links are settled."""
+    """A record as a recording call returns it: its `run`, `name` and `id`, and once committed its `receipt`.
+
+    Its leaf is made under the write lock, where names and links are settled.
+    """
 
     __slots__ = ("commit", "draft", "entry", "key", "name", "preview", "refs", "run", "stored")
 
@@ -85,6 +89,7 @@ class Handle:
 
     @property
     def kind(self) -> str:
+        """The kind of record, such as "evidence" or "decision"."""
         return self.draft.kind
 
     @property
@@ -101,6 +106,13 @@ class Handle:
         return f"<{self.kind} {self.name!r} in run {self.run!r}, index {self.index}>"
 
 
+class _HalfOfPair(Struct, frozen=True):
+    """One of two texts that were given as a tuple where a list may stand: a run and a name, or two names."""
+
+    pair: tuple[str, str]
+    name: str
+
+
 def related(relation: str, targets: Ref | Iterable[Ref] | None) -> list[tuple[str, Any]]:
     """Pair each of `targets` with `relation`. A lone name or record counts as a list of one."""
     if targets is None:
@@ -109,6 +121,8 @@ def related(relation: str, targets: Ref | Iterable[Ref] | None) -> list[tuple[st
         return [(relation, targets[0])]
     if isinstance(targets, Handle | str | Mapping) or not isinstance(targets, Iterable):
         return [(relation, targets)]
+    if type(targets) is tuple and list(map(type, targets)) == [str, str]:
+        return [(relation, _HalfOfPair(targets, name)) for name in targets]
     return [(relation, target) for target in targets]
 
 
@@ -116,6 +130,8 @@ def locate(target: object, run: str) -> tuple[str, str]:
     """Return the run and the name (or id) that a reference gives, from within `run`."""
     if isinstance(target, str):
         return run, target
+    if isinstance(target, _HalfOfPair):
+        return run, target.name
     place: Any
     if isinstance(target, Mapping):
         place = (target.get("run", run), target.get("name")) if set(target) <= {"run", "name"} else ()
@@ -126,12 +142,23 @@ def locate(target: object, run: str) -> tuple[str, str]:
     return place[0], place[1]
 
 
+def _meaning(view: LogView, half: _HalfOfPair, run: str) -> Ref:
+    first, second = half.pair
+    if view.find(first, second) is None:
+        return half.name
+    if view.find(run, first) and view.find(run, second):
+        raise InputError(f"{half.pair!r:.300} may be two names, or a run and a name: write [a, b] or [(a, b)]")
+    return half.pair
+
+
 def resolve(view: LogView, target: object, run: str) -> Entry:
     """Return the entry that a reference names. Raises NotFoundError.
 
     Bare text in the form of an id is an id first. In evidence it is nothing else, or the operator could answer a
     question about one record with a decoy that has its id for a name.
     """
+    if isinstance(target, _HalfOfPair):
+        target = _meaning(view, target, run)
     run, wanted = locate(target, run)
     if isinstance(target, str | tuple) and as_id(wanted):
         if by_id := view.find_id(run, wanted):
