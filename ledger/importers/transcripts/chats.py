@@ -50,16 +50,16 @@ def _lists(value: Fields) -> list[Path]:
     if field := usual_list(value):
         return [(field,)]
     level: list[tuple[Path, Fields]] = [((), value)]
+    answers: list[Path] = []
     for _ in range(_DEEPEST):
         found = [(*path, field) for path, holder in level for field in holder if _is_prompt(holder, field)]
         if asked := [path for path in found if path[0] not in _RESPONSES]:
             return [path for path in asked if path[-1] in _PROMPTS] or asked
-        if found and "object" not in value:  # no request, and not OpenAI's response either
-            return found
+        answers = answers or found
         level = [
             ((*path, name), inner) for path, holder in level for name, inner in holder.items() if type(inner) is dict
         ]
-    return []
+    return [] if _is_response(value) else answers  # with no request, a list under "result" is the conversation
 
 
 def _is_response(value: Fields) -> bool:
@@ -183,12 +183,11 @@ def _take_response(conversation: Conversation, holder: Fields, depth: int = _DEE
         conversation.unread["choices after a response's first, in the seal"] += len(alternatives)
         return answers[:1]
     for field in (*_RESPONSES, "body") if depth else ():
-        if type(inner := as_data(holder.get(field))) is not dict:
-            continue
-        if is_message(inner):
+        inner = as_data(holder.get(field))
+        if (listed := inner if type(inner) is list else [inner]) and all(map(is_message, listed)):
             del holder[field]
-            return [inner]
-        if (answers := _take_response(conversation, inner := dict(inner), depth - 1)) is not None:
+            return listed
+        if type(inner) is dict and (answers := _take_response(conversation, inner := dict(inner), depth - 1)):
             holder[field] = inner
             return answers
     return None

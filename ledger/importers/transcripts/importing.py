@@ -70,7 +70,10 @@ class TranscriptImport:
     _undecided: list[str] = field(default_factory=list)
 
     def commit(self, first: Any, values: Callable[[], Iterator[Placed]]) -> Imported:
-        added, _ = commit_drafts(self.ledger, lambda: self._drafts(first, values()))
+        try:
+            added, _ = commit_drafts(self.ledger, lambda: self._drafts(first, values()))
+        except RecursionError:
+            raise InputError("its JSON is nested too deeply") from None
         notes = []
         if self._skipped:
             notes.append(
@@ -101,7 +104,7 @@ class TranscriptImport:
                 # The first release made one run of all the sessions in a list.
                 if len(scripts) > 1 and (run := self._holder([match for match in as_first(()) if match.is_whole])):
                     self._runs.append(run)
-                    self._read_otherwise.append(run)
+                    self._read_otherwise += [] if self._skipped[-1:] == [run] else [run]
                     count += 1
                     continue
                 for script in scripts:
@@ -122,13 +125,14 @@ class TranscriptImport:
         if not is_free(view, wanted):
             bodies = {handle.name: handle.stored for handle in drafts if handle.stored}
             found = matches(self.ledger, view, wanted, bodies, script.declared_people)
-        if all(match.gone for match in found):
-            found += as_first()
+        same = next((match.run for match in found if not match.gone), None)
+        found += [] if same else as_first()
         if (run := self._holder(found)) is None:
             run = free_name(self.ledger, view, wanted)
             drafts = drafts if run == wanted else script.drafts(run)
         else:
-            if not all(match.gone for match in found) and not all(_is_stored_so(view, run, each) for each in drafts):
+            is_read_alike = same and all(_is_stored_so(view, run, each) for each in drafts)
+            if not is_read_alike and not all(match.gone for match in found):
                 self._read_otherwise.append(run)
             drafts = []
         self._runs.append(run)
