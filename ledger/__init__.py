@@ -20,7 +20,9 @@ from ledger.errors import (
 if TYPE_CHECKING:
     from ledger.api.aio import AsyncLedger as AsyncLedger
     from ledger.api.ledger import Ledger as Ledger
+    from ledger.api.verified import Verified as Verified
     from ledger.api.verify import verify_path as verify_path
+    from ledger.api.verify import verify_proof as verify_proof
     from ledger.client import AsyncClient as AsyncClient
     from ledger.client import Client as Client
     from ledger.integrations.swarm.tracer import SwarmTracer as SwarmTracer
@@ -40,10 +42,8 @@ if TYPE_CHECKING:
     from ledger.tlog.keys import Ed25519Signer as Ed25519Signer
     from ledger.tlog.keys import Signer as Signer
     from ledger.tlog.keys import VerifierKey as VerifierKey
-    from ledger.verify.proof import verify_proof as verify_proof
     from ledger.verify.proof_file import Proof as Proof
     from ledger.verify.receipt import Receipt as Receipt
-    from ledger.verify.result import Verified as Verified
     from ledger.verify.trust import Trust as Trust
 
 _MODULES = {
@@ -52,7 +52,7 @@ _MODULES = {
     "api.ledger": ["Ledger"],
     "recording.run": ["Agent", "AsyncAgent", "AsyncRun", "Run"],
     "integrations.swarm.tracer": ["SwarmTracer"],
-    "api.verify": ["verify_path"],
+    "api.verify": ["verify_path", "verify_proof"],
     "lineage.attribution.guard": ["AttributionPolicy", "AttributionVerdict"],
     "lineage.argument.trace": ["SwarmTrace"],
     "lineage.preservation.manifest": ["LineageLostError", "LineagePolicy", "LineageVerdict"],
@@ -60,10 +60,9 @@ _MODULES = {
     "records.handle": ["Handle"],
     "report.page": ["make_report"],
     "tlog.keys": ["Ed25519Signer", "Signer", "VerifierKey"],
-    "verify.proof": ["verify_proof"],
     "verify.proof_file": ["Proof"],
     "verify.receipt": ["Receipt"],
-    "verify.result": ["Verified"],
+    "api.verified": ["Verified"],
     "verify.trust": ["Trust"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -1,7 +1,10 @@
 """An operator who holds the log's key and obeys no rule."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
+from ledger.api.verified import verify_with
 from ledger.records.body import commitment, pack_body
 from ledger.records.codec import encode
 from ledger.records.hashing import counted_root
@@ -94,7 +97,7 @@ class Forge:
         return map(self.view.bodies.get, range(start, stop))
 
     def audit(self, **trust):
-        return audit(self, Trust(self.key, **trust), cores=1)
+        return verify_with(Trust(self.key, **trust), partial(audit, self, cores=1))
 
     def proof(self, subject, scope="run", without=(), **parts):
         """Prove all records but those in `without`."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
 import msgspec
 
+from ledger.api.verified import Verified, verify_with
 from ledger.engine import prove as prover
 from ledger.engine.anchors.stored import AnnexedSource, cosigned_checkpoint
 from ledger.engine.backup import CopyCalls
@@ -39,14 +40,14 @@ from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.keys import Signer, VerifierKey, check_key_name
 from ledger.tlog.merkle import EMPTY_ROOT
+from ledger.verify.findings import Findings
 from ledger.verify.proof_file import Proof
 from ledger.verify.receipt import Receipt
-from ledger.verify.trust import Keys, Trust, load_checkpoint
+from ledger.verify.trust import Keys, Trust, TrustOptions, load_checkpoint
 
 if TYPE_CHECKING:
     from ledger.api.aio import AsyncLedger
     from ledger.verify.audit.audit import Progress
-    from ledger.verify.result import Verified
 
 
 def _create(address: Address, origin: str | None, keys: Address | None, signer: Signer | None) -> bool:
@@ -176,24 +177,24 @@ class Ledger(ReviewCalls, RetentionCalls, CustodyCalls, ExportCalls, CopyCalls):
         *,
         progress: Progress | None = None,
         cores: int | None = None,
-        **trust: Any,
+        **options: Unpack[TrustOptions],
     ) -> Verified:
         """Audit the whole ledger against `key`, which the caller must bring. Raises VerificationError."""
         from ledger.engine.retention.remains import check_destroyed
         from ledger.verify.audit.audit import audit
 
-        brought = key if isinstance(key, Trust) else Trust(key, **trust)
-        self._require_open()
-        self.backend.check_structure()
+        def check(trust: Trust) -> Findings:
+            def audit_view(view: StoredView) -> Findings:
+                audited = audit(AnnexedSource(self.backend.address, view), trust, progress=progress, cores=cores)
+                check_index(view.snapshot)
+                return audited
 
-        def check(view: StoredView) -> Verified:
-            audited = audit(AnnexedSource(self.backend.address, view), brought, progress=progress, cores=cores)
-            check_index(view.snapshot)
-            return audited
+            self._require_open()
+            self.backend.check_structure()
+            findings = retry_if_erased(self.backend, self.view, audit_view)
+            return msgspec.structs.replace(findings, is_destroying=not check_destroyed(self, findings.view))
 
-        verified = retry_if_erased(self.backend, self.view, check)
-        check_destroyed(self, verified)
-        return verified
+        return verify_with(Trust.of(key, **options), check)
 
     def __repr__(self) -> str:
         return f"<ledger {self.origin!r}>"

@@ -1,5 +1,133 @@
-"""What a verification returns."""
+"""What a verification returns: the records, and in plain words what was and was not shown about them."""
 
-from ledger.verify.result import Verified
+from __future__ import annotations
 
-__all__ = ["Verified"]
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from ledger.api import claims
+from ledger.errors import NotFoundError
+from ledger.lineage.caveats import warnings_json
+from ledger.lineage.phrases import plural
+from ledger.lineage.queries import Queries
+from ledger.lineage.reading import RunRef, find_record
+from ledger.lineage.source import Source
+from ledger.records.handle import Ref
+from ledger.records.stretches import signature_of
+from ledger.records.view import Assurance, Entry, LogView
+from ledger.verify.findings import Findings
+from ledger.verify.state import State
+from ledger.verify.times import IndependentTime, show_time
+from ledger.verify.trust import Trust
+
+
+class Verified(Queries):
+    """Files that passed verification. Every query on it reads verified records and nothing else.
+
+    Attributes:
+        scope: "receipt", "record", "history", "run" or "log".
+        run: The run that a proof is about.
+        name: The record that it is about, unless it is about the whole run.
+        shown: What the verification shows, in sentences.
+        not_shown: What it does not show.
+        warnings: What belongs in the first line. Every answer repeats it.
+        key: The auditor's key of the log.
+        signing_key: The key that signed the checkpoint, which is another if the log's key has changed since.
+    """
+
+    def __init__(self, findings: Findings) -> None:
+        checked, subject = findings.checkpoint, findings.subject
+        self.scope = findings.scope
+        self.checkpoint = checked.head
+        self.signed_checkpoint = checked.signed
+        self.key = checked.key_chain.trusted
+        self.signing_key = checked.key_chain.keys[-1]
+        self.witnessed = checked.witnessed
+        self.subject = subject
+        self.run = subject.record.run if subject else None
+        self.name = subject.record.name if subject and self.scope != "run" else None
+        self.count = findings.records
+        self.bodies = Counter(findings.bodies)
+        said = list(claims.claims(findings))
+        self.shown = [claim for is_shown, claim in said if is_shown]
+        self.not_shown = [claim for is_shown, claim in said if not is_shown]
+        self.warnings = list(claims.first_line(findings))
+        self._findings = findings
+        self._read = Source(findings.view, self.assurance, self.warnings, None if self.name is None else subject)
+
+    def view(self) -> LogView:
+        return self._findings.view
+
+    def _source(self) -> Source:
+        return self._read
+
+    def assurance(self, entry: Entry) -> Assurance:
+        if self.scope == "receipt":
+            return super().assurance(entry)
+        signature = signature_of(self.view(), entry)[1]
+        return self._findings.signers.assurance(signature.agent, signature.key)
+
+    def existed_by(self, record: Ref | int, *, run: RunRef | None = None) -> IndependentTime | None:
+        """Return the earliest time by which your witnesses or authorities had seen a record, or None if none had.
+
+        Args:
+            record: The record, or its index.
+            run: Its run, if `record` is a name.
+
+        Raises:
+            NotFoundError: There is no such record.
+        """
+        index = record if isinstance(record, int) else find_record(self.view(), record, run).index
+        if index < 0:
+            raise NotFoundError(f"the log has no record {index}")
+        return self._findings.checkpoint.existed_by(index)
+
+    @property
+    def summary(self) -> str:
+        """The verdict in one line, with all warnings."""
+        parts = ["verified", *self.warnings]
+        if witnessed := self.witnessed:
+            first = plural(witnessed.size, "record")
+            parts.append(f"the log's first {first} witnessed at {show_time(witnessed.time)}")
+        return "; ".join(parts)
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `ledger verify --json` prints. `existed_by` covers all the records that a proof is about."""
+        found = self._findings
+        existed_by = found.checkpoint.existed_by(found.own[-1].index if found.own else found.last)
+        return {
+            "verified": True,
+            "summary": self.summary,
+            "scope": self.scope,
+            "run": self.run,
+            "record": self.name,
+            "origin": self.checkpoint.origin,
+            "size": self.checkpoint.size,
+            "root": self.checkpoint.root.hex(),
+            "key_fingerprint": self.key.fingerprint,
+            "signing_key": str(self.signing_key),
+            "witnessed": self.witnessed.as_json() if self.witnessed else None,
+            "existed_by": existed_by.as_json() if existed_by else None,
+            "records": self.count,
+            "bodies": {
+                "present": 0,
+                "withheld": 0,
+                "pruned": 0,
+                "erased": 0,
+                **{str(state): n for state, n in self.bodies.items() if n},
+            },
+            "shown": self.shown,
+            "not_shown": list(map(str, self.not_shown)),
+            **warnings_json(self.warnings),
+        }
+
+
+def verify_with(trust: Trust, check: Callable[[Trust], Findings]) -> Verified:
+    """Run one of the verifier's checks. The state file is read first, and moves only when nothing can fail any more."""
+    if trust.state is None:
+        return Verified(check(trust))
+    state = State(trust.state)
+    verified = Verified(check(trust.remembering(state.checkpoint)))
+    state.advance(verified.signed_checkpoint)
+    return verified

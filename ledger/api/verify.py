@@ -1,18 +1,25 @@
-"""Verifies whatever is at a path. It loads a database only if that is a ledger."""
+"""The auditor's entry points. They read the files, keep the state file, and load a database only for a ledger."""
 
 from __future__ import annotations
 
 import os
 import weakref
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
 
-from ledger.verify.inputs import PathLike
-from ledger.verify.proof import verify_proof as verify_proof
-from ledger.verify.trust import Keys, Trust
+from ledger.api.verified import Verified, verify_with
+from ledger.errors import InputError
+from ledger.limits import MAX_KEY_FILE_BYTES, MAX_PROOF_BYTES
+from ledger.tlog.proof import HEADER
+from ledger.util.files import PathLike, read_limited, tidy_lines
+from ledger.verify.proof import check_proof
+from ledger.verify.proof_file import Proof
+from ledger.verify.receipt import Receipt
+from ledger.verify.trust import Keys, Trust, TrustOptions
 
 if TYPE_CHECKING:
     from ledger.verify.audit.audit import Progress
-    from ledger.verify.result import Verified
 
 
 def is_export(path: PathLike) -> bool:
@@ -25,22 +32,63 @@ def is_ledger_address(path: PathLike) -> bool:
     return not is_export(path) and (os.path.isdir(path) or "://" in os.fspath(path))
 
 
-def verify_path(
-    path: PathLike, key: Keys | Trust | None = None, *, progress: Progress | None = None, **trust: Any
+def verify_proof(
+    proof: PathLike | bytes | Proof | Receipt, key: Keys | Trust | None = None, **options: Unpack[TrustOptions]
 ) -> Verified:
-    """Verify a proof file, a receipt, an export or a ledger. Raises VerificationError."""
-    brought = key if isinstance(key, Trust) else Trust(key, **trust)
+    """Verify a proof or a receipt.
+
+    Args:
+        proof: A file, its bytes, or the object.
+        key: The log's vkey, several, or a file of them; or a `Trust`, which then holds all options.
+        options: Those of `Trust`.
+
+    Raises:
+        VerificationError: It does not verify.
+        InputError: The file, the key or an option cannot be read.
+    """
+    trust = Trust.of(key, **options)
+    if isinstance(proof, str | os.PathLike):
+        proof = read_limited(proof, MAX_PROOF_BYTES, "proof")
+        if len(proof) <= MAX_KEY_FILE_BYTES and (lines := tidy_lines(proof)).startswith(HEADER):
+            proof = lines  # a receipt is short enough to be pasted into a mail
+    return verify_with(trust, partial(check_proof, bytes(proof)))
+
+
+def verify_path(
+    path: PathLike,
+    key: Keys | Trust | None = None,
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[TrustOptions],
+) -> Verified:
+    """Verify a proof file, a receipt, an export or a ledger.
+
+    Args:
+        path: The file, the folder, or a ledger's address.
+        key: As for `verify_proof`.
+        progress: Called during an audit with the number of records done and their total.
+        options: Those of `Trust`.
+
+    Raises:
+        VerificationError: It does not verify.
+        InputError: The path, the key or an option cannot be read.
+    """
+    trust = Trust.of(key, **options)
     if is_export(path):
         from ledger.verify.export.read import verify_export
 
-        return verify_export(path, brought, progress=progress)
+        if trust.state is not None and Path(trust.state).parent.resolve().is_relative_to(os.path.realpath(path)):
+            raise InputError(
+                f"the state file {trust.state} is inside the export, which the operator made; keep it apart"
+            )
+        return verify_with(trust, partial(verify_export, path, progress=progress))
     if not is_ledger_address(path):
-        return verify_proof(path, brought)
+        return verify_proof(path, trust)
     from ledger.api.ledger import Ledger
 
     ledger = Ledger.open(path, readonly=True)
     try:
-        verified = ledger.verify(brought, progress=progress)
+        verified = ledger.verify(trust, progress=progress)
     except BaseException:
         ledger.close()
         raise

@@ -1,14 +1,17 @@
 """argument: the digest, the zoom and the contradiction audit."""
 
+from contextlib import suppress
+
 import click
 
-from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, say, table
+from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, say, section, table
 from ledger.cli.sources import run_option, source_argument
 from ledger.errors import InputError
 from ledger.lineage.argument.contradictions import Contradiction
 from ledger.lineage.argument.first_claim import FirstClaim
 from ledger.lineage.argument.toulmin import ROLES, Zoom, gist
 from ledger.lineage.argument.trace import SwarmTrace
+from ledger.lineage.caveats import Listing
 from ledger.lineage.queries import Queries
 from ledger.lineage.recorded import Recorded
 
@@ -37,7 +40,11 @@ def contradiction_line(each: Contradiction) -> str:
 
 
 def _say_audit(trace: SwarmTrace) -> None:
-    _section("Contradictions", list(map(contradiction_line, trace.find_contradictions())))
+    contradictions = list(map(contradiction_line, trace.find_contradictions()))
+    if contradictions or (trace.complete and trace.has_discourse):
+        _section("Contradictions", contradictions)
+    else:
+        say("Contradictions: not known")
     grounded, stats = trace.grounded, trace.stats
     say()
     say(
@@ -79,15 +86,14 @@ def _say_first_claim(first: FirstClaim) -> None:
         say(f"{lead} {_who(first.message)} {gist(first.message)}")
         _section("Triggered by", _quoted([first.trigger] if first.trigger else []))
         _section("Responding to", _quoted(first.responding_to))
-    if first.unsearchable:
-        say(f"Messages that could change this answer but are withheld, pruned or erased: {first.unsearchable:,}")
 
 
 def _conclusion(source: Queries, trace: SwarmTrace) -> Recorded:
     """Return the outcome if it rests on the debate, or else the last message that carries discourse."""
-    outcome = source.outcome(trace.run)
-    if outcome is not None and trace.get_argument_chain(outcome):
-        return outcome
+    with suppress(InputError):  # a proof that shows no outcome
+        outcome = source.outcome(trace.run)
+        if outcome is not None and trace.get_argument_chain(outcome):
+            return outcome
     if chain := trace.get_argument_chain():
         return chain[-1].message
     raise InputError(f"no message in run {trace.run!r} carries discourse; name one to zoom on with --record")
@@ -111,8 +117,10 @@ def argument_command(
     zoomed = trace.zoom(_conclusion(source, trace) if record is None else record) if zoom else None
     descendants = trace.impact_analysis(record) if impact and record is not None else None
     claim = None if first is None else trace.first_claim(first)
+    parts = [part for part in (trace.get_argument_chain(record), zoomed, claim) if part is not None]
+    limits = Listing(parts, list(dict.fromkeys(each for part in parts for each in part.warnings)))
     if as_json:
-        answer = trace.as_json(record)
+        answer = {**trace.as_json(record), **limits.limits_json()}
         if record is not None:
             answer["lineage"] = [each.brief() for each in trace.trace_lineage(record)]
         if zoomed is not None:
@@ -135,6 +143,5 @@ def argument_command(
             say()
         if zoomed is not None or (claim is None and descendants is None):
             _say_audit(trace)
-        if not trace.complete:
-            say("This is not a proof of the whole sealed run: a dissent may be missing, and could change the answers.")
+        section("Not shown:", limits.not_shown)
     return EXIT_NOT_VERIFIED if claim is not None and not claim else 0

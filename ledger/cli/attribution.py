@@ -10,6 +10,7 @@ from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, quote,
 from ledger.cli.sources import ledger_argument, open_ledger, run_option, source_argument
 from ledger.errors import InputError
 from ledger.lineage.attribution.guard import PROBLEMS, AttributionPolicy
+from ledger.lineage.outcome import RunOutcome
 
 if TYPE_CHECKING:
     from ledger.lineage.attribution.history import StepHistory
@@ -162,6 +163,8 @@ def credit_command(source: Queries, run: str, record: str | None, as_json: bool)
     if decision is None:
         raise InputError(f"run {run!r} has no outcome; name a decision with --record")
     credit = source.credit(decision, run=run)
+    if isinstance(decision, RunOutcome):
+        credit.warning_of(list(dict.fromkeys([*credit.warnings, *decision.warnings])))
     if as_json:
         print_json(credit.as_json())
         return

@@ -4,13 +4,12 @@ from typing import Any, get_args
 
 import click
 
-from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, quote, say, table
+from ledger.api.verified import Verified
+from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, quote, say, section, table
 from ledger.cli.sources import run_option, source_argument
 from ledger.lineage.queries import Queries
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.selection import Selection
 from ledger.records.body import BodyState
-from ledger.verify.result import Verified
 
 
 @click.command("log")
@@ -26,19 +25,19 @@ from ledger.verify.result import Verified
 @json_option
 def log_command(source: Queries, body: BodyState | None, as_json: bool, **criteria: Any) -> None:
     """List records."""
-    view, selection = source.view(), Selection(**criteria)
-    records = (Recorded(view, entry) for entry in selection.entries(view))
-    records = (record for record in records if body is None or record.body == body)
+    found = source.records(**criteria)
+    records = (record for record in found if body is None or record.body == body)
     if as_json:
+        limits = found.limits_json() if isinstance(source, Verified) else {}
         for record in records:
-            print_json(record.brief())
+            print_json({**record.brief(), **limits})
     else:
         rows = (
             (each.index, each.id[:12], each.kind, each.run or None, each.name or None, each.agent) for each in records
         )
         table(("index", "id", "kind", "run", "name", "agent"), rows, widths=(7, 12, 15, 24, 24, 0))
-    if selection.unsearchable:
-        say(f"Bodies that could not be searched (withheld, pruned or erased): {selection.unsearchable:,}", error=True)
+    for warning in found.warnings if as_json else found.not_shown:  # there may be no line to carry them
+        say(warning, error=True)
 
 
 @click.command("show")
@@ -51,7 +50,7 @@ def show_command(source: Queries, run: str | None, record: str, as_json: bool) -
     found = source.get(record, run=run)
     existed_by = source.existed_by(found.index) if isinstance(source, Verified) else None
     if as_json:
-        print_json({**found.as_json(), "existed_by": existed_by and existed_by.as_json()})
+        print_json({**found.as_json(), "existed_by": existed_by and existed_by.as_json(), **found.limits_json()})
         return
     for field, value in {**found.brief(), "existed by": existed_by, **found.fields}.items():
         if value is not None and value is not False:
@@ -64,6 +63,7 @@ def show_command(source: Queries, run: str | None, record: str, as_json: bool) -
         for label, value in {"content": found.content, **found.details}.items():
             say(f"{label}:")
             quote(value)
+    section("Not shown:", found.not_shown)
 
 
 def _describe(step: Recorded, run: str) -> str:
@@ -87,14 +87,10 @@ def dispute_command(
         print_json(dispute.as_json())
     elif dispute.relation == "none":
         say(f"No: nothing that decision {record!r} rests on is {evidence!r}.")
-        if dispute.gaps:
-            say(f"But it also rests on what went unrecorded. Gaps: {dispute.gaps:,}.")
     else:
         how = "directly: it bound it as evidence" if dispute.relation == "direct" else "indirectly"
         say(f"Yes, {how}.")
         say("  " + " <- ".join(_describe(step, run) for step in dispute.path))
-        if dispute.only_shown:
-            say("A decision on this path bound all that its agent was shown, which may be more than it relied on.")
-        if dispute.inferred:
-            say("An importer inferred links on this path; the agents did not declare them.")
+    if not as_json:
+        section("Not shown:", dispute.not_shown)
     return EXIT_NOT_VERIFIED if dispute.relation == "none" else 0

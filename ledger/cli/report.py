@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
+from ledger.api.verified import Verified
 from ledger.cli.destinations import file_option
 from ledger.cli.output import json_option, print_json, say
 from ledger.cli.sources import Command, source_argument, verified_source
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.queries import Queries
 from ledger.report.page import START, make_report, names_csv, refusal
-from ledger.verify.outputs import write_private
-from ledger.verify.result import Verified
+from ledger.util.files import write_private
 from ledger.verify.trust import Trust
 
 

@@ -14,8 +14,8 @@ from ledger.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
     from ledger.api.ledger import Ledger
+    from ledger.api.verified import Verified
     from ledger.lineage.queries import Queries
-    from ledger.verify.result import Verified
     from ledger.verify.trust import Trust
 
 Command = Callable[..., Any]
@@ -61,9 +61,9 @@ def trust_options(command: Command) -> Command:
     def with_trust(pin: tuple[str, ...], **others: Any) -> Any:
         from ledger.verify.trust import Trust
 
-        brought = {name: others.pop(name) for name in _TRUST_ARGUMENTS}
-        given = pin or any(value not in (None, False, ()) for value in brought.values())
-        return command(trust=Trust(**brought, pins=_pins(pin)) if given else None, **others)
+        options = {name: others.pop(name) for name in _TRUST_ARGUMENTS}
+        given = pin or any(value not in (None, False, ()) for value in options.values())
+        return command(trust=Trust(**options, pins=_pins(pin)) if given else None, **others)
 
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_TRUST_OPTIONS), with_trust)
 

@@ -2,11 +2,14 @@
 
 from msgspec import Struct
 
+from ledger.lineage.caveats import Answer, Caveat
 
-class Directed(Struct, frozen=True, kw_only=True):
-    """True if the directive is PROCEED."""
+
+class Directed(Struct, Answer, frozen=True, kw_only=True):
+    """A guard's answer. It is true if the directive is PROCEED."""
 
     directive: str
+    warnings: list[Caveat]
 
     @property
     def proceed(self) -> bool:

@@ -2,10 +2,16 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
-
 from ledger.errors import InputError, NotFoundError
+from ledger.lineage.caveats import (
+    Caveat,
+    Code,
+    Result,
+    link_doubts,
+    rules_out,
+)
 from ledger.lineage.recorded import Recorded
+from ledger.lineage.source import Source
 from ledger.lineage.walk import require_links, shortest_path, upstream
 from ledger.records.handle import Ref, resolve
 from ledger.records.kinds.reasoning import Decision
@@ -13,10 +19,11 @@ from ledger.records.names import as_id
 from ledger.records.view import Entry, LogView
 
 
-class Dispute(Struct, frozen=True):
-    """`path` leads from the decision to the evidence. `inferred` says that an importer guessed a link on it.
+class Dispute(Result):
+    """Whether a decision rested on a record. `path` leads from the one to the other.
 
-    With no path, `gaps` counts the places behind the decision where something is known to have gone unrecorded.
+    `inferred` says that an importer guessed a link on it. With no path, `gaps` counts the places behind the decision
+    where something is known to have gone unrecorded.
     """
 
     relation: Literal["direct", "indirect", "none"]
@@ -27,7 +34,7 @@ class Dispute(Struct, frozen=True):
     @property
     def only_shown(self) -> bool:
         """Tell whether a decision on the path bound all that its agent was shown, relied on or not."""
-        return any(getattr(record.entry.record, "shown", False) for record in self.path[:-1])
+        return any(each.code is Code.SHOWN_EVIDENCE for each in self.warnings)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -37,49 +44,64 @@ class Dispute(Struct, frozen=True):
             "inferred": self.inferred,
             "only_shown": self.only_shown,
             "gaps": self.gaps,
+            **self.limits_json(),
         }
 
 
-def settle(view: LogView, decision: Entry, evidence: Ref) -> Dispute:
+def settle(source: Source, decision: Entry, evidence: Ref) -> Dispute:
+    view, run = source.view, decision.record.run
     require_links(view)
     if not isinstance(decision.record, Decision):
         raise InputError(f"a dispute is about a decision, and this is {decision}")
-    target = _find_evidence(view, decision, evidence)
-    if target is None or target.hash == decision.hash:
-        return _unrelated(view, decision)
-    is_direct = target.hash in view.expand(decision.record, "evidence")
-    path = [decision, target] if is_direct else shortest_path(view, decision, target)
-    if path is None:
-        return _unrelated(view, decision)
-    inferred = any(getattr(entry.record, "inferred", False) for entry in path[:-1])
-    return Dispute("direct" if is_direct else "indirect", [Recorded(view, entry) for entry in path], inferred)
-
-
-def _unrelated(view: LogView, decision: Entry) -> Dispute:
-    return Dispute("none", [], gaps=sum(entry.record.kind == "gap" for entry in upstream(view, [decision])))
+    target, warnings = _find_evidence(view, decision, evidence), source.warnings(run)
+    if target is not None and target.hash != decision.hash:
+        is_direct = target.hash in view.expand(decision.record, "evidence")
+        if path := [decision, target] if is_direct else shortest_path(view, decision, target):
+            warnings += link_doubts(path[:-1])
+            inferred = any(each.code is Code.INFERRED_LINKS for each in warnings)
+            records = [Recorded(view, entry) for entry in path]
+            return Dispute("direct" if is_direct else "indirect", records, inferred).warning_of(warnings)
+    basis = upstream(view, [decision])
+    if target is None:
+        words = "This proof has no such record, so check the name. It holds all that the decision rests on."
+        warnings.append(Caveat(Code.NOT_JUDGED, words))
+    if gaps := sum(entry.record.kind == "gap" for entry in basis):
+        warnings.append(Caveat(Code.GAPS, f"The decision also rests on what went unrecorded. Gaps: {gaps:,}."))
+    warnings += [each for each in link_doubts(basis) if each.code is Code.INFERRED_LINKS]
+    return Dispute("none", [], gaps=gaps).warning_of(warnings)
 
 
 def _find_evidence(view: LogView, decision: Entry, evidence: Ref) -> Entry | None:
-    """A bare name or id is looked for in the decision's run, then among what it rests on in other runs."""
+    """Return None for a record that a proof lacks. A proof holds all that the decision rests on, so not that one."""
+    run, own = decision.record.run, None
     try:
-        return resolve(view, evidence, decision.record.run)
-    except NotFoundError:
-        found = _find_elsewhere(view, decision, evidence) if isinstance(evidence, str) else None
-        if found is None and view.complete:
-            raise
-        return found  # a proof holds all that the decision rests on, so what it lacks was not among that
+        own = resolve(view, evidence, run)
+    except NotFoundError as error:
+        absence = error
+    found = _by_bare_name(view, decision, evidence, own) if isinstance(evidence, str) else own
+    if found is None and view.complete:
+        raise absence
+    return found
 
 
-def _find_elsewhere(view: LogView, decision: Entry, wanted: str) -> Entry | None:
-    basis, digest, run = upstream(view, [decision]), as_id(wanted), decision.record.run
-    if by_id := next((entry for entry in basis if entry.hash == digest), None):
-        return by_id
-    matches = [entry for entry in basis if entry.record.name == wanted]
-    # Unless the whole run is here, it may have a record of this name that the decision did not rest on.
-    is_whole = view.complete or (view.holds_whole(run) and view.seal(run) is not None)
-    if len(matches) > 1 or (matches and (digest or not is_whole)):
+def _by_bare_name(view: LogView, decision: Entry, wanted: str, own: Entry | None) -> Entry | None:
+    """A name could mean the run's `own` record, or one of another run on which the decision rests.
+
+    The operator can add a record of any name to the run, so its own never answers "no" for another.
+    """
+    digest = as_id(wanted)
+    if own and own.hash == digest:
+        return own
+    basis = upstream(view, [decision])
+    if found := next((entry for entry in basis if entry.hash == digest), None):
+        return found
+    if own and any(entry.hash == own.hash for entry in basis[:-1]):
+        return own
+    matches = [entry for entry in basis[:-1] if entry.record.name == wanted]
+    may_have_own = own is not None or not rules_out(view, Code.MISSING_RECORDS, decision.record.run)
+    if len(matches) > 1 or (matches and (digest or may_have_own)):
         raise InputError(
             f"{wanted!r} could mean more than one record: the decision rests on {matches[0]}, which is of another "
             "run. Give the evidence's run or its id"
         )
-    return matches[0] if matches else None
+    return matches[0] if matches else own

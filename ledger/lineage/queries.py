@@ -1,55 +1,301 @@
-"""The questions that a ledger, a verified proof and a verified export all answer in the same way."""
+"""The questions that a ledger, a verified proof and a verified export all answer in the same way.
 
-from collections.abc import Iterator
-from typing import Any
+The three views load on first use, so that verifying a proof starts fast.
+"""
 
-from ledger.lineage.argument import ArgumentQueries
-from ledger.lineage.attribution import AttributionQueries
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Unpack
+
+from msgspec.structs import replace
+
+from ledger.errors import InputError
+from ledger.lineage.caveats import Code, Listing
 from ledger.lineage.dispute import Dispute, settle
-from ledger.lineage.preservation import PreservationQueries
-from ledger.lineage.reading import find_record
+from ledger.lineage.outcome import RunOutcome, outcome_of
+from ledger.lineage.reading import Criteria, Found, Records, RunRef, find_record, run_name
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.selection import Selection
+from ledger.lineage.source import Source, unpinned
+from ledger.records.graph import in_log_order
 from ledger.records.handle import Ref
-from ledger.records.kinds.reasoning import Decision
-from ledger.records.kinds.run import Outcome
-from ledger.records.view import Entry, LogView
+from ledger.records.kinds.compression import Compression
+from ledger.records.kinds.retention import Erasure, Summary, holds_in_force
+from ledger.records.view import Assurance, Entry, LogView
+
+if TYPE_CHECKING:
+    from ledger.lineage.argument.contradictions import Contradiction
+    from ledger.lineage.argument.toulmin import Move
+    from ledger.lineage.argument.trace import SwarmTrace
+    from ledger.lineage.attribution.credit import Credit
+    from ledger.lineage.attribution.guard import AttributionManifest, AttributionPolicy
+    from ledger.lineage.attribution.history import StepHistory
+    from ledger.lineage.attribution.reach import Blame, Impact
+    from ledger.lineage.attribution.receipts import ConfidenceReceipt, ContributionReceipt, EditLineage
+    from ledger.lineage.preservation.attestation import Attestation
+    from ledger.lineage.preservation.manifest import LineageManifest, LineagePolicy
+    from ledger.tlog.keys import Signer
 
 
-def outcome_of(view: LogView, run: str) -> Entry | None:
-    """Return the decision that was last marked as the run's outcome."""
-    found = None
-    for entry in view.run_entries(run):
-        record = entry.record
-        if isinstance(record, Decision) and record.outcome:
-            found = entry
-        elif isinstance(record, Outcome):
-            found = view.target(record.links[0])
-    return found
+class Queries(ABC):
+    """The questions that can be put to a ledger, or to what a verification returned.
+
+    A `run` is a run or its name. A `record` is a handle, a (run, name) pair, an id, or a name together with `run=`.
+    Any query raises NotFoundError if the source has no such run or record. Each answer has `warnings`.
+    """
+
+    @abstractmethod
+    def view(self) -> LogView:
+        """Return the log as it is now."""
+
+    def _source(self) -> Source:
+        """Return the log as it is now, with what its verification found. One query uses one source."""
+        return Source(self.view())
+
+    def _view_for_one_pass(self) -> LogView:
+        return self.view()
+
+    def assurance(self, entry: Entry) -> Assurance:
+        """Say on whose word a contribution is its agent's. Only a verification with pins can say "pinned"."""
+        return unpinned(entry)
+
+    # Records
+
+    def runs(self) -> Listing[str]:
+        """Return the names of the runs."""
+        source = self._source()
+        return Listing(source.view.runs(), source.warnings(None, Code.MISSING_RUNS))
+
+    def records(self, *, run: RunRef | None = None, **criteria: Unpack[Criteria]) -> Records:
+        """Iterate, in log order, over the records that meet all criteria.
+
+        Args:
+            run: Only this run's.
+            criteria: `agent`, `kind`, `subject`, `grep` (text in any letter case), `after` (inclusive) and `before`.
+
+        Raises:
+            InputError: A kind or a date cannot be read.
+        """
+        return Records(self._source(), None if run is None else run_name(run), criteria)
+
+    def get(self, record: Ref, *, run: RunRef | None = None) -> Found:
+        """Return one record. Raises InputError for a name without its run."""
+        source = self._source()
+        return Found(source, find_record(source.view, record, run))
+
+    def outcome(self, run: RunRef) -> RunOutcome | None:
+        """Return the decision that was last made the outcome of `run`, or None if it has none.
+
+        Raises:
+            InputError: The source is a proof that shows no outcome, and may lack records of the run.
+        """
+        return outcome_of(self._source(), run_name(run))
+
+    def dispute(self, decision: Ref, evidence: Ref, *, run: RunRef | None = None) -> Dispute:
+        """Say whether a decision rested on a record directly, through other records, or not at all.
+
+        Args:
+            decision: The decision.
+            evidence: Any record. A bare name is looked for in the decision's run and in all that it rests on.
+            run: The decision's run.
+
+        Raises:
+            InputError: `decision` is no decision, the name could mean two records, or the proof lacks the links.
+        """
+        source = self._source()
+        return settle(source, find_record(source.view, decision, run), evidence)
+
+    # Attribution
+
+    def attribution(
+        self, run: RunRef | None = None, *, record: Ref | None = None, policy: AttributionPolicy | None = None
+    ) -> AttributionManifest:
+        """Judge whether every contribution is attributed, and none in quarantine.
+
+        Args:
+            run: The run to judge, open or sealed. From the proof of one record, only that record is judged.
+            record: Judge only this record and what it rests on.
+            policy: What may proceed. By default, only full attribution.
+
+        Raises:
+            InputError: Neither a run nor a record is given, or the proof holds too little.
+        """
+        from ledger.lineage.attribution.guard import AttributionPolicy, judge
+
+        source = self._source()
+        policy = AttributionPolicy() if policy is None else policy
+        if not isinstance(policy, AttributionPolicy):
+            raise InputError(f"the policy is an AttributionPolicy, not {policy!r:.80}")
+        if record is not None:
+            entry = find_record(source.view, record, run)
+            return judge(source, entry.record.run, entry, policy)
+        if run is None:
+            raise InputError("say which run or which record to judge")
+        return judge(source, run_name(run), source.proved(run_name(run)), policy)
+
+    def attribution_dag_hash(self, run: RunRef) -> str:
+        """Return, in hex, the hash over all steps, revisions, contributors and edges of `run` as it is now.
+
+        Raises:
+            InputError: The proof holds neither the whole run nor its seal.
+        """
+        from ledger.lineage.attribution.guard import dag_hash
+
+        view, name = self.view(), run_name(run)
+        view.require_run(name)
+        found = dag_hash(view, name, view.run_entries(name) if view.holds_whole(name) else None)
+        if found is None:
+            raise InputError(f"this proof holds neither all of run {name!r} nor its seal")
+        return found
+
+    def step_history(self, record: Ref, *, run: RunRef | None = None) -> StepHistory:
+        """Return all revisions of the step that `record` is or edits, with its heads, diffs and lines' authors.
+
+        Raises:
+            InputError: The record is evidence or the operator's, or the source is a receipt.
+        """
+        from ledger.lineage.attribution.history import StepHistory
+
+        source = self._source()
+        return StepHistory(source, find_record(source.view, record, run))
+
+    def per_step_contribution_receipt(self, record: Ref, *, run: RunRef | None = None) -> ContributionReceipt:
+        """Return who proposed a step, what was rejected and which edits were applied. See `step_history`."""
+        return self.step_history(record, run=run).per_step_contribution_receipt
+
+    def collaborative_edit_lineage_signature(self, record: Ref, *, run: RunRef | None = None) -> EditLineage:
+        """Return a step's revisions, each with its editor's signature and what it revises. See `step_history`."""
+        return self.step_history(record, run=run).collaborative_edit_lineage_signature
+
+    def contribution_confidence_receipt(self, record: Ref, *, run: RunRef | None = None) -> ConfidenceReceipt:
+        """Return each contributor's confidence, in a step or in all that a decision rests on. See `step_history`."""
+        return self.step_history(record, run=run).contribution_confidence_receipt
+
+    def blame(self, record: Ref, *, run: RunRef | None = None) -> Blame:
+        """Return `record` with all contributions upstream of it, and the history of its step.
+
+        Raises:
+            InputError: The record is no contribution, or the source is a receipt.
+        """
+        from ledger.lineage.attribution.reach import blame
+
+        source = self._source()
+        return blame(source, find_record(source.view, record, run))
+
+    def impact(self, record: Ref | None = None, *, run: RunRef | None = None, agent: str | None = None) -> Impact:
+        """Return all that is downstream of a record or of an agent, in any run.
+
+        Args:
+            record: Start from this contribution.
+            run: The record's run. With `agent`, start from this run only.
+            agent: Start from this agent's contributions.
+
+        Raises:
+            InputError: Both or neither of `record` and `agent` are given, or the proof lacks the links.
+        """
+        from ledger.lineage.attribution.reach import impact, targeted
+
+        source = self._source()
+        starts = targeted(source.view, record, run, agent)
+        return impact(source, starts, None if record is None and run is None else starts[0].record.run)
+
+    def credit(self, decision: Ref, *, run: RunRef | None = None) -> Credit:
+        """Say which agents originated, edited and merely aggregated what `decision` rests on.
+
+        Raises:
+            InputError: It is no decision, or the proof lacks the links.
+        """
+        from ledger.lineage.attribution.credit import credit
+
+        source = self._source()
+        return credit(source, find_record(source.view, decision, run))
+
+    def quarantines(self, *, run: RunRef | None = None, agent: str | None = None) -> Listing[Recorded]:
+        """Return the quarantines in force: all, or those that can mark a record of `run`, or one by `agent`."""
+        from ledger.lineage.attribution.faults import in_force
+
+        source, name = self._source(), None if run is None else run_name(run)
+        if name is not None:
+            source.view.require_run(name)
+        return _notices(source, in_force(source.view, name, agent), name)
+
+    # Evidence lineage
+
+    def lineage(self, run: RunRef | None = None, *, policy: LineagePolicy | None = None) -> LineageManifest:
+        """Judge whether each disputable decision still has its evidence.
+
+        Args:
+            run: Judge only this run, with all that it rests on. By default, all that is here.
+            policy: What may proceed, and who must have attested each compression.
+
+        Raises:
+            InputError: The proof lacks the links, or a verifier's key cannot be read.
+        """
+        from ledger.lineage.preservation.guard import judge
+
+        source = self._source()
+        view, name = (self._view_for_one_pass(), None) if run is None else (source.view, run_name(run))
+        manifest = judge(view, name, policy)
+        return replace(manifest, warnings=[*source.first_line, *manifest.warnings])
+
+    def compression_transformation_receipts(self) -> Listing[Recorded]:
+        """Return the receipts of all compressions, lossless and summarising."""
+        source = self._source()
+        return _notices(source, in_log_order(source.view.notices(Compression) + source.view.notices(Summary)))
+
+    def erasures(self) -> Listing[Recorded]:
+        """Return the notices of all erasures. The content of each says who erased and why."""
+        source = self._source()
+        return _notices(source, source.view.notices(Erasure))
+
+    def holds(self) -> Listing[Recorded]:
+        """Return the legal holds that are in force. `of_run` names the run. A proof of a run carries none."""
+        source = self._source()
+        return _notices(source, (entry for entries in holds_in_force(source.view).values() for entry in entries))
+
+    def attest(self, signer: Signer) -> list[Attestation]:
+        """As a second party, recompute every finished compression and sign for it with `signer`.
+
+        Raises:
+            VerificationError: Something does not recompute, or a body is malformed.
+            InputError: The source is a proof, or bodies are withheld.
+        """
+        from ledger.lineage.preservation.attestation import attest
+
+        return attest(self._view_for_one_pass(), signer)
+
+    # Argument lineage. Each call loads the run; to ask several questions, keep what `argument` returns.
+
+    def argument(self, run: RunRef) -> SwarmTrace:
+        """Return the messages and turns of `run`, and every question about them.
+
+        Raises:
+            InputError: The proof lacks the links.
+        """
+        from ledger.lineage.argument.trace import SwarmTrace
+
+        return SwarmTrace(self._source(), run_name(run))
+
+    def trace_lineage(self, record: Ref, *, run: RunRef | None = None) -> Listing[Recorded]:
+        """Return a message and all its ancestors in causal order, the seed first. See `argument`."""
+        return self._argument_around(record, run).trace_lineage(record)
+
+    def get_argument_chain(self, record: Ref, *, run: RunRef | None = None) -> Listing[Move]:
+        """Return those of a record's lineage that carry discourse, each with its Toulmin role. See `argument`."""
+        return self._argument_around(record, run).get_argument_chain(record)
+
+    def impact_analysis(self, message: Ref, *, run: RunRef | None = None) -> Listing[Recorded]:
+        """Return the messages of its run that descend from `message`. Raises InputError if it is no message."""
+        return self._argument_around(message, run).impact_analysis(message)
+
+    def find_contradictions(self, run: RunRef) -> Listing[Contradiction]:
+        """Return each contradiction in `run`, with the synthesis that resolved it, if any. See `argument`."""
+        return self.argument(run).find_contradictions()
+
+    def _argument_around(self, record: Ref, run: RunRef | None) -> SwarmTrace:
+        return self.argument(run or find_record(self.view(), record, None).record.run)
 
 
-class Queries(AttributionQueries, PreservationQueries, ArgumentQueries):
-    """A `record` is a handle, or a name or an id together with `run=`."""
-
-    def runs(self) -> list[str]:
-        return self.view().runs()
-
-    def records(self, **criteria: Any) -> Iterator[Recorded]:
-        """Yield records in log order. The criteria are `run`, `agent`, `kind`, `after`, `before`, `subject`, `grep`."""
-        view = self.view()
-        return (Recorded(view, entry) for entry in Selection(**criteria).entries(view))
-
-    def get(self, record: Ref, *, run: str | None = None) -> Recorded:
-        view = self.view()
-        return Recorded(view, find_record(view, record, run))
-
-    def outcome(self, run: str) -> Recorded | None:
-        view = self.view()
-        view.require_run(run)
-        entry = outcome_of(view, run)
-        return Recorded(view, entry) if entry else None
-
-    def dispute(self, decision: Ref, evidence: Ref, *, run: str | None = None) -> Dispute:
-        """Say whether a decision rested on a record directly, through other records, or not at all."""
-        view = self.view()
-        return settle(view, find_record(view, decision, run), evidence)
+def _notices(source: Source, entries: Iterable[Entry], run: str | None = None) -> Listing[Recorded]:
+    return Listing((Recorded(source.view, entry) for entry in entries), source.warnings(run, Code.MISSING_NOTICES))

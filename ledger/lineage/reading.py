@@ -1,36 +1,44 @@
-"""What every family of queries starts from."""
+"""Finds runs and records by what a caller calls them."""
 
-from abc import ABC, abstractmethod
+from __future__ import annotations
 
-from ledger.errors import InputError, NotFoundError
-from ledger.lineage.recorded import Assurance
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Protocol, TypedDict, runtime_checkable
+
+from ledger.errors import InputError
+from ledger.lineage.caveats import Answer, Caveat, Code
+from ledger.lineage.recorded import Recorded
+from ledger.lineage.selection import Moment, Selection
+from ledger.lineage.source import Source
 from ledger.records.handle import Ref, resolve
-from ledger.records.kinds.base import Contribution
 from ledger.records.names import NO_RUN, as_id
 from ledger.records.view import Entry, LogView
 
 
-class Reading(ABC):
-    """A ledger, or what a verification returned."""
+@runtime_checkable
+class RunLike(Protocol):
+    """A `Run` or an `AsyncRun`."""
 
-    @abstractmethod
-    def view(self) -> LogView:
-        """Return the log as it is now. One query uses one view."""
+    @property
+    def name(self) -> str: ...
 
-    def assurance(self, entry: Entry) -> Assurance:
-        """Say on whose word a contribution is its agent's. Only a verification with pins can say "pinned"."""
-        record = entry.record
-        return "importer" if isinstance(record, Contribution) and record.signer is None else "operator"
+    def seal(self, note: Any = None) -> object: ...
+
+
+RunRef = str | RunLike
 
 
 def run_name(run: object) -> str:
-    name = getattr(run, "name", None) if hasattr(run, "sink") else run
-    if not isinstance(name, str):
-        raise InputError(f"{run!r:.80} is neither a run nor a run's name")
-    return name
+    """Return the name of a `RunRef`. Raises InputError for anything else."""
+    if isinstance(run, str):
+        return run
+    if isinstance(run, RunLike):
+        return run.name
+    raise InputError(f"{run!r:.80} is neither a run nor a run's name")
 
 
-def find_record(view: LogView, record: Ref, run: str | None) -> Entry:
+def find_record(view: LogView, record: Ref, run: RunRef | None) -> Entry:
     """Return the entry for a handle, or for a name or an id in `run`. An id alone costs a pass over the log."""
     if run is None and isinstance(record, str) and view.find(NO_RUN, record) is None:
         digest = as_id(record)
@@ -38,6 +46,49 @@ def find_record(view: LogView, record: Ref, run: str | None) -> Entry:
             raise InputError(f"say which run the record {record!r:.300} is in, or give all 64 digits of its id")
         found = next((entry for entry in view.entries() if entry.hash == digest), None)
         if found is None:
-            raise NotFoundError(f"no record has the id {record}")
+            raise view.not_found(f"no record has the id {record}")
         return found
     return resolve(view, record, NO_RUN if run is None else run_name(run))
+
+
+class Found(Recorded, Answer):
+    """A record that was asked for by its name or its id."""
+
+    def __init__(self, source: Source, entry: Entry) -> None:
+        super().__init__(source.view, entry)
+        self._source = source
+
+    @cached_property
+    def warnings(self) -> list[Caveat]:  # type: ignore[override]
+        return self._source.warnings(self.run, Code.MISSING_NOTICES)
+
+
+class Criteria(TypedDict, total=False):
+    """What records can be selected by, beside their run."""
+
+    agent: str | None
+    kind: str | None
+    after: Moment | None
+    before: Moment | None
+    subject: str | None
+    grep: str | None
+
+
+class Records(Iterator[Recorded], Answer):
+    """The records that meet some criteria, read as they are asked for. Its `warnings` are whole at the end."""
+
+    def __init__(self, source: Source, run: str | None, criteria: Criteria) -> None:
+        self._source = source
+        self._selection = Selection(run=run, **criteria)
+        self._entries = self._selection.entries(source.view)
+
+    def __next__(self) -> Recorded:
+        return Recorded(self._source.view, next(self._entries))
+
+    @property
+    def warnings(self) -> list[Caveat]:  # type: ignore[override]
+        run, unread = self._selection.run, self._selection.unsearchable
+        beyond = () if run else (Code.MISSING_RUNS, Code.MISSING_NOTICES)
+        warnings = self._source.warnings(run, Code.MISSING_RECORDS, *beyond)
+        words = f"Bodies that could not be searched (withheld, pruned, erased or malformed): {unread:,}"
+        return [*warnings, Caveat(Code.UNREAD_TEXTS, words)] if unread else warnings

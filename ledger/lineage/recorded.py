@@ -5,7 +5,7 @@ from __future__ import annotations
 from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import to_builtins
 from msgspec.structs import asdict
@@ -13,16 +13,15 @@ from msgspec.structs import asdict
 from ledger.records.body import Body, BodyState
 from ledger.records.view import Entry, LogView
 
-Assurance = Literal["pinned", "operator", "importer"]  # on whose word a contribution is its agent's
-
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COMMON = frozenset({"v", "run", "name", "agent", "time", "links", "body"})
 
 
 class Recorded:
-    """`content` and `details` are read when first asked for, and are empty unless `body` is "present".
+    """A record as queries return it.
 
-    The fields of its kind, such as `outcome` or `action`, are attributes too.
+    `content` and `details` are read when first asked for, and are empty unless `body` is "present". The
+    fields of its kind, such as `outcome` or `action`, are attributes too.
     """
 
     def __init__(self, view: LogView, entry: Entry) -> None:

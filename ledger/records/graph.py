@@ -50,9 +50,8 @@ def continued(view: LogView, runs: Iterable[str], follows: Callable[[str], bool]
     found = list(dict.fromkeys(runs))
     seen = set(found)
     for run in found:
-        seal = view.seal(run)
-        for later in (each.record for each in view.dependants(seal)) if seal else ():
-            if later.kind == "continuation" and later.run not in seen and follows(later.run):
-                seen.add(later.run)
-                found.append(later.run)
+        for later in view.continuations(run):
+            if later not in seen and follows(later):
+                seen.add(later)
+                found.append(later)
     return found

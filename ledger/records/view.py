@@ -5,15 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
+from typing import Literal
 
 from msgspec import Struct
 
 from ledger.errors import InputError, NotFoundError, VerificationError
 from ledger.limits import MAX_EXPANSION, MAX_EXPANSION_LINKS
-from ledger.records.body import Body, BodyState, commitment, unpack_body
+from ledger.records.body import Body, BodyState, commitment, is_bare_ascii, unpack_body
 from ledger.records.kinds.base import Link, Notice, Record
 from ledger.records.kinds.removal import Removal
 from ledger.records.names import NO_RUN, SEAL, as_id
+
+Assurance = Literal["pinned", "operator", "importer"]  # on whose word a contribution is its agent's
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -35,6 +38,18 @@ class Entry(Struct, frozen=True, gc=False):
 def describe(record: Record) -> str:
     name = f" {record.name!r}" if record.name else ""
     return f"{record.kind}{name}" + (f" in run {record.run!r}" if record.run else "")
+
+
+def read_body(stored: bytes) -> Body:
+    """Unpack a body that matches its commitment. One that cannot be read must not keep others from being read."""
+    try:
+        return unpack_body(stored)
+    except VerificationError:
+        return Body("malformed")
+
+
+def is_malformed(stored: bytes) -> bool:
+    return not is_bare_ascii(stored) and read_body(stored).state == "malformed"
 
 
 # A set's members follow from its id alone, so all views share this. It makes a growing context cost one set a call.
@@ -108,12 +123,21 @@ class LogView(ABC):
     def seal(self, run: str) -> Entry | None:
         return self.find(run, SEAL)
 
+    def continuations(self, run: str) -> list[str]:
+        """Return the runs that continue `run` directly."""
+        seal = self.seal(run)
+        later = (entry.record for entry in self.dependants(seal)) if seal else ()
+        return [record.run for record in later if record.kind == "continuation"]
+
+    def not_found(self, what: str) -> NotFoundError:
+        return NotFoundError(what if self.complete else f"{what} in this proof, which holds only a part of the log")
+
     def notices(self, kind: type[Notice], about: str | None = None) -> list[Entry]:
         return list(self.run_entries(NO_RUN, kind.prefix(about)))
 
     def require_run(self, run: str) -> None:
         if not run or next(iter(self.run_entries(run)), None) is None:
-            raise NotFoundError(f"there is no run named {run!r}")
+            raise self.not_found(f"there is no run named {run!r}")
 
     def find_id(self, run: str, text: str) -> Entry | None:
         """Return the record of `run` with this id in hex. It costs a pass over the run."""
@@ -126,7 +150,7 @@ class LogView(ABC):
         if found is None:
             if run:
                 self.require_run(run)
-            raise NotFoundError(f"run {run!r} has no record {name_or_id!r:.300}")
+            raise self.not_found(f"run {run!r} has no record {name_or_id!r:.300}")
         return found
 
     def target(self, link: Link) -> Entry:
@@ -199,4 +223,4 @@ class LogView(ABC):
         if entry.record.body is None:
             return None
         stored = self.checked_body(entry)
-        return Body(self.removed_state(entry.index) or "withheld") if stored is None else unpack_body(stored)
+        return Body(self.removed_state(entry.index) or "withheld") if stored is None else read_body(stored)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ledger.lineage.argument.contradictions import Contradiction
-from ledger.lineage.argument.toulmin import ROLES, Move, Zoom, thesis_of
+from ledger.lineage.argument.graph import thesis_of
+from ledger.lineage.argument.toulmin import ROLES, Move, Zoom
 from ledger.lineage.argument.trace import SwarmTrace
 from ledger.lineage.recorded import Recorded
 from ledger.report.markup import Child, Html, facts, listed, name, table, tag
@@ -35,7 +36,7 @@ def argument(sheet: Sheet, run: str) -> Html | None:
             "defeated if an accepted one attacks it. That says nothing of its truth.",
             tag("span.interactive", " Open a line to zoom in."),
         ),
-        None if trace.complete else tag("p.caution", "This is not the whole sealed run: a dissent may be missing."),
+        None if trace.complete else tag("p.caution", "This may not be the whole debate: a dissent may be missing."),
         tag("div.digest", (_line(sheet, trace, move, move.id in zoomed) for move in moves)),
         table(("Objection", "To", "Resolution"), (_dispute(sheet, each) for each in contradictions))
         if contradictions

@@ -8,11 +8,11 @@ from ledger.errors import InputError
 from ledger.lineage.attribution.history import Diff
 from ledger.lineage.attribution.signed import Attributed
 from ledger.lineage.attribution.text import Comparison
+from ledger.lineage.phrases import plural
 from ledger.records.kinds.reasoning import Edit
 from ledger.report.markup import Child, Html, listed, name, tag
 from ledger.report.sheet import Sheet, agent_name
 from ledger.report.text import as_text, one_line
-from ledger.verify.result import plural
 
 _WORD = re.compile(r"\w+(?:[.,]\d+)*|\s+|.")
 _MOST_COMPARED = 12_000  # characters of one change; comparing words is quadratic at worst
@@ -52,7 +52,7 @@ def _history(sheet: Sheet, run: str, step: str, is_open: bool) -> Html:
         tag("summary", "Step ", name(step), tag("span.muted", f" · {plural(len(revisions) - 1, 'edit')}")),
         tag("ol.revisions", (_revision(sheet, revisions[diff.revision], diff) for diff in history.diffs())),
         tag("p.caution", "These revisions stand side by side, unmerged: ", heads) if len(history.heads) > 1 else None,
-        (tag("p.caution", f"Not shown: {doubt}") for doubt in history.not_shown),
+        (tag("p.caution", each) for each in history.not_shown),
         open="" if is_open else None,
     )
 

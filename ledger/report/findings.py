@@ -4,16 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from ledger.errors import InputError
+from ledger.lineage.caveats import Caveat, Code
+from ledger.lineage.phrases import plural
 from ledger.lineage.preservation.guard import judge
+from ledger.lineage.source import Source
 from ledger.report.markup import Html, tag
 from ledger.report.sheet import Sheet
-from ledger.verify.result import plural
 
 Tone = Literal["good", "warn", "bad", "neutral"]
 
 
 class Finding(NamedTuple):
-    """`brief` is for a table's cell. `verdict`, `directive` and `digest` are the guard's own."""
+    """One answer on a run. `brief` is for a table's cell. `verdict`, `directive` and `digest` are the guard's own."""
 
     tone: Tone
     brief: str
@@ -22,11 +24,13 @@ class Finding(NamedTuple):
     verdict: str = ""
     directive: str = ""
     digest: str = ""
+    warnings: Sequence[Caveat] = ()
 
     def card(self, title: str) -> Html:
         code = tag("code", f"{self.verdict} · {self.directive}") if self.verdict else None
-        details = (tag("p.muted" if each.startswith("Not shown") else "p", each) for each in self.details)
-        return tag(f"div.finding.{self.tone}", tag("h4", title), tag("strong", self.headline), details, code)
+        details = (tag("p", each) for each in self.details)
+        warnings = (tag("p.muted", tag("bdi", each)) for each in self.warnings)
+        return tag(f"div.finding.{self.tone}", tag("h4", title), tag("strong", self.headline), details, warnings, code)
 
 
 class Findings(NamedTuple):
@@ -40,7 +44,13 @@ TITLES = ("Seal", "Attribution", "Evidence", "Objections")
 
 
 def findings_on(sheet: Sheet, run: str) -> Findings:
-    return Findings(*(_asked(ask, sheet, run) for ask in (_seal, _attribution, _evidence, _objections)))
+    """Each warning stands once, under the first answer that has it."""
+    findings, said = [], set[str]()
+    for ask in (_seal, _attribution, _evidence, _objections):
+        finding = _asked(ask, sheet, run)
+        findings.append(finding._replace(warnings=[each for each in finding.warnings if each not in said]))
+        said.update(finding.warnings)
+    return Findings(*findings)
 
 
 def _asked(ask: Callable[[Sheet, str], Finding], sheet: Sheet, run: str) -> Finding:
@@ -61,13 +71,18 @@ def _directive(directive: str) -> tuple[str, str]:
 
 def _seal(sheet: Sheet, run: str) -> Finding:
     view = sheet.view
-    if view.seal(run) is None:
-        if view.complete:
-            return Finding("warn", "not sealed", "The run is not sealed", ["It may be unfinished; more may be added."])
-        return Finding("warn", "no seal here", "The proof has no seal for this run", ["Any record may be left out."])
-    if view.holds_whole(run):
-        return Finding("good", "sealed", "The run is sealed", ["All the records that its seal lists are here."])
-    return Finding("neutral", "sealed, in part here", "The run is sealed", ["This proof holds only a part of it."])
+    if view.seal(run) is None and view.complete:
+        found = Finding("warn", "not sealed", "The run is not sealed", ["It may be unfinished; more may be added."])
+    elif view.seal(run) is None:
+        found = Finding("warn", "no seal here", "The proof has no seal for this run", ["Any record may be left out."])
+    elif view.holds_whole(run):
+        found = Finding("good", "sealed", "The run is sealed", ["All the records that its seal lists are here."])
+    else:
+        found = Finding("neutral", "sealed, in part here", "The run is sealed", ["This proof holds only a part of it."])
+    warnings = Source(view).warnings(run, Code.MISSING_RECORDS)
+    if any(each.code is Code.CONTINUED for each in warnings):
+        found = found._replace(tone="warn", brief="sealed, continued", headline="The run is sealed, and continued")
+    return found._replace(warnings=warnings)
 
 
 _ATTRIBUTION: dict[str, tuple[Tone, str, str]] = {
@@ -83,10 +98,14 @@ def _attribution(sheet: Sheet, run: str) -> Finding:
     tone, brief, headline = _ATTRIBUTION[manifest.verdict]
     if any(offence.problem == "quarantined" for offence in manifest.offences):
         brief, headline = "quarantined", "It rests on a contribution that is marked as faulty"
+    elif any(each.code is Code.REPLACED_OUTCOME for each in manifest.warnings):
+        tone, brief, headline = "warn", "outcome replaced", "The operator replaced an agent's outcome"
+    if manifest.record:
+        brief, headline = f"{brief}, for one record", f"{headline}, for this record"
     word, reason = _directive(manifest.directive)
-    details = [reason, *manifest.notes, *(f"Not shown: {doubt}" for doubt in manifest.not_shown)]
+    details = [reason, *manifest.notes]
     tone = tone if manifest.proceed else "bad"
-    return Finding(tone, brief, headline, details, manifest.verdict, word, manifest.manifest_digest)
+    return Finding(tone, brief, headline, details, manifest.verdict, word, manifest.manifest_digest, manifest.not_shown)
 
 
 _EVIDENCE: dict[str, tuple[Tone, str, str]] = {
@@ -103,22 +122,28 @@ def _evidence(sheet: Sheet, run: str) -> Finding:
     tone, brief, headline = _EVIDENCE[manifest.verdict]
     if tone == "good" and manifest.bodies["withheld"]:
         tone, brief, headline = "warn", "withheld", "Texts are withheld from this copy"
+    elif tone == "good" and not sheet.view.holds_whole(run):
+        brief, headline = f"{brief}, in the part here", f"{headline}, in the part here"
     word, reason = _directive(manifest.directive)
     states = ", ".join(f"{count:,} {state}" for state, count in manifest.bodies.items() if count)
-    details = [f"{reason} Texts: {states or 'none'}.", *(f"Not shown: {doubt}" for doubt in manifest.not_shown)]
-    return Finding(tone, brief, headline, details, manifest.verdict, word, manifest.manifest_digest)
+    details = [f"{reason} Texts: {states or 'none'}."]
+    return Finding(tone, brief, headline, details, manifest.verdict, word, manifest.manifest_digest, manifest.not_shown)
 
 
 def _objections(sheet: Sheet, run: str) -> Finding:
     trace = sheet.source.argument(run)
     made, still_open = trace.stats.contradiction_count, trace.stats.unresolved_count
-    doubts = [] if trace.complete else ["Not shown: That no dissent was left out of this proof."]
     if still_open:
         reason = f"No synthesis followed from {still_open:,} of {plural(made, 'objection')}."
-        return Finding("warn", f"{still_open:,} unresolved", "Not every objection was resolved", [reason, *doubts])
-    if made:
+        found = Finding("warn", f"{still_open:,} unresolved", "Not every objection was resolved", [reason])
+    elif not trace.complete:
+        here = f"There are {made:,} here, and none that is unresolved."
+        found = Finding("warn", "not known", "An objection may stand elsewhere", [here])
+    elif not trace.has_discourse:
+        found = Finding("neutral", "not recorded", "No discourse was recorded")
+    elif made:
         reason = f"A synthesis followed from {made:,} of {plural(made, 'objection')}."
-        return Finding("good", "all resolved", "Every objection was taken up", [reason, *doubts])
-    return Finding(
-        "neutral", "none", "No objection is recorded", ["No message is declared to contradict another.", *doubts]
-    )
+        found = Finding("good", "all resolved", "Every objection was taken up", [reason])
+    else:
+        found = Finding("neutral", "none", "No objection is recorded", ["No message declares a contradiction."])
+    return found._replace(warnings=trace.not_shown)

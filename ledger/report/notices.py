@@ -2,6 +2,8 @@
 
 from itertools import islice
 
+from ledger.lineage.caveats import Code, could_be_missing
+from ledger.lineage.phrases import plural
 from ledger.lineage.recorded import Recorded
 from ledger.records.codec import KINDS
 from ledger.records.kinds.base import Notice
@@ -15,7 +17,6 @@ from ledger.report.markup import Child, Html, listed, name, table, tag
 from ledger.report.sheet import Sheet
 from ledger.report.text import as_text, one_line, when
 from ledger.tlog.keys import VerifierKey
-from ledger.verify.result import plural
 
 MAX_NOTICES = 2_000
 _RECORDS_NAMED = 6
@@ -37,9 +38,12 @@ _EVENTS = {
 
 def notices(sheet: Sheet) -> Html:
     found = [entry for entry in _bearing(sheet) if not (type(entry.record) is AgentKey and not entry.record.generation)]
+    missing = could_be_missing(sheet.view, None, Code.MISSING_NOTICES)
     lead = (
         "What the operator logged about these records after they were made."
         if found
+        else "It is not known what the operator logged about these records later: this proof has no such notice."
+        if missing
         else "No compression, erasure, hold, quarantine or change of key is logged for these records."
     )
     return tag(
@@ -48,7 +52,7 @@ def notices(sheet: Sheet) -> Html:
         tag(
             "p.lead",
             lead,
-            None if sheet.view.complete else " A proof cannot show that none was left out.",
+            (f" {each}" for each in missing),
             f" These are the last {MAX_NOTICES:,} of {len(found):,}; “ledger log” lists all."
             if len(found) > MAX_NOTICES
             else None,

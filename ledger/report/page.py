@@ -10,8 +10,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from ledger.api.verified import Verified
 from ledger.errors import InputError, VerificationError
+from ledger.lineage.caveats import Code
+from ledger.lineage.phrases import plural
 from ledger.lineage.queries import Queries
+from ledger.lineage.reading import RunLike, RunRef, run_name
 from ledger.lineage.selection import Moment, Selection
 from ledger.records.kinds.base import Contribution
 from ledger.report.argument import argument
@@ -19,13 +23,11 @@ from ledger.report.edits import edits
 from ledger.report.findings import TITLES
 from ledger.report.markup import Child, Html, facts, listed, name, tag
 from ledger.report.notices import notices
-from ledger.report.outcomes import RunSummary, outcomes, summarise, tallies, to_csv
+from ledger.report.outcomes import RunSummary, no_outcome, outcomes, summarise, tallies, to_csv, whose_word
 from ledger.report.records import RunRecords
 from ledger.report.sheet import MAX_DRAWN_RECORDS, Sheet, agent_name, still
 from ledger.report.text import HIDDEN, spelled, when
-from ledger.verify.inputs import PathLike
-from ledger.verify.outputs import write_private
-from ledger.verify.result import Verified, plural
+from ledger.util.files import PathLike, write_private
 
 START = b"<!doctype html>\n"
 _LONG_RUN = 500  # records; of a longer run, the browser lays out only what is in sight
@@ -60,15 +62,28 @@ def names_csv(path: PathLike) -> bool:
 
 def make_report(
     source: Queries,
-    run: str | Iterable[str] | None = None,
+    run: RunRef | Iterable[RunRef] | None = None,
     *,
     subject: str | None = None,
     after: Moment | None = None,
     before: Moment | None = None,
 ) -> Report:
-    """Report on a ledger or on what a verification returned: on all runs, or on those that meet all the criteria."""
+    """Report on a ledger or on what a verification returned: on all runs, or on those that meet all the criteria.
+
+    Args:
+        source: The ledger, or the `Verified`.
+        run: Only this run, or these.
+        subject: Only runs that concern this person.
+        after: Only runs with a record from this date or time on.
+        before: Only runs with a record before it.
+
+    Raises:
+        NotFoundError: There is no such run.
+        InputError: No run meets the criteria, or a date cannot be read.
+    """
     source = still(source)
-    named = None if run is None else [run] if isinstance(run, str) else list(dict.fromkeys(run))
+    given = [run] if isinstance(run, str | RunLike) else run
+    named = None if given is None else list(dict.fromkeys(map(run_name, given)))
     criteria = {"subject": subject, "after": after, "before": before}
     criteria = {key: value for key, value in criteria.items() if value is not None}
     sheet = Sheet(source, _runs(source, named, criteria), narrowed=named is not None or bool(criteria))
@@ -83,7 +98,8 @@ def _runs(source: Queries, named: list[str] | None, criteria: dict[str, Any]) ->
     for run in named or ():
         view.require_run(run)
     # A proof is about one run. What it holds of others is drawn after that one.
-    runs = named if named is not None else sorted(view.runs(), key=lambda run: run != getattr(source, "run", None))
+    proved = source.run if isinstance(source, Verified) else None
+    runs = named if named is not None else sorted(view.runs(), key=lambda run: run != proved)
     if criteria:
         runs = [run for run in runs if next(Selection(run=run, **criteria).entries(view), None)]
     if not runs and (criteria or named is not None):
@@ -184,24 +200,25 @@ def _verdict(verified: Verified | None) -> Html:
             "It was made from the operator's own ledger, and nothing in it was checked against a key. For evidence, "
             "get an export or a proof and the log's key, and make the report yourself with “ledger verify --report”.",
         )
-    _, *limits = verified.summary.split("; ")
+    rules = "within the log's rules" if verified.scope == "log" else "consistent with each other"
     return _banner(
-        "warn" if verified.warnings else "good",
+        "warn" if any(each.code is not Code.ABSENT_TEXTS for each in verified.warnings) else "good",
         "✓",
-        "; ".join(["Verified", *limits]),
-        f"{plural(verified.count, 'record')} checked against the log's key: unchanged, and within the log's rules. "
+        verified.summary.replace("verified", "Verified", 1),
+        f"{plural(verified.count, 'record')} checked against the log's key: unchanged, and {rules}. "
         "That says nothing of whether a decision was right.",
     )
 
 
 def _findings(sheet: Sheet, summary: RunSummary) -> Iterator[Html]:
     proved = sheet.proved(summary.run)
-    result: Child = tag("span.absent", "No decision here is marked as the outcome.")
+    result: Child = tag("span.absent", no_outcome(sheet, summary.run), ".")
     if record := proved or summary.outcome:
         author = [" by ", agent_name(record.agent)] if isinstance(record.entry.record, Contribution) else None
         result = [
             sheet.gist(record, 300),
             tag("p.muted", record.kind.capitalize(), " ", sheet.link(record.entry), author),
+            summary.outcome and whose_word(sheet, summary.outcome),
         ]
     yield tag("div.result", tag("h4", "The proof is about" if proved else "Outcome"), result)
     yield tag("div.findings", (finding.card(title) for title, finding in zip(TITLES, summary.findings, strict=True)))

@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 import msgspec
 
-from ledger.lineage.reading import Reading
+from ledger.lineage.queries import Queries
+from ledger.lineage.reading import RunRef, run_name
 from ledger.lineage.recorded import Recorded
 from ledger.records.kinds.base import Contribution
 from ledger.records.view import Entry
@@ -22,9 +23,9 @@ _DERIVATIONS = frozenset({"evidence", "derived_from", "revises", "trigger", "res
 _MEMBERSHIPS = frozenset({"member", "subset"})
 
 
-def to_prov(source: Reading, run: str, *, withhold: bool = False) -> dict[str, Any]:
+def to_prov(source: Queries, run: RunRef, *, withhold: bool = False) -> dict[str, Any]:
     """Return the document as JSON data. Records of other runs that this one cites appear without text or links."""
-    return _Document(source, run, withhold).sections
+    return _Document(source, run_name(run), withhold).sections
 
 
 def _name(qualified: str) -> Attributes:
@@ -46,7 +47,7 @@ def _escaped(name: str) -> str:
 
 
 class _Document:
-    def __init__(self, source: Reading, run: str, withhold: bool) -> None:
+    def __init__(self, source: Queries, run: str, withhold: bool) -> None:
         self._source = source
         self._view = view = source.view()
         view.require_run(run)
@@ -61,6 +62,8 @@ class _Document:
             "ledger:sealed": view.seal(run) is not None,
             "ledger:whole": view.holds_whole(run),
         }
+        if warnings := source.records(run=run).warnings:
+            self._sections["entity"][collection]["ledger:warning"] = list(map(str, warnings))
         for entry in view.run_entries(run):
             entity = self._entity(entry)
             self._relate("hadMember", collection=collection, entity=entity)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ledger.lineage.attribution.faults import quarantined
+from ledger.lineage.phrases import plural
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.walk import RESTS_ON, in_log_order, upstream
 from ledger.records.kinds.base import Contribution, Link
@@ -13,7 +14,6 @@ from ledger.report.graph import COLOURS, LONGEST_LINE, Drawing, Node, legend
 from ledger.report.markup import Child, Html, facts, listed, name, tag
 from ledger.report.sheet import Sheet, agent_name
 from ledger.report.text import when
-from ledger.verify.result import plural
 
 _IN_SET = frozenset({"member", "subset"})
 _RELATIONS = {"evidence": "Bound evidence", "member": "Members", "subset": "Includes sets", "trigger": "Triggered by"}

@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
+from ledger.api.verified import Verified
 from ledger.lineage.attribution.signed import Signatures
 from ledger.lineage.preservation.manifest import Receipted
 from ledger.lineage.queries import Queries
 from ledger.lineage.recorded import Recorded
+from ledger.lineage.source import Source
 from ledger.records.names import NO_RUN
 from ledger.records.view import Entry, LogView
 from ledger.report.markup import Child, Html, name, tag
 from ledger.report.text import ABSENT, as_text, gist
-from ledger.verify.result import Verified
 
 MAX_DRAWN_RECORDS = 20_000  # in all runs together; a browser slows down beyond
 MAX_TEXT = 200_000  # characters of one text
@@ -40,7 +41,8 @@ class Sheet:
         self.source = source
         self.verified = source if isinstance(source, Verified) else None
         self.view = source.view()
-        self.signatures = Signatures(source, self.view)
+        self.first_line = self.verified.warnings if self.verified else []
+        self.signatures = Signatures(Source(self.view, source.assurance))
         self.narrowed = narrowed  # whether the reader asked for only some of the runs
         self.runs = {run: sum(1 for _ in self.view.run_entries(run)) for run in runs}
         self.drawn: dict[str, str] = {}

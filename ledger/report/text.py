@@ -14,7 +14,7 @@ HIDDEN = re.compile(
     "\ufeff\U000e0000-\U000e007f]"
 )
 
-ABSENT = {"withheld": "Text withheld", "pruned": "Text pruned", "erased": "Text erased"}
+ABSENT = {"withheld": "Text withheld", "pruned": "Text pruned", "erased": "Text erased", "malformed": "Text malformed"}
 
 
 def spelled(match: re.Match[str]) -> str:

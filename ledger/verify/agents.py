@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from ledger.errors import VerificationError
-from ledger.lineage.recorded import Assurance
 from ledger.records.kinds.signing import AgentSignature, agent_keys
-from ledger.records.view import Entry, LogView
+from ledger.records.view import Assurance, Entry, LogView
 from ledger.verify.trust import Trust
 
 
 class Signers:
+    """The count of records under each agent's key, and which of those keys follow from the auditor's pins."""
+
     def __init__(self, trust: Trust) -> None:
         self.unpinned: Counter[str | None] = Counter()  # records that name a pinned agent, without its signature
         self._trust = trust

@@ -1,4 +1,4 @@
-"""How a checkpoint stands toward all that the auditor brings: keys, earlier checkpoints, witnesses and clocks."""
+"""Checks a checkpoint against all that the auditor brings: keys, earlier checkpoints, witnesses and clocks."""
 
 from __future__ import annotations
 
@@ -15,37 +15,35 @@ from ledger.verify.times import IndependentTime, Witnessed, show_time
 from ledger.verify.trust import Trust
 
 if TYPE_CHECKING:
-    from ledger.verify.state import State
     from ledger.verify.witnesses import Witnessing
 
 
-class Standing:
-    """Making one checks the checkpoint and its annex. The caller must show that the log extends each of `earlier`."""
+class VerifiedCheckpoint:
+    """A checkpoint that was checked with its annex. The caller must show that the log extends each of `earlier`."""
 
     def __init__(self, trust: Trust, signed: bytes, annex: Annex) -> None:
         self.trust = trust
         self.signed = signed
-        self.succession = LogKeyChain(trust.keys, signed, annex.keys)
-        self.checkpoint = self.succession.checkpoint
-        self.prefixes = {self.checkpoint}  # checkpoints that this one is shown to extend
+        self.key_chain = LogKeyChain(trust.keys, signed, annex.keys)
+        self.head = self.key_chain.checkpoint
+        self.prefixes = {self.head}  # checkpoints that this one is shown to extend
         self.witnessed: Witnessed | None = None
         self.tokens = sum(len(anchor.tokens) for anchor in annex.anchors)
         self.refused_tokens: list[str] = []
-        self.state: State | None = None
         self.earlier: list[Checkpoint] = []
         self._witnessing: Witnessing | None = None
         self._stamps: list[tuple[int, IndependentTime]] = []  # in order of size, the earliest of each size first
         anchors = [(*self._open_anchor(anchor), anchor) for anchor in annex.anchors]
         self._read_earlier()
-        notes = [(self.checkpoint.size, Note.parse(signed)), *(each[:2] for each in anchors)]
+        notes = [(self.head.size, Note.parse(signed)), *(each[:2] for each in anchors)]
         self.cosigned = any(len(note.signatures) > 1 for _, note in notes)
         self._check_witnesses(notes)
         self._check_tokens(anchors)
 
     def link(self, note: Note, path: Sequence[bytes]) -> Checkpoint:
         """Check a signed checkpoint, and the proof that this one extends it."""
-        linked = self.succession.open(note)
-        check_extends(linked, self.checkpoint, path)
+        linked = self.key_chain.open(note)
+        check_extends(linked, self.head, path)
         self.prefixes.add(linked)
         return linked
 
@@ -57,18 +55,16 @@ class Standing:
             raise VerificationError(f"an anchored checkpoint does not belong to this log: {error}") from None
 
     def _read_earlier(self) -> None:
-        given = {"the earlier checkpoint": self.trust.since}
-        if self.trust.state is not None:
-            from ledger.verify.state import State
-
-            self.state = State(self.trust.state)
-            given[f"the checkpoint in the state file {self.state.path}"] = self.state.checkpoint
+        given = {
+            "the earlier checkpoint": self.trust.since,
+            f"the checkpoint in the state file {self.trust.state}": self.trust.remembered,
+        }
         for what, signed in given.items():
             try:
-                self.earlier += [] if signed is None else [self.succession.open(Note.parse(signed))]
+                self.earlier += [] if signed is None else [self.key_chain.open(Note.parse(signed))]
             except VerificationError as error:
                 cause = "It is damaged or another log's, or else these files come from a key that was retired since"
-                if losses := [change.lost_size for change in self.succession.changes if change.lost_size]:
+                if losses := [change.lost_size for change in self.key_chain.changes if change.lost_size]:
                     cause = f"The log declares that a restore gave up a signed state of {losses[-1]:,} records"
                 raise VerificationError(f"{what} is not valid for this log: {error}. {cause}") from None
 
@@ -128,8 +124,3 @@ class Standing:
         if self._witnessing and (cosigned := self._witnessing.existed_by(index)):
             times.append(cosigned)
         return min(times, key=lambda each: each.time, default=None)
-
-    def remember(self) -> None:
-        """Call it last, when nothing can fail any more."""
-        if self.state is not None:
-            self.state.advance(self.signed)

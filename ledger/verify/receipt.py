@@ -10,9 +10,9 @@ from ledger.tlog.merkle import NodeReader, leaf_hash, prove_inclusion
 from ledger.tlog.proof import TlogProof
 
 if TYPE_CHECKING:
+    from ledger.api.verified import Verified
     from ledger.records.view import Entry
-    from ledger.verify.inputs import PathLike
-    from ledger.verify.result import Verified
+    from ledger.util.files import PathLike
     from ledger.verify.trust import Keys
 
 
@@ -34,7 +34,8 @@ class Receipt:
         return cls(TlogProof(entry.index, path, checkpoint, entry.leaf))
 
     def verify(self, key: Keys) -> Verified:
-        from ledger.verify.proof import verify_proof
+        """Verify the receipt against the log's key. Raises VerificationError."""
+        from ledger.api.verify import verify_proof
 
         return verify_proof(bytes(self), key=key)
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from ledger.errors import InputError
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.tlog.keys import ED25519, VerifierKey
 from ledger.tlog.proof import HEADER, TlogProof
-from ledger.verify.inputs import PathLike, read_limited, read_lines
+from ledger.util.files import PathLike, read_limited, read_lines
 from ledger.verify.times import Duration, parse_duration
 
 if TYPE_CHECKING:
@@ -66,14 +67,34 @@ def load_time_roots(files: Files | None) -> list[Certificate]:
     return load_roots([files] if isinstance(files, str | os.PathLike) else files)
 
 
-class Trust:
-    """`key` is the log's vkey, several, or a file of them. `since` is a checkpoint that the auditor saw earlier.
+class TrustOptions(TypedDict, total=False):
+    """The options of `Trust`, for the calls that pass them on."""
 
-    `state` is a file that remembers the last checkpoint that passed, and then counts as `since`. `pins` gives, by
-    agent, the vkeys that the auditor got from the agents themselves; they must have signed every record that names
-    the agent, unless `allow_unpinned` is set. The quorum of a `policy` must cover every record, unless
-    `allow_unwitnessed` is set, and must have cosigned within `max_age`. `time_roots` are files with the root
-    certificates of time-stamp authorities.
+    since: bytes | PathLike | None
+    state: PathLike | None
+    pins: Mapping[str, Keys] | None
+    policy: Policy | bytes | PathLike | None
+    max_age: Duration | None
+    allow_unwitnessed: bool
+    allow_unpinned: bool
+    time_roots: Files | None
+
+
+class Trust:
+    """All that the auditor brings to a verification.
+
+    Args:
+        key: The log's vkey, several, or a file of them.
+        since: A checkpoint that the auditor saw earlier, which the log must extend.
+        state: A file that remembers the last checkpoint that passed, and then counts as `since`.
+        pins: By agent, the vkeys that the auditor got from the agents themselves. They must have signed every record
+            that names the agent, unless `allow_unpinned` is set.
+        policy: A C2SP tlog-policy. Its quorum must cover every record, unless `allow_unwitnessed` is set.
+        max_age: How long ago the quorum may have cosigned.
+        time_roots: Files with the root certificates of time-stamp authorities.
+
+    Raises:
+        InputError: There is no key, or one of these cannot be read.
     """
 
     def __init__(
@@ -95,6 +116,7 @@ class Trust:
             raise InputError("nothing can be verified without the log's key; get it by another route than the evidence")
         self.since = None if since is None else load_checkpoint(since)
         self.state = state
+        self.remembered: bytes | None = None  # the checkpoint in that file
         self.pins = {agent: _public_keys(agent, keys) for agent, keys in (pins or {}).items()}
         self.max_age = None if max_age is None else parse_duration(max_age, "the greatest age")
         if self.max_age is not None and (self.policy is None or self.policy.quorum is None):
@@ -102,6 +124,21 @@ class Trust:
         self.allow_unwitnessed = allow_unwitnessed
         self.allow_unpinned = allow_unpinned
         self.time_roots = load_time_roots(time_roots)
+
+    @classmethod
+    def of(cls, key: Keys | Trust | None, **options: Unpack[TrustOptions]) -> Trust:
+        """Return `key` if it is a `Trust`, or else make one. Raises InputError for a `Trust` with further options."""
+        if not isinstance(key, Trust):
+            return cls(key, **options)
+        if options:
+            raise InputError(f"a Trust holds all options, so give these to Trust itself: {', '.join(options)}")
+        return key
+
+    def remembering(self, checkpoint: bytes | None) -> Trust:
+        """Return a copy that has the checkpoint which was read from the state file."""
+        trust = copy.copy(self)
+        trust.remembered = checkpoint
+        return trust
 
 
 def _public_keys(agent: str, keys: Keys) -> frozenset[bytes]:

@@ -13,7 +13,8 @@ def test_a_proof_gives_the_ledgers_answer(argument, ledger, cli, tmp_path):
     ledger.prove(run="debate").save(tmp_path / "p")
     question = ("--record", "data", "--zoom", "--impact", "--first", "CACHE", "--json")
     answer = argument(*question).json
-    assert cli("argument", tmp_path / "p", "--key", ledger.verifier_key, "--run", "debate", *question).json == answer
+    proved = cli("argument", tmp_path / "p", "--key", ledger.verifier_key, "--run", "debate", *question).json
+    assert {key for key in answer if proved[key] != answer[key]} == {"warnings", "warning_codes", "not_shown"}
     chain = [(each["name"], each["agent"], each["toulmin_role"]) for each in answer["chain"]]
     assert chain == [("claim", "ann", "Claim"), ("data", "ann", "Data")]
     assert (answer["unresolved"], answer["grounded"]["defeated"]) == (["late"], ["data", "no", "only"])

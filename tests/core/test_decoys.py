@@ -33,7 +33,7 @@ def test_a_namesake_in_another_run_does_not_answer_for_the_runs_own_record(ledge
     asked = real.id if by_id else real.name
     decoy = ledger.run("other").agent("a").evidence("Something else", name=asked)
     verified = verify_proof(ledger.prove(agent.decide("Go", name="d", evidence=[decoy])), ledger.verifier_key)
-    assert ledger.dispute("d", asked, run="r").relation == "none"
+    assert ledger.dispute("d", asked if by_id else ("r", asked), run="r").relation == "none"
     with pytest.raises(InputError, match="of another run"):
         verified.dispute("d", asked, run="r")
     assert verified.dispute("d", ("r", asked), run="r").relation == "none"

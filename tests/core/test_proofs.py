@@ -47,8 +47,8 @@ def test_withheld_texts_are_absent_and_counted(ledger, loan):
 
 def test_other_runs_bodies_are_left_out_unless_asked_for(ledger, loan):
     decision = ledger.run("other").agent("a").decide("Refer", evidence=[loan.score])
-    assert verify_proof(ledger.prove(decision), ledger.verifier_key).summary == "verified; 1 of 2 texts withheld"
-    assert verify_proof(ledger.prove(decision, other_runs=True), ledger.verifier_key).summary == "verified"
+    assert verify_proof(ledger.prove(decision), ledger.verifier_key).warnings[0] == "1 of 2 texts withheld"
+    assert verify_proof(ledger.prove(decision, other_runs=True), ledger.verifier_key).bodies == {"present": 2}
 
 
 def test_an_open_run_is_not_shown_to_be_whole(ledger):

@@ -2,8 +2,11 @@
 
 MODULES = [
     "verify/**/*.py",
+    *(f"api/{name}.py" for name in ("state", "verified", "verify")),
     "tlog/*.py",
     *(f"records/{name}.py" for name in ("body", "codec", "names", "rules", "segment", "stretches", "view", "kinds/*")),
+    "records/outcomes.py",
+    "lineage/caveats.py",
     "lineage/preservation/*.py",
     *(f"lineage/attribution/{name}.py" for name in ("exemptions", "guard")),
 ]
@@ -14,7 +17,17 @@ WRITERS = {"check_json", "pack_body", "prove_inclusion", "prove_consistency", "p
 # Functions that answer where others raise. Each early return in them is a check, as is each side of an and/or.
 JUDGES = {
     *("text_fault", "_subset_fault", "verify_ed25519", "_verify_ecdsa", "_verify_ml_dsa_44", "Note.claims"),
-    *("Signers.follow_pins", "_signer", "is_prunable", "is_disputable", "dependence", "_flaw", "difference"),
+    *(
+        "rules_out",
+        "needs_evidence",
+        "Signers.follow_pins",
+        "_signer",
+        "is_prunable",
+        "is_disputable",
+        "dependence",
+        "_flaw",
+        "difference",
+    ),
     *("Survey._state", "Survey._mark", "Survey._check_binding"),
     *("judge", "_conclude", "_decide", "_verdict", "_directive"),
 }

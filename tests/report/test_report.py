@@ -117,7 +117,7 @@ def test_a_proof_claims_no_more_than_it_holds(ledger):
         (ledger.receipt(marked), "Not judged"),
     ]:
         text = words(verify_proof(proof, key))
-        assert expected in text and "A proof cannot show that none was left out" in text
+        assert expected in text and "A proof cannot show that no quarantine was left out" in text
 
 
 def test_branches_and_gaps_are_shown(ledger):
@@ -127,7 +127,7 @@ def test_branches_and_gaps_are_shown(ledger):
     one.edit(gap, "Left", name="left")
     two.edit(gap, "Right", name="right")
     text = words(ledger)
-    assert "unmerged: left, right" in text and "they were not recorded" in text
+    assert "unmerged: left, right" in text and "first revisions were not recorded" in text
 
 
 def test_what_does_not_fit_is_named(ledger, monkeypatch):

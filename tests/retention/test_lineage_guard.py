@@ -341,8 +341,8 @@ def test_a_verdict_says_what_it_did_not_see(ledger, review):
     def says(manifest, words):
         return any(words in claim for claim in manifest.not_shown)
 
-    assert says(proved(ledger, "approve", run="review").lineage("review"), "no other decisions")
-    assert not says(proved(ledger, run="review").lineage("review"), "no other decisions")
+    assert says(proved(ledger, "approve", run="review").lineage("review"), "may lack the rest of run")
+    assert not says(proved(ledger, run="review").lineage("review"), "may lack the rest of run")
     assert says(ledger.lineage(), "the log's key") and not says(audited(ledger).lineage(), "the log's key")
     agent = ledger.run("partial").agent("a")
     agent.decide("Go", evidence=[agent.gap("A lost span")])

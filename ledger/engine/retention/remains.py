@@ -6,19 +6,16 @@ from ledger.errors import VerificationError
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.segment import frame_spans
+from ledger.records.view import LogView
 from ledger.store.backend import UNFINISHED_KEY
-from ledger.verify.result import Verified
 
 
-def check_destroyed(ledger: Core, verified: Verified) -> None:
-    """Raises VerificationError, except for removals that are still in the queue of destruction: those get a warning."""
-    log, stored = verified.view(), ledger.view()
+def check_destroyed(ledger: Core, log: LogView) -> bool:
+    """Return False if removals are still in the queue of destruction. Any other body left raises VerificationError."""
+    stored = ledger.view()
     begun = ledger.backend.get(UNFINISHED_KEY)
     queued_from = int.from_bytes(begun) if begun else log.size
     notices = log.notices(Erasure) + log.notices(Summary)
-    if any(entry.index >= queued_from for entry in notices):
-        verified.warnings.append("some removed texts may NOT be destroyed yet")
-        verified.not_shown.append("That the latest erased or pruned texts are destroyed: `ledger scrub` finishes that.")
     done = (entry.record for entry in notices if entry.index < queued_from)
     for targets in sorted(pair for each in done if isinstance(each, Removal) for pair in each.targets):
         for start, end in frame_spans(*stream_span(stored, *targets)):
@@ -28,3 +25,4 @@ def check_destroyed(ledger: Core, verified: Verified) -> None:
                     f"the body of {log.entry(index)} was {log.removed_state(index)}, but the ledger's files still "
                     "hold it, perhaps from a backup; `ledger scrub` destroys it"
                 )
+    return all(entry.index < queued_from for entry in notices)

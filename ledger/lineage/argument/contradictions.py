@@ -9,8 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ledger.lineage.argument.graph import Graph
-from ledger.lineage.argument.toulmin import thesis_of
+from ledger.lineage.argument.graph import Graph, thesis_of
 from ledger.lineage.recorded import Recorded
 from ledger.records.view import Entry
 

@@ -2,19 +2,20 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
-
 from ledger.errors import InputError
-from ledger.lineage.argument.graph import Graph
-from ledger.lineage.argument.toulmin import thesis_of
+from ledger.lineage.argument.graph import Graph, thesis_of
+from ledger.lineage.caveats import (
+    Result,
+)
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.selection import folded, texts_in
 
 
-class FirstClaim(Struct, frozen=True):
-    """It is false if no message has the words. `found` is "mentioned" if they occur, but in nobody's claim.
+class FirstClaim(Result):
+    """The first message that has some words. It is false if none has.
 
-    `unsearchable` counts the messages whose text is absent and which could change the answer.
+    `found` is "mentioned" if they occur, but in nobody's claim. `unsearchable` counts the messages whose text is
+    absent and which could change the answer.
     """
 
     found: Literal["claimed", "mentioned"] | None

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.walk import require_links, upstream
+from ledger.lineage.walk import downstream, require_links, upstream
 from ledger.records.kinds.argument import ACTS, RELATIONSHIPS, Message, MessageLink, meaning
 from ledger.records.view import Entry, LogView
 
@@ -44,6 +44,11 @@ def _discourse(act: str | None, relationship: str | None) -> Discourse | None:
     if act == "qualifies":  # an assertion that qualifies, unless it states another relationship
         return Discourse("assert", "qualifies" if relationship == "none" else relationship)
     return Discourse(act, relationship)
+
+
+def thesis_of(message: Recorded) -> str | None:
+    thesis = message.details.get("thesis")
+    return None if thesis is None else str(thesis)
 
 
 class Graph:
@@ -85,6 +90,12 @@ class Graph:
         assert isinstance(record, MessageLink)
         ends = {link.relation: self.node_of[link.id] for link in record.links}
         return Related(ends["from"], ends["to"], meaning(record.relationship, RELATIONSHIPS, "relationship"), entry)
+
+    def answering_runs(self) -> list[str]:
+        """Return the other runs that have a message which answers one of this run's."""
+        reached = downstream(self.view, map(self.entries.__getitem__, self.messages), _LINEAGE)
+        runs = (entry.record.run for entry in reached if type(entry.record) is Message)
+        return [run for run in dict.fromkeys(runs) if run != self.run]
 
     def recorded(self, node: int) -> Recorded:
         return Recorded(self.view, self.entries[node])

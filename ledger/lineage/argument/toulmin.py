@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from msgspec import Struct
-
-from ledger.lineage.argument.graph import Discourse, Graph
+from ledger.lineage.argument.graph import Discourse, Graph, thesis_of
+from ledger.lineage.argument.grounded import Grounded, Label
+from ledger.lineage.caveats import (
+    Listing,
+    Result,
+)
 from ledger.lineage.recorded import Recorded
-
-if TYPE_CHECKING:
-    from ledger.lineage.argument.grounded import Grounded, Label
 
 ROLES = {
     "claim": "Claim",
@@ -36,11 +35,6 @@ def element_of(discourse: Discourse, follows_discourse: bool) -> str:
     if discourse.is_synthesis:
         return "backing"
     return "data" if relationship == "supports" else "qualifier"
-
-
-def thesis_of(message: Recorded) -> str | None:
-    thesis = message.details.get("thesis")
-    return None if thesis is None else str(thesis)
 
 
 def gist(record: Recorded) -> str:
@@ -132,7 +126,7 @@ class Move:
         }
 
 
-class Zoom(Struct, frozen=True):
+class Zoom(Result):
     """The argument that leads to `focus` and the direct answers to it, sorted into the six elements.
 
     `lineage` runs from the seed message to `focus`. `evidence` is what else its messages derive from.
@@ -149,11 +143,11 @@ class Zoom(Struct, frozen=True):
     rebuttal: list[Move]
 
     @classmethod
-    def of(cls, focus: Recorded, lineage: list[Recorded], evidence: list[Recorded], moves: Iterable[Move]) -> Zoom:
+    def of(cls, focus: Recorded, lineage: list[Recorded], evidence: list[Recorded], moves: Listing[Move]) -> Zoom:
         elements: dict[str, list[Move]] = {element: [] for element in ROLES}
         for move in moves:
             elements[move.element].append(move)
-        return cls(focus, lineage, evidence, **elements)
+        return cls(focus, lineage, evidence, **elements).warning_of(moves.warnings)
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -14,26 +14,60 @@ from ledger.lineage.argument.grounded import Grounded
 from ledger.lineage.argument.spans import LineageEdge, SwarmSpan, edges_of, spans_of
 from ledger.lineage.argument.stats import Stats, count
 from ledger.lineage.argument.toulmin import Move, Zoom, gist
+from ledger.lineage.caveats import (
+    Answer,
+    Caveat,
+    Code,
+    Listing,
+)
+from ledger.lineage.phrases import listed
 from ledger.lineage.recorded import Recorded
+from ledger.lineage.source import Source
 from ledger.lineage.walk import upstream
 from ledger.records.handle import Ref, resolve
 from ledger.records.view import Entry, LogView
 
 
-class SwarmTrace:
-    """A run as it was when this was made. A `record` is a name, an id or a handle.
+class SwarmTrace(Answer):
+    """The debate of a run, as it was when this was made. A `record` is a name, an id or a handle.
 
     Where a question takes a record, a decision or a step stands for all the messages that it rests on.
     """
 
-    def __init__(self, view: LogView, run: str, _more: Iterable[Entry] = ()) -> None:
+    def __init__(self, source: Source | LogView, run: str, _more: Iterable[Entry] = ()) -> None:
         self.run = run
-        self._view = view
+        self._source = source if isinstance(source, Source) else Source(source)
+        self._view = view = self._source.view
         self._graph = Graph(view, run, _more)
         self._seal = view.seal(run)
         self.sealed = self._seal is not None
-        # If not, a dissenting message may be missing, and the labels hold only for the messages that are here.
-        self.complete = view.complete or (view.holds_whole(run) and self.sealed)
+
+    @cached_property
+    def warnings(self) -> list[Caveat]:  # type: ignore[override]
+        """What could change any answer about this debate."""
+        graph, warnings = self._graph, self._source.warnings(self.run, Code.MISSING_RECORDS)
+        known = {run for each in warnings if each.code is Code.CONTINUED for run in each.runs}
+        if others := [run for run in graph.answering_runs() if run not in known]:
+            words = f"Messages of run {self.run!r} are answered in {listed(others)}, which is not counted here."
+            warnings.append(Caveat(Code.ANSWERED_ELSEWHERE, words, others))
+        if not self.has_discourse:
+            words = "No message here carries discourse, so it is not known whether anyone objected."
+            warnings.append(Caveat(Code.NO_DISCOURSE, words, [self.run]))
+        if gaps := sum(entry.record.kind == "gap" for entry in graph.entries):
+            warnings.append(Caveat(Code.GAPS, f"Messages that were answered, and not recorded: {gaps:,}."))
+        return warnings
+
+    @property
+    def has_discourse(self) -> bool:
+        """Whether any message or link declares a stance. If none does, the lack of an objection means nothing."""
+        graph = self._graph
+        return bool(graph.links) or any(graph.discourse[node] for node in graph.messages)
+
+    @property
+    def complete(self) -> bool:
+        """Whether all of the run's records are here, and no other run is known to continue or to answer it."""
+        beyond = (Code.MISSING_RECORDS, Code.CONTINUED, Code.ANSWERED_ELSEWHERE)
+        return not any(each.code in beyond for each in self.warnings)
 
     @cached_property
     def messages(self) -> list[Recorded]:
@@ -85,47 +119,55 @@ class SwarmTrace:
         trace = self
         if any(tip.hash not in graph.node_of for tip in tips):  # a decision that rests on another run's debate
             runs = [tip.record.run for tip in tips]
-            trace = SwarmTrace(self._view, self.run if self.run in runs else runs[-1], tips)
+            trace = SwarmTrace(self._source, self.run if self.run in runs else runs[-1], tips)
             graph = trace._graph
         return trace, graph.reach([graph.node_of[tip.hash] for tip in tips], graph.parents)
+
+    def _warnings_with(self, trace: SwarmTrace) -> list[Caveat]:
+        """A lineage may lie in another run's debate, whose labels have their own limits."""
+        return self.warnings if trace is self else list(dict.fromkeys([*self.warnings, *trace.warnings]))
 
     def _moves(self, nodes: Iterable[int]) -> list[Move]:
         graph = self._graph
         return [Move(graph, self.grounded, node, each) for node in nodes if (each := graph.discourse[node])]
 
-    def trace_lineage(self, record: Ref) -> list[Recorded]:
+    def trace_lineage(self, record: Ref) -> Listing[Recorded]:
         """Return the message and all its ancestors in causal order, the seed first. A lost parent shows as a gap."""
         trace, nodes = self._ancestry(record)
-        return list(map(trace._graph.recorded, nodes))
+        return Listing(map(trace._graph.recorded, nodes), self._warnings_with(trace))
 
-    def get_argument_chain(self, record: Ref | None = None) -> list[Move]:
+    def get_argument_chain(self, record: Ref | None = None) -> Listing[Move]:
         """Return those of the lineage, or of the whole run, that carry discourse, each with its Toulmin role."""
         trace, nodes = (self, self._graph.messages) if record is None else self._ancestry(record)
-        return trace._moves(nodes)
+        return Listing(trace._moves(nodes), self._warnings_with(trace))
 
-    def impact_analysis(self, message: Ref) -> list[Recorded]:
+    def impact_analysis(self, message: Ref) -> Listing[Recorded]:
         """Return the messages that descend from this one, in causal order."""
         entry, graph = resolve(self._view, message, self.run), self._graph
         if entry.record.kind != "message" or entry.hash not in graph.node_of:
             raise InputError(f"{entry} is not a message in the debate of run {self.run!r}")
-        return list(map(graph.recorded, graph.reach(graph.children[graph.node_of[entry.hash]], graph.children)))
+        descendants = graph.reach(graph.children[graph.node_of[entry.hash]], graph.children)
+        return Listing(map(graph.recorded, descendants), self.warnings)
 
-    def find_contradictions(self) -> list[Contradiction]:
+    def find_contradictions(self) -> Listing[Contradiction]:
         """Return one for each message and each that it contradicts, with the synthesis that resolved it, if any."""
-        return [self._conflicts.describe(*pair) for pair in self._conflicts.own_pairs()]
+        return Listing((self._conflicts.describe(*pair) for pair in self._conflicts.own_pairs()), self.warnings)
 
-    def unresolved_contradictions(self) -> list[Contradiction]:
+    def unresolved_contradictions(self) -> Listing[Contradiction]:
         """Return those from which no synthesis descends."""
-        return [each for each in self.find_contradictions() if not each.resolved]
+        return Listing((each for each in self.find_contradictions() if not each.resolved), self.warnings)
 
     def first_claim(self, words: str) -> FirstClaim:
         """Find who first claimed something. `words` are matched as they are, apart from letter case and spacing."""
-        return find_first_claim(self._graph, words)
+        first = find_first_claim(self._graph, words)
+        unread = f"Messages that could change this answer but are withheld, pruned or erased: {first.unsearchable:,}"
+        more = [Caveat(Code.UNREAD_TEXTS, unread)] if first.unsearchable else []
+        return first.warning_of([*self.warnings, *more])
 
-    def digest(self, record: Ref | None = None) -> list[str]:
+    def digest(self, record: Ref | None = None) -> Listing[str]:
         """Return one line for each message of the lineage, or of the whole run."""
         trace, nodes = (self, self._graph.messages) if record is None else self._ancestry(record)
-        return list(map(trace._line, nodes))
+        return Listing(map(trace._line, nodes), self._warnings_with(trace))
 
     def _line(self, node: int) -> str:
         if moves := self._moves([node]):
@@ -139,7 +181,7 @@ class SwarmTrace:
         entry = resolve(self._view, record, self.run)
         trace, nodes = self._ancestry(record)
         graph = trace._graph
-        moves = trace._moves(nodes)
+        moves = Listing(trace._moves(nodes), self._warnings_with(trace))
         if entry.record.kind == "message":
             moves += trace._answers(graph.node_of[entry.hash])
         basis = upstream(self._view, [entry])
@@ -160,7 +202,7 @@ class SwarmTrace:
 
     def as_json(self, record: Ref | None = None) -> dict[str, Any]:
         """With `record`, the chain is the one that leads to it. The rest is always about the whole run."""
-        contradictions = self.find_contradictions()
+        contradictions, chain = self.find_contradictions(), self.get_argument_chain(record)
         return {
             "run": self.run,
             "sealed": self.sealed,
@@ -168,12 +210,13 @@ class SwarmTrace:
             "swarm_name": self.swarm_name,
             "convergence_reason": self.convergence_reason,
             "agents": self.agents,
-            "chain": [move.as_json() for move in self.get_argument_chain(record)],
+            "chain": [move.as_json() for move in chain],
             "contradictions": [each.as_json() for each in contradictions],
             "unresolved": list(dict.fromkeys(each.message.name for each in contradictions if not each.resolved)),
             "grounded": self.grounded.as_json(),
             "spans": [span.as_json() for span in self.spans],
             "stats": self.stats.as_json(),
+            **chain.limits_json(),
         }
 
     def __repr__(self) -> str:

@@ -1,14 +1,20 @@
 """Who had the insight behind a decision. Links cannot tell an inference from a summary, so this reads the texts."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, get_args
 
 from msgspec import Struct, to_builtins
 
 from ledger.errors import InputError
-from ledger.lineage.attribution.signed import link_doubts
 from ledger.lineage.attribution.wording import Wording
+from ledger.lineage.caveats import (
+    Caveat,
+    Code,
+    Result,
+    link_doubts,
+)
+from ledger.lineage.source import Source
 from ledger.lineage.walk import require_links, upstream
 from ledger.records.kinds.reasoning import Decision, Edit
 from ledger.records.view import Entry, LogView
@@ -42,17 +48,19 @@ class AgentCredit(Struct, frozen=True):
     roles: dict[Role, int]
 
 
-class Credit(Struct, frozen=True):
+class Credit(Result):
+    """Who had the insight behind a decision, by agent and by record."""
+
     agents: list[AgentCredit]
     records: list[Share]
-    not_shown: list[str]
     method: str = METHOD
 
     def agents_who(self, role: Role) -> list[str | None]:
         return [each.agent for each in self.agents if each.role == role]
 
     def as_json(self) -> dict[str, Any]:
-        return {**to_builtins(self), **{role: self.agents_who(role) for role in get_args(Role)}}
+        roles = {role: self.agents_who(role) for role in get_args(Role)}
+        return {**to_builtins(self), **roles, **self.limits_json()}
 
 
 class _Step:
@@ -65,7 +73,8 @@ class _Step:
         return {index: count / len(self.cited) for index, count in counts.items()}
 
 
-def credit(view: LogView, decision: Entry) -> Credit:
+def credit(source: Source, decision: Entry) -> Credit:
+    view = source.view
     require_links(view)
     if not isinstance(decision.record, Decision):
         raise InputError(f"credit is given for a decision, and this is {decision}")
@@ -102,9 +111,8 @@ def credit(view: LogView, decision: Entry) -> Credit:
         Share(entry.record.run, entry.record.name, entry.record.agent, role, points.get(entry.index, 0.0))
         for entry, role in roles
     ]
-    return Credit(
-        _by_agent(shares, known=not absent[False]), shares, _not_shown(absent[False], absent[True]) + link_doubts(chain)
-    )
+    warnings = [*source.warnings(decision.record.run), *_unread(absent[False], absent[True]), *link_doubts(chain)]
+    return Credit(_by_agent(shares, known=not absent[False]), shares).warning_of(warnings)
 
 
 def _rewrites(view: LogView, edit: Entry, content: Any) -> bool:
@@ -139,10 +147,8 @@ def _by_agent(shares: Sequence[Share], known: bool) -> list[AgentCredit]:
     return sorted(agents, key=lambda each: (-(each.share or 0), rank(each.role)))
 
 
-def _not_shown(steps: int, inputs: int) -> list[str]:
-    doubts = []
+def _unread(steps: int, inputs: int) -> Iterator[Caveat]:
     if steps:
-        doubts.append(f"Shares, and whether later steps add anything. Steps whose text is absent: {steps:,}.")
+        yield Caveat(Code.UNREAD_TEXTS, f"The shares are not known. Steps whose text is absent: {steps:,}.")
     if inputs:
-        doubts.append(f"Whether a step only repeats an input. Evidence or gaps without text: {inputs:,}.")
-    return doubts
+        yield Caveat(Code.UNREAD_TEXTS, f"A step may only repeat an input. Evidence or gaps without text: {inputs:,}.")

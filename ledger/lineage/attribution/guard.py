@@ -11,16 +11,24 @@ from ledger.errors import InputError
 from ledger.lineage.attribution.exemptions import exempted
 from ledger.lineage.attribution.faults import affected, quarantined, relied_on
 from ledger.lineage.attribution.history import heads_of
-from ledger.lineage.attribution.signed import Signatures, link_doubts
+from ledger.lineage.attribution.signed import Signatures
+from ledger.lineage.caveats import (
+    Caveat,
+    Code,
+    link_doubts,
+    rules_out,
+)
 from ledger.lineage.directive import Directed
-from ledger.lineage.reading import Reading
-from ledger.lineage.recorded import Assurance
+from ledger.lineage.outcome import Outcomes, replacement
+from ledger.lineage.phrases import listed
+from ledger.lineage.source import Source
 from ledger.lineage.walk import RESTS_ON, require_links, upstream
 from ledger.records.hashing import message, tag, tagged_hash
 from ledger.records.kinds.reasoning import CITABLE, Decision, Edit
-from ledger.records.kinds.run import Outcome, Seal
+from ledger.records.kinds.run import Seal
+from ledger.records.outcomes import outcomes_in
 from ledger.records.roots import RunTrees
-from ledger.records.view import Entry, LogView
+from ledger.records.view import Assurance, Entry, LogView
 
 _MANIFEST = tag("attribution-manifest")
 _NAMES_LISTED = 5
@@ -35,6 +43,8 @@ PROBLEMS: dict[Problem, str] = {
 
 
 class AttributionVerdict(StrEnum):
+    """How much of the work can be traced to its authors."""
+
     SINGLE_AGENT = "SINGLE_AGENT"
     FULL_ATTRIBUTION = "FULL_ATTRIBUTION"
     PARTIAL_ATTRIBUTION = "PARTIAL_ATTRIBUTION"
@@ -42,6 +52,8 @@ class AttributionVerdict(StrEnum):
 
 
 class AttributionPolicy(Struct, frozen=True):
+    """What must hold for PROCEED: that every contributor is known, and that no step lacks a revision."""
+
     require_full_attribution: bool = True
     require_edit_lineage: bool = True
 
@@ -71,7 +83,7 @@ class Fork(Struct, frozen=True):
 
 
 class AttributionManifest(Directed, frozen=True, kw_only=True):
-    """True if the directive is PROCEED. `record` is None if the whole run was judged.
+    """The attribution verdict. It is true if the directive is PROCEED. `record` is None if a run was judged.
 
     `affected` names the decisions and loose ends that rest on a quarantined contribution.
     """
@@ -88,14 +100,14 @@ class AttributionManifest(Directed, frozen=True, kw_only=True):
     forks: list[Fork]
     exemption: str | None
     notes: list[str]
-    not_shown: list[str]
 
     @property
     def offending_steps(self) -> list[str]:
         return [name for _, name in dict.fromkeys((offence.run, offence.name) for offence in self.offences)]
 
     def as_json(self) -> dict[str, Any]:
-        return {**to_builtins(self), "proceed": self.proceed, "offending_steps": self.offending_steps}
+        more = {"proceed": self.proceed, "offending_steps": self.offending_steps}
+        return {**to_builtins(self, enc_hook=str), **more, **self.limits_json()}
 
 
 def dag_hash(view: LogView, run: str, whole: Iterable[Entry] | None) -> str | None:
@@ -106,14 +118,14 @@ def dag_hash(view: LogView, run: str, whole: Iterable[Entry] | None) -> str | No
     return seal.record.attribution_dag_hash.hex() if seal and isinstance(seal.record, Seal) else None
 
 
-def judge(
-    reading: Reading, view: LogView, run: str, record: Entry | None, policy: AttributionPolicy
-) -> AttributionManifest:
+def judge(source: Source, run: str, record: Entry | None, policy: AttributionPolicy) -> AttributionManifest:
+    view = source.view
     own = _own_records(view, run, record)
     chain = upstream(view, own)
     steps = [entry for entry in chain if entry.record.kind in CITABLE]
-    tips = [record] if record else _tips(own)
-    signatures = Signatures(reading, view)
+    outcomes = [] if record else list(outcomes_in(view, own))
+    tips = [record] if record else _tips(own, outcomes)
+    signatures = Signatures(source)
     tally = Counter((entry.record.agent, signatures.assurance(entry)) for entry in steps if entry.record.kind != "gap")
     agents = {agent for agent, _ in tally if agent is not None}
     flaws = _flaws(chain, steps)
@@ -132,7 +144,7 @@ def judge(
     offences = [_offence(entry, "quarantined", True) for entry in steps if entry.hash in faulty]
     offences += [_offence(entry, problem, bool(required[problem]) and not exemption) for entry, problem in flaws]
     if spared := [entry.record.name for entry in steps if entry.hash in marks and entry.hash not in faulty]:
-        notes.append(f"In quarantine, but corrected, abandoned or unused: {_listed(spared)}.")
+        notes.append(f"In quarantine, but corrected, abandoned or unused: {listed(spared, _NAMES_LISTED)}.")
 
     directive = _directive(offences, len(steps), len(agents), exemption)
     notices = sorted({notice.hash for notice in (*marks.values(), *exemptions)})
@@ -153,7 +165,7 @@ def judge(
         forks=_forks(steps),
         exemption=exemption,
         notes=notes,
-        not_shown=_not_shown(view, run, record, steps, exemption),
+        warnings=[*_warnings(source, run, exemption), *replacement(outcomes), *link_doubts(steps)],
     )
 
 
@@ -169,20 +181,15 @@ def _own_records(view: LogView, run: str, record: Entry | None) -> list[Entry]:
     return list(view.run_entries(run))
 
 
-def _tips(entries: Sequence[Entry]) -> list[Entry]:
+def _tips(entries: Sequence[Entry], outcomes: Outcomes) -> list[Entry]:
     """Return what a run stands by: its decisions, and the loose ends on which it may yet act.
 
     A new outcome withdraws the one before it. Loose ends from before the outcome were abandoned, as were those of a
     run that made decisions and was sealed.
     """
     decisions = [entry for entry in entries if type(entry.record) is Decision]
-    outcomes, concluded_at = [], -1
-    for entry in entries:
-        record = entry.record
-        if type(record) is Outcome or (type(record) is Decision and record.outcome):
-            outcomes.append(record.links[0].id if type(record) is Outcome else entry.hash)
-            concluded_at = entry.index
-    withdrawn = set(outcomes) - set(outcomes[-1:])
+    concluded_at = outcomes[-1][1].index if outcomes else -1
+    withdrawn = {decision.hash for decision, _ in outcomes} - {decision.hash for decision, _ in outcomes[-1:]}
     tips = [entry for entry in decisions if entry.hash not in withdrawn]
     if decisions and type(entries[-1].record) is Seal:
         return tips
@@ -232,14 +239,11 @@ def _offence(entry: Entry, problem: Problem, halts: bool) -> Offence:
     return Offence(entry.record.run, entry.record.name, entry.record.agent, problem, halts)
 
 
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_LISTED:,} more" if len(names) > _NAMES_LISTED else ""
-    return ", ".join(map(repr, names[:_NAMES_LISTED])) + more
-
-
 def _described(offences: Sequence[Offence]) -> str:
     names = {problem: [each.name for each in offences if each.problem == problem] for problem in PROBLEMS}
-    return "; ".join(f"{PROBLEMS[problem]} ({_listed(found)})" for problem, found in names.items() if found)
+    return "; ".join(
+        f"{PROBLEMS[problem]} ({listed(found, _NAMES_LISTED)})" for problem, found in names.items() if found
+    )
 
 
 def _directive(offences: Sequence[Offence], steps: int, agents: int, exemption: str | None) -> str:
@@ -264,18 +268,12 @@ def _forks(steps: Sequence[Entry]) -> list[Fork]:
     return [Fork(*place, [head.record.name for head in found]) for place, found in heads.items() if len(found) > 1]
 
 
-def _not_shown(
-    view: LogView, run: str, record: Entry | None, steps: Sequence[Entry], exemption: str | None
-) -> list[str]:
-    doubts = []
-    if not view.complete:
-        doubts.append("That no quarantine was left out of this proof: that takes an audit of the whole log.")
-        if record is not None and not view.holds_whole(run):
-            doubts.append(f"That the rest of run {run!r} may proceed: that takes a proof of the run.")
-        if record is None and view.seal(run) is None:
-            doubts.append("That these are all the run's records: it has no seal.")
-        if exemption == "informational":
-            doubts.append("That no decision outside this proof derives from the run, which would void its exemption.")
+def _warnings(source: Source, run: str, exemption: str | None) -> list[Caveat]:
+    warnings = source.warnings(run, Code.MISSING_NOTICES, Code.MISSING_RECORDS)
+    if exemption == "informational" and not rules_out(source.view, Code.MISSING_DEPENDANTS, run):
+        words = "A decision outside this proof may derive from the run, which would void its exemption."
+        warnings.append(Caveat(Code.MISSING_DEPENDANTS, words, [run]))
     if exemption == "rederivation":
-        doubts.append("That no unknown contributor is among those who re-derived, or that they never saw the original.")
-    return doubts + link_doubts(steps)
+        words = "It is the operator's word that those who re-derived had no unnamed part in the original, nor saw it."
+        warnings.append(Caveat(Code.OPERATORS_WORD, words))
+    return warnings

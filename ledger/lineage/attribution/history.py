@@ -7,11 +7,16 @@ from typing import Any
 from msgspec import Struct, to_builtins
 
 from ledger.errors import InputError, NotFoundError
-from ledger.lineage.attribution import proved_record, receipts
+from ledger.lineage.attribution import receipts
 from ledger.lineage.attribution.faults import quarantined
 from ledger.lineage.attribution.signed import Attributed, Signatures
 from ledger.lineage.attribution.text import Comparison, lines_of
-from ledger.lineage.reading import Reading
+from ledger.lineage.caveats import (
+    Answer,
+    Caveat,
+    Code,
+)
+from ledger.lineage.source import Source
 from ledger.lineage.walk import downstream, require_links, upstream
 from ledger.records.kinds.reasoning import Edit
 from ledger.records.kinds.signing import AgentSignature
@@ -52,14 +57,14 @@ def attributed(signatures: Signatures, view: LogView, entries: Sequence[Entry]) 
     return [Attributed(view, entry, signatures.assurance(entry), entry.hash in marks) for entry in entries]
 
 
-class StepHistory:
-    """`revisions` are in log order. `heads` are those that no edit revises: several, until concurrent edits are merged.
+class StepHistory(Answer):
+    """One step with all its `revisions`, in log order. A decision or a message is a step with one revision.
 
-    A decision or a message is a step with one revision.
+    `heads` are those that no edit revises: several, until concurrent edits are merged.
     """
 
-    def __init__(self, reading: Reading, view: LogView, entry: Entry) -> None:
-        record = entry.record
+    def __init__(self, source: Source, entry: Entry) -> None:
+        view, record = source.view, entry.record
         if record.kind not in STEP_KINDS and record.kind != "edit":
             raise InputError(f"only a step has a history, and this is {entry}")
         if view.seal(record.run) is None:  # a proof of a history has the seal; a receipt has no signature to show
@@ -68,20 +73,16 @@ class StepHistory:
         entries = downstream(view, [first], _REVISES)
         self.run, self.name = record.run, first.record.name
         self._view = view
-        self._signatures = Signatures(reading, view)
+        self._signatures = Signatures(source)
         self.revisions = attributed(self._signatures, view, entries)
         self._by_name = {revision.name: revision for revision in self.revisions}
         self.heads = [self._by_name[head.record.name] for head in heads_of(entries)]
-        self.not_shown: list[str] = []
-        if first.record.kind == "gap":
-            self.not_shown.append("The step's first revisions: they were not recorded.")
         # A notice can bring a second step into the proof of a history, and the seal does not vouch for that one.
-        proved = view.holds_whole(self.run) if view.closed else proved_record(reading, self.run) == self.name
-        listed = proved and view.seal(self.run) is not None
-        if not (view.complete or listed or record.kind in ("decision", "message")):
-            self.not_shown.append(
-                "That these are all the step's revisions: that takes a proof of its history or of its sealed run."
-            )
+        is_listed = not view.closed and view.seal(self.run) is not None and source.proved(self.run) == first
+        omissions = () if is_listed or record.kind in ("decision", "message") else (Code.MISSING_RECORDS,)
+        self.warnings = source.warnings(self.run, Code.MISSING_NOTICES, *omissions)
+        if first.record.kind == "gap":
+            self.warnings.append(Caveat(Code.GAPS, "The step's first revisions were not recorded."))
 
     def _text(self, name: str) -> list[str] | None:
         revision = self._by_name[name]
@@ -132,14 +133,16 @@ class StepHistory:
             receipts.Act(each.name, each.id, each.agent, each.assurance, each.role, each.rejected)
             for each in self.revisions
         )
-        return receipts.ContributionReceipt(self.run, self.name, None if first.action == "gap" else first, edits)
+        proposal = None if first.action == "gap" else first
+        return receipts.ContributionReceipt(self.run, self.name, proposal, edits).warning_of(self.warnings)
 
     @property
     def collaborative_edit_lineage_signature(self) -> receipts.EditLineage:
         root = step_leaf([revision.entry.hash for revision in self.revisions]).hex()
         signed = list(map(self._signed, self.revisions))
         heads = [head.name for head in self.heads]
-        return receipts.EditLineage(self.run, self.name, signed, heads, root, whole=not self.not_shown)
+        whole = not any(each.code in (Code.MISSING_RECORDS, Code.GAPS) for each in self.warnings)
+        return receipts.EditLineage(self.run, self.name, signed, heads, root, whole).warning_of(self.warnings)
 
     def _signed(self, revision: Attributed) -> receipts.SignedRevision:
         covering = self._signatures.covering(revision.entry)
@@ -167,7 +170,7 @@ class StepHistory:
         beliefs = [
             receipts.Belief(each.run, each.name, each.agent, each.assurance, each.confidence) for each in contributions
         ]
-        return receipts.ConfidenceReceipt(beliefs, final)
+        return receipts.ConfidenceReceipt(beliefs, final).warning_of(self.warnings)
 
     def as_json(self) -> dict[str, Any]:
         parts = {
@@ -179,7 +182,7 @@ class StepHistory:
             "collaborative_edit_lineage_signature": self.collaborative_edit_lineage_signature,
             "contribution_confidence_receipt": self.contribution_confidence_receipt,
         }
-        return dict(to_builtins(parts))
+        return {**to_builtins(parts), **self.limits_json()}
 
 
 def _inherit(revision: Attributed, text: list[str], parents: list[list[Line] | None]) -> list[Line]:

@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from ledger.lineage.recorded import Assurance
+from ledger.lineage.caveats import Result
+from ledger.records.view import Assurance
 
 
 class Act(Struct, frozen=True):
@@ -18,7 +19,7 @@ class Act(Struct, frozen=True):
     rejected: list[Any] | None
 
 
-class ContributionReceipt(Struct, frozen=True):
+class ContributionReceipt(Result):
     """`per_step_contribution_receipt`. `proposal` is None if the step's first revision was not recorded."""
 
     run: str
@@ -41,7 +42,7 @@ class SignedRevision(Struct, frozen=True):
     signature_index: int
 
 
-class EditLineage(Struct, frozen=True):
+class EditLineage(Result):
     """`collaborative_edit_lineage_signature`. `root` is the step's leaf in the tree of the `attribution_dag_hash`.
 
     `whole` is False if the first revision was not recorded, or if a proof cannot show that no edit is left out.
@@ -65,7 +66,7 @@ class Belief(Struct, frozen=True):
     confidence: float | None
 
 
-class ConfidenceReceipt(Struct, frozen=True):
+class ConfidenceReceipt(Result):
     """`contribution_confidence_receipt`. Only a decision has a `chain_confidence`, and it is never computed."""
 
     contributions: list[Belief]

@@ -1,22 +1,21 @@
 """Contributions together with the signature that covers each, and on whose word it is the agent's."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from ledger.lineage.reading import Reading
-from ledger.lineage.recorded import Assurance, Recorded
+from ledger.lineage.recorded import Recorded
+from ledger.lineage.source import Source
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.signing import key_history
 from ledger.records.stretches import signature_of
-from ledger.records.view import Entry, LogView
+from ledger.records.view import Assurance, Entry, LogView
 
 
 class Signatures:
-    """Finding a signature means reading on through the log. Asked in log order, this finds each one once."""
+    """The signatures over contributions. Finding one means reading on, so in log order each is found once."""
 
-    def __init__(self, reading: Reading, view: LogView) -> None:
-        self._reading = reading
-        self._view = view
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._view = source.view
         self._stretches: dict[tuple[str, str | None], tuple[int, Entry]] = {}
         self._rotated: dict[str | None, bool] = {}
         self._assurances: dict[int | str | None, Assurance] = {}
@@ -36,17 +35,8 @@ class Signatures:
             self._rotated[signer] = len(key_history(self._view, signer)) > 1
         key = self.covering(entry).index if self._rotated[signer] else signer
         if key not in self._assurances:
-            self._assurances[key] = self._reading.assurance(entry)
+            self._assurances[key] = self._source.assurance(entry)
         return self._assurances[key]
-
-
-def link_doubts(entries: Sequence[Entry]) -> list[str]:
-    """Say where the links of `entries` mean less than that their agents relied on the targets."""
-    doubts = {
-        "inferred": "That the agents declared these links: an importer inferred some or all of them.",
-        "shown": "That each decision relied on its evidence: some list all that their agent was shown.",
-    }
-    return [doubt for flag, doubt in doubts.items() if any(getattr(entry.record, flag, False) for entry in entries)]
 
 
 class Attributed(Recorded):

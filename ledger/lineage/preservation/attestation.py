@@ -7,6 +7,7 @@ import hmac
 from msgspec import Struct
 
 from ledger.errors import InputError, VerificationError
+from ledger.lineage.caveats import Code
 from ledger.lineage.preservation.guard import judge
 from ledger.records.handle import Handle
 from ledger.records.hashing import tag
@@ -43,6 +44,9 @@ def attest(view: LogView, signer: Signer) -> list[Attestation]:
     manifest = judge(view, None)
     if manifest.damage:
         raise VerificationError(f"nothing was signed: {manifest.damage[0]}")
+    if manifest.bodies["damaged"]:
+        unread = next(each for each in manifest.warnings if each.code is Code.UNREAD_TEXTS)
+        raise VerificationError(f"nothing was signed. {unread}")
     if manifest.bodies["withheld"]:
         raise InputError("nothing was signed: bodies are withheld, so the compression cannot be checked")
     return [Attestation.of(view.origin, each.record.entry, signer) for each in manifest.receipts if each.verified_by]

@@ -8,15 +8,23 @@ from itertools import chain, pairwise
 import msgspec
 
 from ledger.errors import InputError
+from ledger.lineage.caveats import (
+    Caveat,
+    Code,
+    rules_out,
+)
+from ledger.lineage.outcome import replacement
 from ledger.lineage.preservation.manifest import LineageManifest, LineagePolicy, LineageVerdict, Receipted
 from ledger.lineage.preservation.survey import LISTED, Survey
 from ledger.lineage.recorded import Recorded
+from ledger.lineage.source import Source
 from ledger.lineage.walk import require_links
 from ledger.records.graph import RESTS_ON, in_log_order, upstream
 from ledger.records.hashing import tag, tagged_hash
 from ledger.records.kinds.compression import Compression, Verification, compressions_of
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.names import NO_RUN
+from ledger.records.outcomes import outcomes_in
 from ledger.records.rules import check_derived
 from ledger.records.view import Entry, LogView
 from ledger.tlog.keys import VerifierKey
@@ -113,7 +121,7 @@ def _conclude(
         bodies=survey.bodies,
         receipts=receipts,
         damage=survey.damage,
-        not_shown=list(_not_shown(survey, bool(receipts))),
+        warnings=list(_warnings(survey, bool(receipts))),
     )
 
 
@@ -142,15 +150,15 @@ def _recheck(survey: Survey, entry: Entry) -> Receipted:
 
 
 def names_of(decisions: Sequence[Entry]) -> str:
-    listed = ", ".join(f"{each.record.name!r} in run {each.record.run!r}" for each in decisions[:LISTED])
+    names = ", ".join(f"{each.record.name!r} in run {each.record.run!r}" for each in decisions[:LISTED])
     more = f" and {len(decisions) - LISTED:,} more" if len(decisions) > LISTED else ""
-    return f"decision{'s' * (len(decisions) > 1)} {listed}{more}"
+    return f"decision{'s' * (len(decisions) > 1)} {names}{more}"
 
 
 def _decide(survey: Survey, receipts: int, pending: int, lacks_receipt: bool) -> tuple[LineageVerdict, str]:
     is_proof = not survey.view.complete
     if survey.lost:
-        how = "damaged or pruned" if survey.damage else "pruned"
+        how = "damaged or pruned" if survey.damage or survey.malformed else "pruned"
         return LineageVerdict.LINEAGE_LOST, f"Text is {how} that is needed by {names_of(survey.lost)}."
     if survey.damage:
         return LineageVerdict.LINEAGE_LOST, f"The trail is damaged: {survey.damage[0]}."
@@ -180,25 +188,30 @@ def _directive(verdict: LineageVerdict, reason: str, policy: LineagePolicy, dama
     return f"{stop or 'PROCEED'}: {reason}"
 
 
-def _not_shown(survey: Survey, compressed: bool) -> Iterator[str]:
+def _warnings(survey: Survey, compressed: bool) -> Iterator[Caveat]:
     view, run = survey.view, survey.run
+    if survey.malformed:
+        words = f"Bodies that are malformed: {len(survey.malformed):,}, first that of {survey.malformed[0]}."
+        yield Caveat(Code.UNREAD_TEXTS, words)
     if not view.handed_over:
-        yield "That the ledger's files hold the log that was signed: that takes an audit with the log's key."
+        words = "It takes an audit with the log's key to show that the ledger's files hold the log that was signed."
+        yield Caveat(Code.OPERATORS_WORD, words)
     if survey.within is not None:
-        yield (
-            "That the texts in older segments can still be read, even where these decisions rest on them, or the "
-            "lineage of other decisions: `ledger lineage` judges the whole ledger."
+        yield Caveat(
+            Code.NOT_JUDGED,
+            "The texts in older segments were not read, even where these decisions rest on them, and other decisions "
+            "were not judged: `ledger lineage` judges the whole ledger.",
         )
-    if not view.complete:
-        yield (
-            "That no compression or erasure was left out, or that each receipt matches all the records that it covers: "
-            "that takes an audit of the whole log."
-        )
-        if run is not None and not (view.holds_whole(run) and view.seal(run)):
-            yield f"That run {run!r} has no other decisions: that takes a proof of the whole run with its seal."
+    yield from Source(view).warnings(run, Code.MISSING_NOTICES, Code.MISSING_RECORDS)
+    if compressed and not rules_out(view, Code.UNCHECKED_RULES, run):
+        words = "It takes an audit of the whole log to show that each receipt matches all the records that it covers."
+        yield Caveat(Code.UNCHECKED_RULES, words)
+    if run is not None:
+        yield from replacement(list(outcomes_in(view, view.run_entries(run))))
     if survey.withheld:
-        yield f"That the withheld texts ({survey.withheld:,}) still exist."
+        yield Caveat(Code.UNREAD_TEXTS, f"The withheld texts ({survey.withheld:,}) may no longer exist.")
     if survey.gaps:
-        yield f"What the gaps ({survey.gaps:,}) stand for: it was never recorded."
+        yield Caveat(Code.GAPS, f"What the gaps ({survey.gaps:,}) stand for was never recorded.")
     if compressed:
-        yield "The sizes in the receipts, or that a summary is faithful: both are the operator's word."
+        words = "The sizes in the receipts, and that a summary is faithful, are the operator's word."
+        yield Caveat(Code.OPERATORS_WORD, words)

@@ -14,6 +14,8 @@ from ledger.tlog.keys import VerifierKey
 
 
 class LineageVerdict(StrEnum):
+    """What has become of the evidence of the disputable decisions."""
+
     NO_COMPRESSION = "NO_COMPRESSION"
     LINEAGE_PRESERVED = "LINEAGE_PRESERVED"
     RECONSTRUCTION_AVAILABLE = "RECONSTRUCTION_AVAILABLE"
@@ -22,7 +24,10 @@ class LineageVerdict(StrEnum):
 
 
 class LineagePolicy(Struct, frozen=True, kw_only=True):
-    """`require_lineage_preservation` changes only the directive. A receipt is pending until all `verifiers` signed."""
+    """What must hold for PROCEED.
+
+    `require_lineage_preservation` changes only the directive. A receipt is pending until all `verifiers` signed.
+    """
 
     require_lineage_preservation: bool = True
     verifiers: tuple[VerifierKey | str, ...] = ()
@@ -40,7 +45,10 @@ class Receipted(Struct, frozen=True):
 
 
 class LineageManifest(Directed, frozen=True, kw_only=True):
-    """`lost` and `erased` name the disputable decisions whose evidence is so; `affected` has them with their runs."""
+    """The lineage verdict. It is true if the directive is PROCEED.
+
+    `lost` and `erased` name the disputable decisions whose evidence is so; `affected` has them with their runs.
+    """
 
     verdict: LineageVerdict
     manifest_digest: str
@@ -51,7 +59,6 @@ class LineageManifest(Directed, frozen=True, kw_only=True):
     bodies: dict[str, int]
     receipts: list[Receipted]
     damage: list[str]  # the first few things that did not recompute
-    not_shown: list[str]
 
     @property
     def lost(self) -> list[str]:
@@ -75,7 +82,7 @@ class LineageManifest(Directed, frozen=True, kw_only=True):
             "bodies": self.bodies,
             "compression_transformation_receipt": [each.as_json() for each in self.receipts],
             "damage": self.damage,
-            "not_shown": self.not_shown,
+            **self.limits_json(),
         }
 
 

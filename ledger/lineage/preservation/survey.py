@@ -10,8 +10,9 @@ from ledger.records.graph import RESTS_ON
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.reasoning import Decision, Gap
 from ledger.records.kinds.retention import Summary
+from ledger.records.outcomes import needs_evidence
 from ledger.records.rules import check_derived
-from ledger.records.view import Entry, LogView
+from ledger.records.view import Entry, LogView, is_malformed
 
 LISTED = 8
 _LOST, _ERASED = 1, 2  # what a record passes on to all that rest on it
@@ -36,6 +37,7 @@ class Survey:
         self.bodies = dict.fromkeys(_STATES, 0)
         self.damage: list[str] = []
         self.decisions = self.exempt = self.withheld = self.gaps = 0
+        self.malformed: list[Entry] = []  # lost to decisions, but no damage that would stop a compression
         self.lost: list[Entry] = []
         self.erased: list[Entry] = []
         self.digest = sha256()
@@ -63,7 +65,7 @@ class Survey:
             if type(record) is Decision:
                 own |= self._check_binding(entry)
                 if self.run in (None, record.run):
-                    self._count(entry, record, inherited | own & _LOST)
+                    self._count(entry, inherited | own & _LOST)
             self.gaps += type(record) is Gap
             if own or inherited:
                 marks[entry.hash] = own | inherited
@@ -82,7 +84,12 @@ class Survey:
         if self.within is not None and entry.index not in self.within:
             return None
         try:
-            if entry.index in self.recomputed or view.checked_body(entry) is not None:
+            if entry.index in self.recomputed:
+                return "present"
+            if (stored := view.checked_body(entry)) is not None and is_malformed(stored):
+                self.malformed.append(entry)
+                return "damaged"
+            if stored is not None:
                 return "present"
         except VerificationError as error:
             self.fail(error)
@@ -106,8 +113,8 @@ class Survey:
             return _LOST
         return 0
 
-    def _count(self, entry: Entry, decision: Decision, marks: int) -> None:
-        if decision.exemption:
+    def _count(self, entry: Entry, marks: int) -> None:
+        if not needs_evidence(self.view, entry):
             self.exempt += 1
             return
         self.decisions += 1

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from ledger.errors import InputError, VerificationError
+from ledger.records.body import BodyState
 from ledger.records.codec import decode
 from ledger.records.kinds.log_key import log_key_history
 from ledger.records.kinds.signing import AgentSignature
@@ -15,54 +17,51 @@ from ledger.records.view import Entry
 from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.merkle import EMPTY_ROOT, root_of
 from ledger.verify.agents import Signers
-from ledger.verify.audit.chunks import ABSENT, CHUNK, CHUNK_HEIGHT, PRESENT, Checked, check_tree
+from ledger.verify.audit.chunks import ABSENT, CHUNK, CHUNK_HEIGHT, MALFORMED, PRESENT, Checked, check_tree
 from ledger.verify.audit.index import AuditedView
 from ledger.verify.audit.source import LogSource
 from ledger.verify.audit.workers import checked_chunks
-from ledger.verify.checkpoint import Standing
-from ledger.verify.result import Verified, plural
+from ledger.verify.checkpoint import VerifiedCheckpoint
+from ledger.verify.findings import Findings
 from ledger.verify.trust import Trust
 
 Progress = Callable[[int, int], None]  # done, total
 
 
-def audit(source: LogSource, trust: Trust, *, progress: Progress | None = None, cores: int | None = None) -> Verified:
+def audit(source: LogSource, trust: Trust, *, progress: Progress | None = None, cores: int | None = None) -> Findings:
     """Recompute every hash, signature, rule and seal of a log. Raises VerificationError."""
-    standing = Standing(trust, source.checkpoint, source.annex)
-    checkpoint = standing.checkpoint
-    standing.require_witnessed(checkpoint.size - 1)  # before the long part
+    verified = VerifiedCheckpoint(trust, source.checkpoint, source.annex)
+    checkpoint = verified.head
+    verified.require_witnessed(checkpoint.size - 1)  # before the long part
     work = _Audit(source, checkpoint, Signers(trust))
     with closing(checked_chunks(source, checkpoint.origin, checkpoint.size, cores)) as chunks:
         work.run(chunks, progress)
-    standing.succession.check_followed(log_key_history(work.view))
-    for earlier in standing.earlier:
+    verified.key_chain.check_followed(log_key_history(work.view))
+    for earlier in verified.earlier:
         # The whole log is at hand, so its root at the earlier size stands in for a consistency proof.
         size = min(earlier.size, checkpoint.size)
         check_extends(earlier, Checkpoint(checkpoint.origin, size, work.root_at(size)), [])
     work.signers.follow_pins(work.view)
-    result = Verified("log", work.view, standing, work.signers)
-    result.count = checkpoint.size
-    work.account_for_bodies(result)
-    runs = work.view.runs()
-    unsealed = len(runs) - work.seals
-    sealed = f"{work.seals:,} of {plural(len(runs), 'run')}: sealed once, by a seal that matches the run."
-    result.shown += [
-        f"All {plural(checkpoint.size, 'record')} of the log {checkpoint.origin!r}: unchanged, and within its rules.",
-        "Each decision is bound to exactly the evidence that it names, all recorded before it.",
-        *([sealed] if work.seals else []),
-        "No quarantine, revocation, erasure or compression that is in this log was left out.",
-    ]
-    if unsealed:
-        result.not_shown.append(f"That {plural(unsealed, 'run')} with no seal had ended: more may be added.")
-    result.conclude(checkpoint.size - 1)
-    return result
+    bodies, malformed = work.account_for_bodies()
+    return Findings(
+        scope="log",
+        view=work.view,
+        checkpoint=verified,
+        signers=work.signers,
+        records=checkpoint.size,
+        last=checkpoint.size - 1,
+        bodies=bodies,
+        malformed=malformed,
+        seals=work.seals,
+        marked_outcomes=work.marked_outcomes,
+    )
 
 
 class _Audit:
     def __init__(self, source: LogSource, checkpoint: Checkpoint, signers: Signers) -> None:
         self.view = AuditedView(checkpoint.origin, source)
         self.signers = signers
-        self.seals = 0
+        self.seals = self.marked_outcomes = 0
         self._source = source
         self._checkpoint = checkpoint
         self._stretches = Stretches()
@@ -101,6 +100,8 @@ class _Audit:
                 self.signers.count(record, covered)
             elif record.kind == "seal":
                 self.seals += 1
+            elif record.kind == "outcome":
+                self.marked_outcomes += 1
         view.forget_old(sum(map(len, leaves)))
 
     def root_at(self, size: int) -> bytes:
@@ -108,19 +109,23 @@ class _Audit:
         rest = self.view.ids(whole * CHUNK, size)
         return root_of(self._roots[:whole] + ([root_of(rest)] if rest else []))
 
-    def account_for_bodies(self, result: Verified) -> None:
-        """A body is present, removed by a logged notice, or withheld where that is allowed. Nothing else passes."""
+    def account_for_bodies(self) -> tuple[Counter[BodyState], Entry | None]:
+        """Count the bodies by state, and return the first malformed one's record too.
+
+        A body is there, removed by a logged notice, or withheld where that is allowed. Nothing else passes.
+        """
         view, states = self.view, self._bodies.copy()
-        result.bodies["present"] = states.count(PRESENT)
+        bodies: Counter[BodyState] = Counter({"present": states.count(PRESENT), "malformed": states.count(MALFORMED)})
         for index in view.removals:
             removed = view.removed_state(index)
-            if states[index] == PRESENT:
+            if states[index] in (PRESENT, MALFORMED):
                 raise VerificationError(f"{view.at(index)} still has its body, which the log says was {removed}")
             if states[index] == ABSENT and removed:
-                result.bodies[removed] += 1
+                bodies[removed] += 1
                 states[index] = PRESENT
         if withheld := states.count(ABSENT):
             if not self._source.may_withhold:
                 first = view.at(states.index(ABSENT))
                 raise VerificationError(f"the body of {first} is missing, and no erasure or compression says why")
-            result.bodies["withheld"] = withheld
+            bodies["withheld"] = withheld
+        return bodies, view.at(states.index(MALFORMED)) if bodies["malformed"] else None

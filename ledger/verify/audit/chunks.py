@@ -9,14 +9,14 @@ from ledger.limits import MAX_STORED_BODY_BYTES
 from ledger.records.body import commitment
 from ledger.records.codec import decode_canonical
 from ledger.records.kinds.signing import AgentSignature
-from ledger.records.view import describe
+from ledger.records.view import describe, is_malformed
 from ledger.tlog.merkle import leaf_hash, node_hash, pair_up
 from ledger.verify.audit.source import LogSource
 
 CHUNK_HEIGHT = 10
 CHUNK = 1 << CHUNK_HEIGHT
 
-NO_BODY, PRESENT, ABSENT = range(3)
+NO_BODY, PRESENT, ABSENT, MALFORMED = range(4)
 
 
 class Checked(Struct, array_like=True):
@@ -25,7 +25,7 @@ class Checked(Struct, array_like=True):
     leaves: list[bytes]
     hashes: list[bytes]
     root: bytes
-    bodies: bytes  # one of NO_BODY, PRESENT and ABSENT for each leaf
+    bodies: bytes  # one of NO_BODY, PRESENT, ABSENT and MALFORMED for each leaf
 
 
 def read_leaves(source: LogSource, start: int, stop: int) -> list[bytes]:
@@ -56,7 +56,7 @@ def _check_chunk(source: LogSource, origin: str, start: int, stop: int) -> Check
                     record.check_signature(origin)
                 states.append(NO_BODY if record.body is None else ABSENT)
             elif commitment(stored) == record.body and len(stored) <= MAX_STORED_BODY_BYTES:
-                states.append(PRESENT)
+                states.append(MALFORMED if is_malformed(stored) else PRESENT)
             else:
                 raise InputError("its body does not match its commitment")
         except (InputError, VerificationError) as error:

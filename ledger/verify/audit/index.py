@@ -60,6 +60,7 @@ class AuditedView(LogView):
         self.removals: dict[int, Entry] = {}
         self._source = source
         self._names: dict[str, dict[str, int]] = {}
+        self._continuations: dict[str, list[str]] = {}  # so that most questions need no `dependants`
         self._ids = bytearray()
         self._recent: list[Entry] = []
         self._recent_from = 0
@@ -77,7 +78,9 @@ class AuditedView(LogView):
                 self._names[record.run][record.name] = entry.index
             except KeyError:
                 self._names[record.run] = {record.name: entry.index}
-        if not record.run and isinstance(record, Removal):
+        if record.kind == "continuation":
+            self._continuations.setdefault(record.links[0].run, []).append(record.run)
+        elif not record.run and isinstance(record, Removal):
             for index in record.indexes():
                 if record.outranks(self.removals.get(index)):
                     self.removals[index] = entry
@@ -131,6 +134,9 @@ class AuditedView(LogView):
 
     def runs(self) -> list[str]:
         return [run for run in self._names if run != NO_RUN]
+
+    def continuations(self, run: str) -> list[str]:
+        return list(self._continuations.get(run, ()))
 
     def dependants(self, entry: Entry) -> list[Entry]:
         """The first call reads every leaf again, since few audits need this."""

@@ -3,15 +3,15 @@
 import os
 from collections.abc import Iterator
 from itertools import repeat
-from pathlib import Path
 
 import msgspec
 
-from ledger.errors import InputError, VerificationError
+from ledger.errors import VerificationError
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.encoding import HASH_SIZE
 from ledger.tlog.tiles import MAX_ENTRY_SIZE, TILE_HEIGHT, TILE_WIDTH, Bundle, Tile, decode_bundle, encode_bundle
+from ledger.util.files import PathLike
 from ledger.verify.annex import MAX_ANNEX_BYTES, Annex
 from ledger.verify.audit.audit import Progress, audit
 from ledger.verify.export.layout import (
@@ -25,8 +25,7 @@ from ledger.verify.export.layout import (
     width_at,
 )
 from ledger.verify.export.safe_folder import Confined, missing
-from ledger.verify.inputs import PathLike
-from ledger.verify.result import Verified, plural
+from ledger.verify.findings import Findings
 from ledger.verify.trust import Trust
 
 MAX_OTHER_FILES = 10_000  # and folders, of which an export has three for each 256,000 records
@@ -34,19 +33,12 @@ MAX_OTHER_FILES = 10_000  # and folders, of which an export has three for each 2
 
 def verify_export(
     path: PathLike, trust: Trust, *, progress: Progress | None = None, cores: int | None = None
-) -> Verified:
-    """Raises VerificationError. Queries on the result read the folder again, and check what they read."""
-    if trust.state is not None and Path(trust.state).parent.resolve().is_relative_to(os.path.realpath(path)):
-        raise InputError(f"the state file {trust.state} is inside the export, which the operator made; keep it apart")
+) -> Findings:
+    """Audit the export at `path`. Raises VerificationError. Queries read the folder again, and check it."""
     source = ExportSource(path)
-    others = source.check_other_files()
-    verified = audit(source, trust, progress=progress, cores=cores)  # last, since it may remember the checkpoint
-    if source.manifest.bodies == "updating":
-        verified.not_shown.insert(0, "That this export is as its maker meant it: an update of it has not finished.")
-    if others:
-        count = plural(len(others), "other file")
-        verified.not_shown.append(f"Anything about {count} in the folder, such as {min(others)!r:.300}.")
-    return verified
+    others = tuple(source.check_other_files())
+    findings = audit(source, trust, progress=progress, cores=cores)
+    return msgspec.structs.replace(findings, is_updating=source.manifest.bodies == "updating", other_files=others)
 
 
 class ExportSource:

@@ -1,0 +1,53 @@
+"""What a question is put to."""
+
+from collections.abc import Callable, Sequence
+
+from ledger.lineage.caveats import Caveat, Code, could_be_missing
+from ledger.lineage.phrases import listed
+from ledger.records.graph import continued
+from ledger.records.kinds.base import Contribution
+from ledger.records.view import Assurance, Entry, LogView
+
+
+def unpinned(entry: Entry) -> Assurance:
+    """Say on whose word a contribution is its agent's, where no key is pinned."""
+    record = entry.record
+    return "importer" if isinstance(record, Contribution) and record.signer is None else "operator"
+
+
+class Source:
+    """A log at one moment, with what its verification found.
+
+    `first_line` has the warnings that hold for every answer. `proved` is the one record that a proof is about.
+    """
+
+    def __init__(
+        self,
+        view: LogView,
+        assurance: Callable[[Entry], Assurance] = unpinned,
+        first_line: Sequence[Caveat] = (),
+        proved: Entry | None = None,
+    ) -> None:
+        self.view = view
+        self.assurance = assurance
+        self.first_line = first_line
+        self._proved = proved
+
+    def proved(self, run: str) -> Entry | None:
+        """Return the one record of `run` that the source is a proof of, if it is."""
+        return self._proved if self._proved and self._proved.record.run == run else None
+
+    def warnings(self, run: str | None, *omissions: Code) -> list[Caveat]:
+        """Return the warnings of an answer about `run`, or about the log, which `omissions` could change.
+
+        Any answer about a run could be overtaken in a continuation, or be about a second run or record of its name.
+        """
+        view, run = self.view, run or None  # a notice belongs to no run
+        if run is None:
+            return [*self.first_line, *could_be_missing(view, None, *omissions)]
+        omissions = tuple(dict.fromkeys((*omissions, Code.MISSING_DEPENDANTS, Code.UNCHECKED_RULES)))
+        warnings = [*self.first_line, *could_be_missing(view, run, *omissions)]
+        if later := continued(view, [run])[1:]:
+            words = f"Run {run!r} is continued in {listed(later)}, which may rebut or override it: ask there too."
+            warnings.append(Caveat(Code.CONTINUED, words, later))
+        return warnings
