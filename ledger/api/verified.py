@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ledger.api import claims
+from ledger.api.state import State
 from ledger.errors import NotFoundError
 from ledger.lineage.caveats import warnings_json
 from ledger.lineage.phrases import plural
@@ -17,7 +18,6 @@ from ledger.records.handle import Ref
 from ledger.records.stretches import signature_of
 from ledger.records.view import Assurance, Entry, LogView
 from ledger.verify.findings import Findings
-from ledger.verify.state import State
 from ledger.verify.times import IndependentTime, show_time
 from ledger.verify.trust import Trust
 

@@ -15,7 +15,7 @@ from ledger.cli.sources import open_ledger, source_argument, trust_options, veri
 from ledger.errors import InputError
 from ledger.limits import MAX_PROOF_BYTES
 from ledger.lineage.preservation.manifest import LineageManifest, LineagePolicy
-from ledger.verify.inputs import read_text
+from ledger.util.files import read_text
 from ledger.verify.trust import Trust, load_keys
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from ledger.cli.destinations import file_option
 from ledger.cli.output import json_option, print_json, say
 from ledger.cli.sources import run_option, source_argument
 from ledger.lineage.queries import Queries
-from ledger.verify.outputs import write_private
+from ledger.util.files import write_private
 
 
 @click.command("prov")

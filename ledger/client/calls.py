@@ -32,7 +32,7 @@ from ledger.records.names import NO_RUN, check_name
 from ledger.records.view import LogView
 from ledger.store.address import Address
 from ledger.tlog.keys import Ed25519Signer, Signer, VerifierKey
-from ledger.util.files import write_whole
+from ledger.util.files import write_atomic
 from ledger.verify.proof import verify_proof
 from ledger.verify.proof_file import Proof
 from ledger.verify.receipt import Receipt
@@ -110,7 +110,7 @@ class Client:
     def _remember(self) -> None:
         if self._state is not None:
             with suppress(OSError):  # the keys may be read-only
-                write_whole(self._state, self._history.latest.signed.encode())
+                write_atomic(self._state, self._history.latest.signed.encode())
 
     def __enter__(self) -> Self:
         return self

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ledger.store.address import Address
     from ledger.tlog.keys import Signer, VerifierKey
     from ledger.tlog.policy import Policy
-    from ledger.verify.times import Duration
+    from ledger.util.durations import Duration
     from ledger.verify.trust import Files
 
 

@@ -17,7 +17,6 @@ from ledger.records.codec import KINDS
 from ledger.records.graph import continued
 from ledger.records.names import CONTINUATION
 from ledger.records.view import Entry, LogView
-from ledger.util.durations import time_ago as time_ago
 
 Moment = datetime | date | str
 

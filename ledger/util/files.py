@@ -158,9 +158,6 @@ def write_atomic(
         sync_folder(path.parent)
 
 
-write_whole = write_atomic
-
-
 def drafts_of(path: Path) -> list[Path]:
     """Return the drafts that `write_atomic` named for `path`: those being written, and those that a crash left."""
     pattern = re.compile(rf"\.{re.escape(path.name)}\.[0-9a-f]{{12}}\.tmp")

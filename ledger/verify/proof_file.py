@@ -10,9 +10,8 @@ from msgspec import Meta, Struct
 from ledger.errors import InputError, VerificationError
 from ledger.limits import MAX_PROOF_BYTES, MAX_PROOF_RECORDS
 from ledger.records.kinds.base import Count, Hash
+from ledger.util.files import PathLike, write_private
 from ledger.verify.annex import Annex
-from ledger.verify.inputs import PathLike
-from ledger.verify.outputs import write_private
 
 FORMAT = "lineage-ledger/proof/1"
 

@@ -5,9 +5,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from ledger.util.durations import Duration as Duration
-from ledger.util.durations import parse_duration as parse_duration
-
 
 def show_time(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S} UTC"

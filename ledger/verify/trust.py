@@ -11,8 +11,8 @@ from ledger.errors import InputError
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.tlog.keys import ED25519, VerifierKey
 from ledger.tlog.proof import HEADER, TlogProof
+from ledger.util.durations import Duration, parse_duration
 from ledger.util.files import PathLike, read_limited, read_lines
-from ledger.verify.times import Duration, parse_duration
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate

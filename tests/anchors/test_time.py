@@ -197,10 +197,11 @@ def test_a_token_that_is_cut_short_is_called_so(authority, timestamps):
 
 def test_the_first_line_says_when_roots_were_brought_in_vain(ledger, authority, stamped):
     key, proof = ledger.verifier_key, ledger.prove(stamped)
-    assert verify_proof(proof, key, time_roots=authority.root).summary == "verified"
-    assert verify_proof(with_tokens(proof), key, time_roots=authority.root).summary == "verified; NO time stamp"
+    plain = verify_proof(proof, key).summary
+    assert verify_proof(proof, key, time_roots=authority.root).summary == plain
+    assert verify_proof(with_tokens(proof), key, time_roots=authority.root).summary == f"{plain}; NO time stamp"
     late = note(ledger, "late", run="later")
-    assert verify_proof(ledger.prove(late), key, time_roots=authority.root).summary == "verified; NO time stamp"
+    assert verify_proof(ledger.prove(late), key, time_roots=authority.root).summary == f"{plain}; NO time stamp"
     verified = ledger.verify(key, time_roots=authority.root)
     assert verified.summary == f"verified; NO time stamp from record {late.index} on"
     with pytest.raises(InputError, match="no record -1"):

@@ -98,7 +98,7 @@ def test_nothing_is_cosigned_unless_it_is_stored(server, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(module, "write_whole", full)
+    monkeypatch.setattr(module, "write_atomic", full)
     assert call(server.url, offer(0, 5))[:2] == (500, b"the witness cannot use its state\n")
 
 

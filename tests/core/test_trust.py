@@ -5,7 +5,7 @@ import pytest
 from ledger import InputError, StorageError, Trust
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.tlog.cosignature import witness_key
-from ledger.verify.inputs import read_limited
+from ledger.util.files import read_limited
 from tests.forge import Forge
 
 KEY = Forge().key

@@ -21,7 +21,7 @@ from ledger.store.backend import Transaction
 from ledger.store.log import Snapshot
 from ledger.tlog.cosignature import Cosignature
 from ledger.tlog.policy import Policy
-from ledger.verify.times import Duration, parse_duration
+from ledger.util.durations import Duration, parse_duration
 from ledger.verify.trust import Files, load_policy, load_time_roots
 
 Client = WitnessClient | AuthorityClient

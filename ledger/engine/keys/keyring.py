@@ -24,8 +24,7 @@ from ledger.store.local.mounts import mounts
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from ledger.tlog.keys import Ed25519Signer, Signer, VerifierKey
 from ledger.tlog.note import sign_note
-from ledger.util.files import make_folder, storage_errors, write_whole
-from ledger.verify.inputs import read_limited, tidy_lines
+from ledger.util.files import make_folder, read_limited, storage_errors, tidy_lines, write_atomic
 
 _LEAST_SECRET_BYTES = 32
 _LOG_KEY = tag("derive-log-key")
@@ -77,7 +76,7 @@ class Secret(bytes):
 
 
 def write_secret(file: Path) -> None:
-    write_whole(file, os.urandom(32).hex().encode() + b"\n", replace=False)
+    write_atomic(file, os.urandom(32).hex().encode() + b"\n", replace=False)
 
 
 def load_secret(place: Path, *, create: bool = False) -> Secret:
