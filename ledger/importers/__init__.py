@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from ledger.importers.events import import_events as import_events
     from ledger.importers.files import import_file as import_file
     from ledger.importers.summary import Imported as Imported
-    from ledger.importers.traces.importing import import_otlp as import_otlp
+    from ledger.importers.traces.intake import import_otlp as import_otlp
 
 _HOMES = {
     "draft_events": "events",
     "import_events": "events",
     "import_file": "files",
-    "import_otlp": "traces.importing",
+    "import_otlp": "traces.intake",
     "Imported": "summary",
 }
 __all__ = list(_HOMES)

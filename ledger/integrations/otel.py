@@ -1,38 +1,53 @@
-"""Records the spans of an OpenTelemetry tracer provider."""
+"""Records the spans of an OpenTelemetry tracer provider, and the log records that hold their content."""
 
 from __future__ import annotations
 
 import asyncio
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
-from itertools import takewhile
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from ledger.errors import StorageError, extra
-from ledger.importers.traces.conventions import role_of
-from ledger.importers.traces.recording import record_spans
-from ledger.importers.traces.span import Event, Span
-from ledger.importers.traces.tree import Holds
+from ledger.importers.traces.calls import NEARBY, mark_repeats, with_logs
+from ledger.importers.traces.conventions import KIND, ours, read, read_log, role_of
+from ledger.importers.traces.intake import WITHOUT_ROOT
+from ledger.importers.traces.operation import Operation
+from ledger.importers.traces.recording import Recording
+from ledger.importers.traces.span import Event, Log, Span, content_log
+from ledger.importers.traces.tree import Node, Tree
+from ledger.importers.traces.waiting import WAITING, Packer, raw_content
 from ledger.integrations.recorder import Begun, LossError, Recorder
 from ledger.limits import MAX_OPEN_CALLS
-from ledger.mapping.mapper import Mapper
+from ledger.mapping.mapper import APPLICATION, Mapper
 from ledger.mapping.redact import fit_name
 from ledger.records.names import fresh_name
 
 with extra("otel"):
     from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY, Context, attach, detach, set_value
     from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
-    from opentelemetry.trace import StatusCode, format_span_id, format_trace_id, get_current_span
+    from opentelemetry.trace import StatusCode, format_span_id, format_trace_id
 
 RUN_ATTRIBUTE = "ledger.run"
 
 _LINGER_SECONDS = 0.2  # spans that end within this time share a commit
+_TRACES_REMEMBERED = 128  # that have ended, for the work that a task finishes after its parent
+
+
+def _plain(value: Any) -> Any:
+    """The SDK freezes lists and objects."""
+    if isinstance(value, Mapping):
+        return {key: item if type(item) is str else _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _convert(span: ReadableSpan) -> Span:
-    status = span.status
+    status, library = span.status, span.instrumentation_scope
     return Span(
         format_trace_id(span.context.trace_id),
         format_span_id(span.context.span_id),
@@ -40,30 +55,41 @@ def _convert(span: ReadableSpan) -> Span:
         span.name,
         span.start_time or 0,
         span.end_time or 0,
-        dict(span.attributes or {}),
-        [Event(event.name, event.timestamp, dict(event.attributes or {})) for event in span.events],
+        _plain(dict(span.attributes or {})),
+        [Event(event.name, event.timestamp, _plain(event.attributes or {})) for event in span.events],
         (status.description or "") if status.status_code is StatusCode.ERROR else None,
         span.resource.attributes.get("service.name"),
         [f"{format_trace_id(link.context.trace_id)}/{format_span_id(link.context.span_id)}" for link in span.links],
-        span.dropped_attributes + span.dropped_events,
+        bool(span.dropped_attributes or span.dropped_events),
+        library.name if library else None,
     )
+
+
+class _Trace:
+    """What the writing thread knows of a trace."""
+
+    def __init__(self, trace: str, run: str) -> None:
+        self.recording = Recording(Tree(trace, run))
+        self.held: list[_Ended] = []  # in the order in which they ended
+        self.packers: dict[str, Packer] = {}  # by run
+        self.saved = 0  # how many of `held` are durable as raw evidence
+        self.last_ended = monotonic()
 
 
 class _Followed:
     """A span from its start. It keeps its ancestors alive, since they say whose work it is."""
 
-    __slots__ = ("children", "name", "parent", "run", "span")
+    __slots__ = ("is_known", "logs", "parent", "run", "span", "trace")
 
-    def __init__(self, span: ReadableSpan, parent: _Followed | None) -> None:
-        self.span = span
-        self.parent = parent
-        self.name = format_span_id(span.context.span_id)  # of its record
-        self.children: dict[str, Holds] = {}
-        named = (span.attributes or {}).get(RUN_ATTRIBUTE)
-        self.run: str | None = fit_name(str(named)) if named else parent.run if parent else None
+    def __init__(self, span: ReadableSpan, parent: _Followed | None, trace: _Trace) -> None:
+        self.span, self.parent, self.trace = span, parent, trace
+        self.logs: list[Log] = []
+        self.is_known = False  # the tree has its final state
+        named = ours(span.attributes or {}, "run")
+        self.run: str = fit_name(str(named)) if named else parent.run if parent else trace.recording.tree.run
 
-    def lineage(self) -> Iterator[_Followed]:
-        followed: _Followed | None = self
+    def ancestors(self) -> Iterator[_Followed]:
+        followed = self.parent
         while followed is not None:
             yield followed
             followed = followed.parent
@@ -73,9 +99,20 @@ class _Followed:
         return role_of(self.span.name, self.span.attributes or {})
 
     @property
-    def is_inside_open_call(self) -> bool:
-        """ADK runs tools inside the span of the call that asked for them, and that call must be recorded first."""
-        return any(each.span.end_time is None and each.role == "model" for each in self.lineage())
+    def hides_its_part(self) -> bool:
+        """Tell whether the spans inside this one cannot be mapped until it has ended.
+
+        A call may be one more layer, or have asked for the tools inside it. Some libraries describe a span at its end.
+        """
+        library = self.span.instrumentation_scope.name if self.span.instrumentation_scope else ""
+        is_silent = library.startswith("openinference") and KIND not in (self.span.attributes or {})
+        return is_silent or library.startswith("monocle") or self.role == "model"
+
+
+class _Ended(NamedTuple):
+    followed: _Followed
+    operations: list[Operation]  # its own, and those of the calls that only its log records report
+    is_kept: bool
 
 
 def _key(span: ReadableSpan) -> tuple[int, int]:
@@ -87,15 +124,13 @@ def _unfinished(span: str, mapper: Mapper, error: object) -> None:
 
 
 def _in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False
 
 
 class LedgerSpanProcessor(Recorder, SpanProcessor):
-    """Add it to a `TracerProvider`. A thread of its own commits the spans soon after they end.
+    """A processor for a `TracerProvider`, and for a `LoggerProvider` too. A thread of its own commits the spans.
 
     A span's run is the `ledger.run` attribute that it or an ancestor started with, or else `run`, or else its trace
     id. `keep` chooses the spans to record. At most `buffer` ended spans wait. The other arguments are `Recorder`'s.
@@ -116,52 +151,97 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
 
     def _reset(self) -> None:
         super()._reset()
-        self._changed = threading.Condition()  # guards the three below
+        self._changed = threading.Condition()  # guards the five below
         self._open: OrderedDict[tuple[int, int], _Followed] = OrderedDict()
-        self._ended: list[_Followed] = []
+        self._traces: OrderedDict[int, _Trace] = OrderedDict()
+        self._ended: dict[tuple[int, int] | int, tuple[_Followed, bool]] = {}
+        self._stray_logs: list[tuple[_Trace, Log]] = []  # whose spans are written already, or never will be
         self._worker: threading.Thread | None = None
-        self._writing = threading.RLock()  # held from taking spans until they are durable
+        self._writing = threading.RLock()  # held from taking spans until they are durable; guards the two below
+        self._holding: dict[_Trace, None] = {}
+        self._calls: deque[Operation] = deque(maxlen=NEARBY)
 
     def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
         with self._changed:
-            parent = self._open.get((span.parent.trace_id, span.parent.span_id)) if span.parent else None
-            if parent is None and isinstance(ended := get_current_span(parent_context), ReadableSpan):
-                parent = _Followed(ended, None)
-            followed = self._open[_key(span)] = _Followed(span, parent)
+            followed = self._open[_key(span)] = self._follow(span)
             if len(self._open) > MAX_OPEN_CALLS:  # it is still recorded if it ends
                 self._open.popitem(last=False)
-        if parent is None:
-            self.reread(self._run_of(followed))
+        if followed.parent is None:
+            self.reread(followed.run)
         if followed.role != "other":
-            self.begin(_key(span), Begun(self._run_of(followed), partial(_unfinished, followed.name)))
+            self.begin(_key(span), Begun(followed.run, partial(_unfinished, format_span_id(span.context.span_id))))
+
+    def _follow(self, span: ReadableSpan) -> _Followed:
+        parent = self._open.get((span.parent.trace_id, span.parent.span_id)) if span.parent else None
+        if parent is not None:
+            return _Followed(span, parent, parent.trace)
+        if span.parent is None:  # the SDK draws ids from `random`, so a program that seeds it has a trace's id again
+            self._traces.pop(span.context.trace_id, None)
+        return _Followed(span, None, self._trace(span.context.trace_id))
+
+    def _trace(self, number: int) -> _Trace:
+        if number not in self._traces:
+            self._traces[number] = _Trace(name := format_trace_id(number), self.named_run or name)
+        self._traces.move_to_end(number)
+        if len(self._traces) > _TRACES_REMEMBERED:
+            self._traces.popitem(last=False)
+        return self._traces[number]
 
     def on_end(self, span: ReadableSpan) -> None:
-        with self._changed:
-            followed = self._open.pop(_key(span), None) or _Followed(span, None)
+        key, followed = _key(span), None
         try:
-            if self._keep is None or self._keep(span):
-                self._enqueue(followed)
+            followed = self._open.get(key)
+            is_kept = self._keep is None or bool(self._keep(span))
+            self._make_room()
+            with self._changed:
+                followed = self._open.pop(key, None) or self._follow(span)
+                followed.span = span
+                if followed.parent is None:  # so that it is among the latest again
+                    self._traces[key[0]] = followed.trace
+                    self._trace(key[0])
+                self._ended[id(followed) if key in self._ended else key] = followed, is_kept
+                self._wake()
         except Exception as error:
-            self.lose(self._run_of(followed), error)
-        self.end(_key(span))
+            with self._changed:
+                self._open.pop(key, None)
+            self.lose(followed.run if followed else self.named_run or format_trace_id(key[0]), error)
+        self.end(key)
 
-    def _enqueue(self, followed: _Followed) -> None:
+    def enabled(self, *_: Any, **__: Any) -> bool:
+        """A `LoggerProvider` asks whether a log record is wanted, before it is made."""
+        return True
+
+    def on_emit(self, emitted: Any) -> None:
+        """Take a log record, as a `LogRecordProcessor` does. Only those that hold GenAI content are recorded."""
+        record = emitted.log_record
+        key, attributes = (record.trace_id or 0, record.span_id or 0), record.attributes or {}
+        name = getattr(record, "event_name", None) or attributes.get("event.name")  # older SDKs have no such field
+        if not str(name).startswith("gen_ai."):
+            return
+        ids, time = (format_trace_id(key[0]), format_span_id(key[1])), record.timestamp or record.observed_timestamp
+        if log := content_log(*ids, name, time, _plain(record.body), _plain(attributes)):
+            with self._changed:
+                if followed := self._open.get(key) or self._ended.get(key, (None,))[0]:
+                    followed.logs.append(log)
+                else:
+                    self._stray_logs.append((self._trace(key[0]), log))
+                    self._wake()
+
+    def _make_room(self) -> None:
         if len(self._ended) >= self._capacity:
             # An event loop must not wait for the disk, and the worker cannot wait for itself.
             if _in_event_loop() or threading.current_thread() is self._worker:
                 raise LossError(f"{self._capacity:,} spans are waiting for the disk; give a larger `buffer`")
-            self.drain()
-        with self._changed:
-            self._ended.append(followed)
-            if self._worker is None:
-                worker = threading.Thread(target=self._work, name="ledger-spans", daemon=True)
-                try:
-                    worker.start()
-                except RuntimeError:  # the interpreter is ending, and the exit hook will drain
-                    return
+            self._write_ended(everything=False)
+
+    def _wake(self) -> None:
+        if self._worker is None:
+            worker = threading.Thread(target=self._work, name="ledger-spans", daemon=True)
+            with suppress(RuntimeError):  # the interpreter is ending, and the exit hook will drain
+                worker.start()
                 self._worker = worker
-            elif self._is_filling():
-                self._changed.notify()
+        elif self._is_filling():
+            self._changed.notify()
 
     def _is_filling(self) -> bool:
         return len(self._ended) * 2 >= self._capacity
@@ -169,11 +249,11 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
     def _work(self) -> None:
         while True:
             with self._changed:
-                if not self._ended:
+                if not (self._ended or self._stray_logs or self._holding):
                     self._worker = None
                     return
-                filling = self._changed.wait_for(self._is_filling, _LINGER_SECONDS)
-            self._write_ended(everything=filling)
+                self._changed.wait_for(self._is_filling, _LINGER_SECONDS)
+            self._write_ended(everything=False)
 
     def drain(self) -> None:
         self._write_ended(everything=True)
@@ -181,56 +261,121 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
     def _write_ended(self, everything: bool) -> None:
         with self._writing:
             with self._changed:
-                taken, self._ended = self._ended, []
-            held: list[_Followed] = []
-            by_run: dict[str, list[_Followed]] = {}
-            for followed in taken:
-                if not everything and followed.is_inside_open_call:
-                    held.append(followed)
-                else:
-                    by_run.setdefault(self._run_of(followed), []).append(followed)
-            with self._changed:
-                self._ended[:0] = held
+                taken, strays, still_open = self._ended, self._stray_logs, set(self._open.values())
+                self._ended, self._stray_logs = {}, []
+            for followed, is_kept in taken.values():
+                self._hold(followed, is_kept)
+            due: dict[_Trace, list[_Ended]] = {}
+            for trace in list(self._holding):
+                is_forced = everything or len(trace.held) > self._capacity
+                is_forced = is_forced or monotonic() - trace.last_ended > WITHOUT_ROOT
+                due[trace] = self._release(trace, set() if is_forced else still_open)
             # As the SDK's own processors do. The spans of a write to a server or a database would be written in turn.
             token = attach(set_value(_SUPPRESS_INSTRUMENTATION_KEY, True))
             try:
-                for run, batch in by_run.items():
+                for run, batch in self._plan(due, strays).items():
                     self._write_batch(run, batch)
+                for trace in list(self._holding):
+                    self._save_raw(trace)
             finally:
                 detach(token)
 
-    def _write_batch(self, run: str, batch: list[_Followed]) -> None:
+    def _hold(self, followed: _Followed, is_kept: bool) -> None:
+        trace = followed.trace
         try:
-            self.write(run, lambda mapper: self._draft(mapper, batch))
+            operation = read(_convert(followed.span))
+            operations = with_logs([operation, *map(read_log, followed.logs)])
+        except Exception as error:
+            self.lose(followed.run, error)
+            return
+        tree, followed.is_known, followed.logs = trace.recording.tree, True, []
+        if (known := tree.nodes.get(operation.id)) and known.operation.end:
+            operations[0].id = f"{operation.id}~{fresh_name()}"
+        tree.know(operations[0]).is_kept = is_kept
+        trace.held.append(_Ended(followed, operations, is_kept))
+        trace.last_ended, self._holding[trace] = monotonic(), None
+
+    def _release(self, trace: _Trace, still_open: set[_Followed]) -> list[_Ended]:
+        """Take a trace's spans up to the first that depends on one which has not ended."""
+        hiding: dict[_Followed, bool] = {}
+
+        def waits(ended: _Ended) -> bool:
+            for each in filter(still_open.__contains__, ended.followed.ancestors()):
+                if hiding[each] if each in hiding else hiding.setdefault(each, each.hides_its_part):
+                    return True
+            call = ended.operations[0]
+            if call.role != "model" or call.has_context:
+                return False
+            # Another layer, which began before it, may be about to report this call with its content.
+            return any((each.span.start_time or 0) <= call.start and each.role == "model" for each in still_open)
+
+        count = next((number for number, ended in enumerate(trace.held) if waits(ended)), len(trace.held))
+        due, trace.held, trace.saved = trace.held[:count], trace.held[count:], max(trace.saved - count, 0)
+        if not trace.held:
+            del self._holding[trace]
+        return due
+
+    def _plan(
+        self, due: dict[_Trace, list[_Ended]], strays: list[tuple[_Trace, Log]]
+    ) -> dict[str, list[tuple[Recording, Node]]]:
+        operations = {trace: [each for ended in due[trace] for each in ended.operations] for trace in due}
+        for trace in dict.fromkeys(trace for trace, _ in strays):
+            late = with_logs(read_log(log) for owner, log in strays if owner is trace)
+            operations.setdefault(trace, []).extend(late)
+        calls = [each for listed in operations.values() for each in listed if each.role == "model"]
+        mark_repeats([*self._calls, *calls] if calls else ())
+        self._calls += calls
+        by_run: dict[str, list[tuple[Recording, Node]]] = {}
+        for trace, listed in operations.items():
+            tree = trace.recording.tree
+            for each in {each for ended in due.get(trace, ()) for each in ended.followed.ancestors()}:
+                if not each.is_known:
+                    with suppress(RuntimeError):  # its attributes changed while they were read; its run stays known
+                        tree.know(replace(read(_convert(each.span)), run=each.run, end=0))
+            for node in tree.plan(listed):
+                by_run.setdefault(node.run, []).append((trace.recording, node))
+        return by_run
+
+    def _write_batch(self, run: str, batch: list[tuple[Recording, Node]]) -> None:
+        def draft(mapper: Mapper) -> None:
+            for recording, node in batch:
+                if node.name in mapper.state.names:
+                    node.name = f"{node.operation.id}~{fresh_name()}"
+                recording.add(mapper, node)
+
+        try:
+            self.write(run, draft)
         except Exception as error:
             if len(batch) == 1 or isinstance(error, StorageError | OSError):
                 self.lose(run, error, len(batch))
             else:  # one span that cannot be recorded must not take the others with it
-                for followed in batch:
-                    self._write_batch(run, [followed])
+                for each in batch:
+                    self._write_batch(run, [each])
+        for _, node in batch:  # each context repeats the last, so they must not pile up
+            node.operation = replace(node.operation, context=(), output=(), tools=None, result=None, details={})
 
-    @staticmethod
-    def _draft(mapper: Mapper, batch: list[_Followed]) -> None:
-        taken: set[str] = set()
-        spans: dict[_Followed, Span] = {}
-        due = set(batch)
-        for followed in batch:
-            for each in takewhile(lambda each: each not in spans, followed.lineage()):
-                # The SDK draws ids from `random`, so a program that seeds it gives new spans the ids of old ones.
-                is_new = each in due or each.span.end_time is None
-                if is_new and (each.name in taken or each.name in mapper.recall.names):
-                    each.name = f"{format_span_id(each.span.context.span_id)}~{fresh_name()}"
-                if is_new:
-                    taken.add(each.name)
-                spans[each] = _convert(each.span)
-        for each, span in spans.items():
-            span.id, span.parent = each.name, each.parent.name if each.parent else span.parent
-        ranked = sorted(spans, key=due.__contains__)  # an ended parent is followed once more for each late child
-        known, children = {each.name: spans[each] for each in ranked}, {each.name: each.children for each in ranked}
-        record_spans(mapper, [spans[each] for each in batch], known, children)
+    def _save_raw(self, trace: _Trace) -> None:
+        """Make the spans that must wait durable, as they are."""
+        by_run: dict[str, list[Operation]] = {}
+        for ended in trace.held[trace.saved :]:
+            if ended.is_kept:
+                by_run.setdefault(ended.followed.run, []).extend(ended.operations)
+        trace.saved = len(trace.held)
 
-    def _run_of(self, followed: _Followed) -> str:
-        return followed.run or self.named_run or format_trace_id(followed.span.context.trace_id)
+        def draft(run: str, packers: list[Packer], mapper: Mapper) -> None:
+            packer = packers.pop() if packers else Packer()  # a second attempt cannot refer to the first
+            for operation in by_run[run]:
+                content = raw_content(operation.cleaned(mapper.clean), packer, operation.end / 1e9)
+                name = f"{WAITING}live/{fresh_name()}"
+                mapper.evidence(APPLICATION, content, source="span", name=name, mapped="waiting")
+                mapper.concerns(operation.subjects)
+            trace.packers[run] = packer
+
+        for run in by_run:
+            try:
+                self.write(run, partial(draft, run, [trace.packers.pop(run, Packer())]))
+            except Exception:  # nothing is lost yet: they are written again when they are mapped
+                trace.packers.pop(run, None)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Return False if spans were lost. The SDK would swallow the error, so it stays for `flush` to raise."""

@@ -79,6 +79,7 @@ class Service:
             await receive()
             if self._start_checker:
                 await self.checker.start()
+            traces.resume_traces(self._ledger)
             await send({"type": "lifespan.startup.complete"})
             await receive()
             self.close()

@@ -19,6 +19,7 @@ from ledger.server.access import check_allowed
 from ledger.server.endpoint import Call, Endpoint, Query, data
 from ledger.server.reading import consistency
 from ledger.server.repeats import guard_drafts, guard_leaves
+from ledger.server.traces import settle_traces
 from ledger.server.values import body_values, json_values
 from ledger.wire import JSON, Appended, Pseudonym, Submit
 
@@ -45,6 +46,7 @@ async def append_records(call: Call) -> Appended:
     request, submission = await _in_proportion(call, read)
     if call.checker:
         submission.signatures_checked = await call.checker.vouches(submission.signatures(call.ledger.origin))
+    await settle_traces(call, submission.records)
     entries: Sequence[Entry | None] = ()
 
     def work(builder: Builder) -> list[Entry]:
@@ -109,6 +111,7 @@ async def append_events(call: Call) -> RecordedEvents:
         return drafts
 
     drafts = await _in_proportion(call, read)
+    await settle_traces(call, (handle.draft for handle in drafts))
 
     def work(builder: Builder) -> list[Entry]:
         guard_drafts(call, builder.view, drafts)

@@ -161,7 +161,7 @@ def test_a_tool_inside_an_open_call_waits_for_it(ledger, traced):
         processor._write_ended(everything=False)  # as the worker does
     processor.flush()
     found = records(ledger, "r")
-    [result] = [each for each in found.values() if each.content == {"score": 612}]
+    [result] = [each for each in found.values() if each.content == '{"score": 612}']
     assert result.derived_from == [of_kind(found, "decision")[0].record.name]
 
 

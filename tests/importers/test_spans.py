@@ -61,7 +61,8 @@ def check_loan(ledger):
     assert found[sid(4)].evidence == [f"{sid(2)}/0", f"{sid(2)}/1", sid(2), sid(3)] and found[sid(4)].record.shown
     assert found[sid(3)].derived_from == [sid(2)]
     assert found[sid(1)].derived_from == [sid(2), sid(3), sid(4)]
-    assert [all_text(ledger).count(text) for text in ("Assess Bob", "Decline", '"score":612')] == [1, 1, 1]
+    mapped = repr([(each.content, each.metadata) for name, each in found.items() if not name.startswith("waiting/")])
+    assert [mapped.count(text) for text in ("Assess Bob", "Decline", '"score": 612')] == [1, 1, 1]
     return found
 
 
@@ -269,6 +270,7 @@ def test_attributes_of_any_shape_are_recorded(ledger, kind):
     cases = [{key: value} for key in keys for value in ODD] + [dict.fromkeys(keys, value) for value in ODD]
     spans = [span(n, None, {"openinference.span.kind": kind, **case}) for n, case in enumerate(cases, 1)]
     import_otlp(ledger, request(*spans))
+    ledger.run(TRACE).seal()
     assert {each["spanId"] for each in spans} <= records(ledger, TRACE).keys()
 
 

@@ -38,10 +38,10 @@ def test_each_span_is_one_record(data, ledger, address, cli, name, traces, spans
     verify_path(address, ledger.verifier_key)
 
 
-@pytest.mark.parametrize("name", ["other-any-agent.json", "other-strands.json"])
-def test_a_vendors_layout_is_refused_with_those_that_are_read(data, ledger, name):
-    with pytest.raises(InputError, match=r"These are read: .*OTLP JSON"):
-        import_file(ledger, data / "traces" / name)
+@pytest.mark.parametrize(("name", "layout"), [("any-agent", "any-agent"), ("strands", "Strands")])
+def test_a_vendors_layout_is_refused_by_name_with_those_that_are_read(data, ledger, name, layout):
+    with pytest.raises(InputError, match=f"it is .*{layout}.* These are read: .*OTLP JSON"):
+        import_file(ledger, data / "traces" / f"other-{name}.json")
 
 
 def test_a_call_that_three_layers_report_is_one_decision(data, ledger):
@@ -90,7 +90,7 @@ def test_a_supervisor_hands_off_to_its_assistants(data, ledger):
         ("supervisor", "flight_assistant"),
         ("supervisor", "hotel_assistant"),
     ]
-    assert {"temperature": 53} in shown(found, decisions[-1])
+    assert '{\n  "temperature": 53\n}' in shown(found, decisions[-1])
 
 
 def test_crewai_delegation_and_failure(data, ledger):

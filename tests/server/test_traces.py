@@ -67,7 +67,8 @@ def test_attributes_of_every_type_survive_protobuf(site, token):
         one.end()
 
     assert exporter(site, token).export(ended(trace)[1]) == SpanExportResult.SUCCESS
-    [record] = site.audit().records(kind="evidence")
+    site.ledger.run(site.ledger.runs()[0]).seal()
+    [record] = [each for each in site.audit().records(kind="evidence") if not each.name.startswith("waiting/")]
     assert values.items() <= record.content["attributes"].items()
 
 

@@ -1,4 +1,4 @@
-"""What is recorded of a span beside its content. Nobody chose these attributes for an audit, so they are masked."""
+"""Masks credentials in what a span has beside its content. Nobody chose those attributes for an audit."""
 
 from __future__ import annotations
 
@@ -6,11 +6,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from ledger.importers.traces.conventions import Reading
-from ledger.importers.traces.span import Attributes, Span
+from ledger.importers.traces.span import Attributes
 from ledger.mapping.redact import MASK, scrub
-
-KEPT = ("span", "start", "end", "attributes", "events", "service", "links")  # the keys of `leftovers`
 
 _WITHHELD = ("header", "invocation_parameters", "model_settings")  # any of their values may be a credential
 
@@ -41,40 +38,24 @@ def _is_suspect(text: str) -> bool:
     return False
 
 
-def _scrubbed(value: Any) -> Any:
+def masked(value: Any) -> Any:
+    """Return a copy with all that looks like a credential masked."""
     if isinstance(value, str):
         return scrub(value) if _is_suspect(value) else value
     if isinstance(value, list | tuple):
-        return [_scrubbed(item) for item in value]
-    return _masked(value) if isinstance(value, dict) else value
+        return [masked(item) for item in value]
+    return _masked_fields(value) if isinstance(value, dict) else value
 
 
-def _masked(attributes: Attributes) -> Attributes:
-    masked, texts = dict(attributes), []
+def _masked_fields(attributes: Attributes) -> Attributes:
+    copy, texts = dict(attributes), []
     for name, value in attributes.items():
         if type(value) is str:
             texts.append(value)
         elif not isinstance(value, int):
-            masked[name] = _scrubbed(value)
+            copy[name] = masked(value)
     if _is_suspect("\n".join(texts)):
-        masked.update({name: _scrubbed(value) for name, value in attributes.items() if type(value) is str})
+        copy.update({name: masked(value) for name, value in attributes.items() if type(value) is str})
     for name in _withheld(tuple(attributes)):
-        masked[name] = MASK
-    return masked
-
-
-def leftovers(span: Span, reading: Reading) -> dict[str, Any]:
-    kept: dict[str, Any] = {"span": scrub(span.name) if ":" in span.name or "=" in span.name else span.name}
-    kept["start"], kept["end"] = span.start, span.end
-    if reading.rest:
-        kept["attributes"] = _masked(reading.rest)
-    if reading.events:
-        kept["events"] = [
-            {"name": event.name, "time": event.time, "attributes": _masked(event.attributes)}
-            for event in reading.events
-        ]
-    if span.service is not None:
-        kept["service"] = span.service
-    if span.links:
-        kept["links"] = span.links
-    return kept
+        copy[name] = MASK
+    return copy

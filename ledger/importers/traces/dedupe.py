@@ -1,87 +1,100 @@
-"""What a run has of its trace from earlier files and requests, and whether a span repeats any of it.
+"""What a run has of its traces from earlier files and requests, and whether a span repeats any of it.
 
 Spans are compared with the bodies themselves. A digest kept for this would let erased or redacted text be guessed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
-from ledger.importers.traces.attributes import KEPT, leftovers
-from ledger.importers.traces.conventions import Reading, read
-from ledger.importers.traces.recording import context_of, sent
-from ledger.importers.traces.span import Span
-from ledger.importers.traces.tree import Children, Holds
-from ledger.mapping.messages import NOT_SENT, key_of
-from ledger.mapping.redact import Cleaner, describe_error
-from ledger.mapping.state import Made, Recall
-from ledger.records.view import LogView
+from ledger.importers.traces.operation import Operation, values_in
+from ledger.importers.traces.tree import Holds
+from ledger.importers.traces.waiting import WAITING, Waiting
+from ledger.mapping.mapper import RecordRef
+from ledger.mapping.redact import Cleaner
+from ledger.mapping.state import RunState
 
 _HOLDS = {holds.name.lower(): holds for holds in Holds}
 
 
-class SpanRecall(Recall):
-    """Also learns where the recorded spans hang in their trace, since a parent comes later than its children."""
+class Recorded(NamedTuple):
+    """A span that a run has."""
+
+    trace: str | None  # the first release did not say
+    agent: str | None
+    said: dict[str, Any]  # its name, times, parent and details
+    error: Any
+
+    @property
+    def holds(self) -> Holds:
+        return _HOLDS.get(str(self.said.get("holds")), Holds.NOTHING)
+
+
+def _is_within(given: Any, stored: Any) -> bool:
+    """A record may have more than its span, from the span's log records."""
+    if isinstance(given, dict) and isinstance(stored, dict):
+        return all(name in stored and _is_within(value, stored[name]) for name, value in given.items())
+    return bool(given == (stored[: len(given)] if isinstance(given, list) and isinstance(stored, list) else stored))
+
+
+class SpanState(RunState):
+    """Also learns the run's spans, those that wait in it, and every value that it holds."""
 
     def __init__(self, run: str) -> None:
-        self.children: Children = {}
-        self._sealed_content: set[Hashable] = set()
+        self.spans: dict[str, Recorded] = {}
+        self.children: dict[tuple[str | None, str], list[str]] = {}  # by trace and parent
+        self.ends: dict[str | None, int] = {}  # of each trace's last span
+        self.waiting = Waiting()
+        self._values: set[str] = set()
+        self._unsearched: list[Any] = []  # bodies, whose values are needed only when a span comes again
         self._lacks_text = False
-        self.known = {}
         super().__init__(run)
 
-    def _forget_content(self) -> None:
-        self._sealed_content.update(self.known)
-        super()._forget_content()
-
     def note(
-        self, kind: str, name: str, agent: str | None, content: Any, facts: Mapping[str, Any], cited: Iterable[Any] = ()
-    ) -> Made:
-        if isinstance(place := facts.get("reported"), dict) and isinstance(parent := place.get("parent"), str):
-            self.children.setdefault(parent, {})[name] = _HOLDS.get(place.get("holds", ""), Holds.NOTHING)
+        self, kind: str, name: str, agent: str | None, content: Any, facts: Mapping[str, Any], cited: Iterable[str] = ()
+    ) -> RecordRef:
+        if name == f"{WAITING}{self.waiting.count}":
+            self.waiting.read(content)
         elif not facts and content is None and kind in ("evidence", "decision"):
-            self._lacks_text = True
+            self._lacks_text = self._lacks_text or not name.startswith(WAITING)
+        elif not name.startswith(WAITING):
+            self._unsearched += content, facts
+            self._note_span(name, agent, content, facts)
         return super().note(kind, name, agent, content, facts, cited)
 
-    def repeats_record(self, view: LogView, span: Span, name: str, clean: Cleaner) -> bool:
-        """Tell whether `span` has nothing that the run lacks in the record `name`. Removed text matches any."""
-        body = view.body(view.lookup(self.names[name], name))
-        if body is None or body.state != "present":
-            return body is not None
-        facts, content, reading = body.details.get("metadata") or {}, body.content, read(span)
-        mapped, stored = facts.get("mapped"), facts.get("reported") or {}
-        if mapped == "evidence" and isinstance(content, dict):
-            stored = {**content, **stored}
-        given = clean({**leftovers(span, reading), "parent": span.parent})
-        if any(given.get(key) != stored.get(key) for key in map(clean.text, (*KEPT, "parent"))):
-            return False
-        failure = content if mapped == "failure" else stored.get(clean.text("error"))
-        if failure != (span.failure and clean(describe_error(span.failure))):
-            return False
-        if mapped in ("tool_result", "tool_call") and clean(reading.arguments) != facts.get("arguments"):
-            return False
-        if mapped == "tool_result":
-            return bool(content == clean(reading.result))
-        answers = [clean(each.body) for each in sent(reading.output)] if mapped == "model_call" else []
-        if answers and content != (answers[0] if len(answers) == 1 else answers):
-            return False
-        return self._lacks_text or self._holds(reading, mapped, stored.get(clean.text("messages"), ()), clean)
+    def _note_span(self, name: str, agent: str | None, content: Any, facts: Mapping[str, Any]) -> None:
+        if not isinstance(said := facts.get("reported"), dict):
+            return
+        if facts.get("mapped") in ("evidence", "output") and isinstance(content, dict):
+            said = {**content, **said}
+        trace = lane if isinstance(lane := facts.get("lane"), str) else None
+        self.spans[name] = Recorded(trace, agent, said, content if facts.get("mapped") == "failure" else None)
+        if isinstance(parent := said.get("parent"), str):
+            self.children.setdefault((trace, parent), []).append(name)
+        if isinstance(end := said.get("end"), int):
+            self.ends[trace] = max(end, self.ends.get(trace, end))
 
-    def _holds(self, reading: Reading, mapped: str | None, own: Iterable[Any], clean: Cleaner) -> bool:
-        """Tell whether the run has a span's messages and documents. `own` are the messages in its record."""
-        messages = context_of(reading) if mapped == "model_call" and reading.role == "model" else sent(reading.context)
-        if mapped in ("model_call", "failure") and not reading.has_context:
-            messages = []
-        if mapped != "failure":  # which has a part of an answer, if any, in its own body
-            messages += sent(reading.output)
-        keys = [
-            key_of(each.role, clean(each.body), each.call_id)
-            for each in messages
-            if not own or clean({"role": each.role, "content": each.body}) not in own
-        ]
-        if mapped == "retrieval":
-            keys += [key_of("document", clean(each.content), clean(each.source)) for each in reading.documents]
-        elif mapped == "tool_call" and reading.result is not NOT_SENT:
+    def is_of_another_trace(self, name: str, trace: str) -> bool:
+        return name in self.spans and self.spans[name].trace not in (None, trace)
+
+    def has_span(self, name: str, operation: Operation, clean: Cleaner) -> bool:
+        """Tell whether a span has nothing that the run lacks, with `name` for its record. Removed text matches any."""
+        if (recorded := self.spans.get(name)) is None:
+            return self._lacks_text
+        said, operation = recorded.said, operation.cleaned(clean)
+        identity = {"start": operation.start, "end": operation.end, "parent": operation.parent}
+        if self.is_of_another_trace(name, operation.trace) or any(
+            said.get(field) != value for field, value in clean(identity).items()
+        ):
             return False
-        return all(key in self.known or key in self._sealed_content for key in keys)
+        if recorded.trace is None:  # the first release read spans otherwise, so their texts cannot be compared
+            return True
+        is_same = (recorded.error or said.get(clean.text("error"))) == operation.error
+        is_same = is_same and _is_within({clean.text("span"): operation.name, **operation.details}, said)
+        return is_same and self.has_values(operation)
+
+    def has_values(self, operation: Operation) -> bool:
+        self._values.update(values_in(self._unsearched))
+        self._unsearched.clear()
+        return self._lacks_text or self._values.issuperset(operation.values)

@@ -1,177 +1,124 @@
-"""Records the spans of a file or of an OTLP request. Each trace is a run."""
+"""Records the traces of a file."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, cast
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
-from ledger.errors import ConflictError, InputError
+from ledger.errors import InputError
 from ledger.importers.documents import Place, Placed, error_at
-from ledger.importers.stream import Imported, commit_drafts, numbered
-from ledger.importers.traces.dedupe import SpanRecall
-from ledger.importers.traces.layouts import is_other_signal, read_spans
-from ledger.importers.traces.recording import record_spans
-from ledger.importers.traces.span import Span
-from ledger.limits import MAX_FILE_SPANS, MAX_SPAN_VERSIONS
-from ledger.mapping.mapper import Mapper
+from ledger.importers.stream import commit_drafts, numbered
+from ledger.importers.summary import Imported, Tally
+from ledger.importers.traces.calls import mark_repeats, with_logs
+from ledger.importers.traces.conventions import read, read_log
+from ledger.importers.traces.drafting import Runs, TraceDrafts, distinct
+from ledger.importers.traces.layouts import read_signals
+from ledger.importers.traces.operation import Operation
+from ledger.importers.traces.recording import record_time
+from ledger.importers.traces.span import Log, Span
+from ledger.importers.traces.tree import Tree
+from ledger.limits import MAX_FILE_SPANS
 from ledger.mapping.redact import Redact
-from ledger.recording.marks import draft_outcome, draft_seal
+from ledger.recording.marks import draft_seal
 from ledger.records.handle import Handle
-from ledger.records.view import LogView
 
 if TYPE_CHECKING:
     from ledger.engine.engine import Core
 
-Traces = dict[str, dict[tuple[str, int], Span]]  # by trace, and then by id and version
-Vet = Callable[[list[Handle]], None]
 
-_RUNS_REMEMBERED = 64  # for each ledger; one that is forgotten is read back when it goes on
+class _File:
+    """The distinct spans and log records of a file, by trace."""
 
+    def __init__(self, values: Iterable[Placed]) -> None:
+        self.traces: dict[str, list[Operation]] = {}
+        self.passed_over = self._count = 0
+        self._last: dict[tuple[str, str], Span] = {}
+        self._logs: set[str] = set()
+        for place, value in values:
+            try:
+                self._add(read_signals(value))
+            except InputError as error:
+                raise error_at(place, error) from None
+        del self._last, self._logs
 
-class _Draft:
-    """Drafts the spans of one run. It takes them as committed, so it serves again only if they were."""
-
-    def __init__(self, run: str, redact: Redact | None) -> None:
-        self.handles: list[Handle] = []
-        self.mapper = Mapper(run, self.handles.append, imported=True, redact=redact, recall=SpanRecall)
-        self.notes: list[str] = []
-
-    def add(self, view: LogView, given: Iterable[Span], whole: bool) -> list[str]:
-        """Draft those of the spans that are new, and return the runs that have any of them."""
-        mapper, self.notes = self.mapper, []
-        mapper.catch_up(view)
-        recall = cast(SpanRecall, mapper.recall)
-        spans = self._named(view, recall, given, whole)
-        new = [span for name, span in spans.items() if name not in recall.names]
-        last = record_spans(mapper, new, spans, recall.children, whole=whole)
-        if whole and new:
-            if any(span.parent is None for span in spans.values()):
-                self.handles += [draft_outcome(mapper.run, last.name, "outcome")] if last else []
-                self.handles.append(draft_seal(mapper.run))
-            else:
-                self.notes.append(f"Run {mapper.run} is left open: the file lacks the root span of its trace.")
-        return [recall.names[name] for name in spans]
-
-    def _named(self, view: LogView, recall: SpanRecall, given: Iterable[Span], whole: bool) -> dict[str, Span]:
-        """Give each span the name of the record that it repeats, or else the first free one of ID, ID~2 and so on."""
-        spans: dict[str, Span] = {}
-        for span in given:
-            name, number = span.id, 1
-            while name in spans or (
-                name in recall.names and not recall.repeats_record(view, span, name, self.mapper.clean)
-            ):
-                name = f"{span.id}~{(number := number + 1)}"
-                if number > MAX_SPAN_VERSIONS:
-                    raise _too_many_versions(span)
-            # A sender cannot mend a request, and would drop it whole. A person can mend a file or its name.
-            if whole and number > 1 and span.id not in spans and name not in recall.names:
-                raise ConflictError(
-                    f"run {recall.names[span.id]!r} already has span {span.id}, with other data or another redaction; "
-                    "give this file another name (--name) to keep both"
-                )
-            spans[name] = span if number == 1 else replace(span, id=name)
-        return spans
-
-
-Drafts = dict[tuple[str, Redact | None], _Draft]
-
-_open_runs: WeakKeyDictionary[object, Drafts] = WeakKeyDictionary()  # so that a request need not read its runs again
-_lock = threading.Lock()
-
-
-def _too_many_versions(span: Span) -> InputError:
-    return InputError(f"more than {MAX_SPAN_VERSIONS} different spans have the id {span.id}")
-
-
-def _gather(traces: Traces, spans: Iterable[Span]) -> None:
-    """Drop exact repeats."""
-    for span in spans:
-        trace, number = traces.setdefault(span.trace, {}), 1
-        while (earlier := trace.setdefault((span.id, number), span)) is not span:
-            if earlier == span or repr(earlier) == repr(span):  # NaN equals nothing
-                break
-            if (number := number + 1) > MAX_SPAN_VERSIONS:
-                raise _too_many_versions(span)
-
-
-def _commit(
-    ledger: Core, traces: Traces, names: Mapping[str, str], redact: Redact | None, whole: bool, vet: Vet | None = None
-) -> Imported:
-    by_run: dict[str, list[Span]] = {}
-    for trace, spans in traces.items():
-        by_run.setdefault(names[trace], []).extend(spans.values())
-    runs: dict[str, None] = {}
-    notes: list[str] = []
-    used: Drafts = {}
-    with _lock:
-        remembered = {} if whole else _open_runs.setdefault(ledger, {})
-
-    def drafts() -> Iterator[tuple[Place, Handle]]:
-        runs.clear()
-        notes.clear()
-        view = ledger.view()
-        for run, spans in by_run.items():
-            with _lock:
-                draft = remembered.pop((run, redact), None) or _Draft(run, redact)
-            runs.update(dict.fromkeys(draft.add(view, spans, whole)))
-            notes.extend(draft.notes)
-            if vet is not None:
-                vet(draft.handles)
-            yield from zip(repeat(f"trace {run}"), draft.handles)
-            draft.handles.clear()
-            if not whole:
-                used[run, redact] = draft
-
-    added = commit_drafts(ledger, drafts)[0] if traces else 0
-    with _lock:
-        remembered.update(used)
-        for key in list(remembered)[:-_RUNS_REMEMBERED]:
-            del remembered[key]
-    return Imported("trace", added, list(runs), tuple(notes))
+    def _add(self, signals: list[Span | Log | None]) -> None:
+        if (count := self._count + len(signals)) > MAX_FILE_SPANS:
+            raise InputError(f"a file may have {MAX_FILE_SPANS:,} spans; split it")
+        self._count, logs = count, []
+        for signal in signals:
+            if signal is None:
+                self.passed_over += 1
+            elif isinstance(signal, Log):
+                if (key := repr(signal)) not in self._logs:  # equal ones in one request are each a message
+                    logs.append(key)
+                    self.traces.setdefault(signal.trace, []).append(read_log(signal))
+            elif self._last.get((signal.trace, signal.id)) != signal:
+                self._last[signal.trace, signal.id] = signal
+                self.traces.setdefault(signal.trace, []).append(read(signal))
+        self._logs.update(logs)
 
 
 def import_traces(ledger: Core, values: Iterable[Placed], name: str | None, redact: Redact | None) -> Imported:
-    """Record a file's values, and seal each trace whose root it has."""
-    traces: Traces = {}
-    others = read = 0
-    for place, value in values:
-        if is_other_signal(value):
-            others += 1
-            continue
-        try:
-            _gather(traces, spans := read_spans(value))
-            if (read := read + len(spans)) > MAX_FILE_SPANS:
-                raise InputError(f"a file may have {MAX_FILE_SPANS:,} spans; split it")
-        except InputError as error:
-            raise error_at(place, error) from None
-    if not traces:
+    """Record a file's values, and seal each run if the file has the roots of its traces."""
+    file = _File(values)
+    if not file.traces:
         raise InputError("it holds no spans")
+    traces = {trace: with_logs(distinct(operations)) for trace, operations in file.traces.items()}
+    mark_repeats(operation for operations in traces.values() for operation in operations)
     names = {trace: trace if name is None else numbered(name, number) for number, trace in enumerate(traces, 1)}
-    result = _commit(ledger, traces, names, redact, whole=True)
-    if others:
-        return result._replace(notes=(*result.notes, f"Exports of logs or metrics that were passed over: {others:,}."))
-    return result
+    tally, found, notes = Tally(), dict[str, None](), list[str]()
+
+    def drafts() -> Iterator[tuple[Place, Handle]]:
+        tally.reset()
+        found.clear()
+        notes.clear()
+        runs, last, unrooted = Runs(ledger.view(), redact), dict[str, TraceDrafts](), set[str]()
+        for trace in sorted(traces, key=lambda trace: max(each.end for each in traces[trace])):
+            tree = Tree(trace, names[trace], is_forced=name is not None)
+            drafted = TraceDrafts(runs, tree, traces[trace], is_file=True)
+            drafted.count(tally)
+            found.update(drafted.runs)
+            gained = {node.run for node in drafted.new}
+            last.update(dict.fromkeys(gained, drafted))
+            if all(each.parent is not None for each in traces[trace]):
+                unrooted |= gained
+            if trace in gained and trace not in unrooted and name is None:  # no other trace has this run
+                _end(runs, trace, last.pop(trace))
+            yield from zip(repeat(f"trace {trace}"), _counted(runs.take(), tally))
+            if name is None and trace not in last:
+                runs.used.pop(trace, None)
+        for run, drafted in last.items():
+            if run in unrooted:
+                notes.append(f"Run {runs[run].mapper.run} is left open: the file lacks the root span of its trace.")
+            else:
+                _end(runs, run, drafted)
+        yield from zip(repeat("the end of the file"), runs.take())
+
+    added = commit_drafts(ledger, drafts)[0]
+    if not added:
+        view = ledger.view()
+        for entry in (entry for run in found for entry in view.run_entries(run)):
+            tally.count(entry.record)
+    if file.passed_over:
+        notes.append(f"Metrics, and log records that are not GenAI content, passed over: {file.passed_over:,}.")
+    return tally.result("trace", added, list(found), notes)
 
 
-def import_otlp(
-    ledger: Core,
-    request: Any,
-    *,
-    redact: Redact | None = None,
-    run: Callable[[str], str] | None = None,
-    vet: Vet | None = None,
-) -> Imported:
-    """Record one parsed OTLP/JSON export request in one commit. Sending it again adds nothing.
+def _counted(handles: list[Handle], tally: Tally) -> list[Handle]:
+    for handle in handles:
+        tally.count(handle.draft)
+    return handles
 
-    More of each trace may follow, so its run stays open. `run` gives the run's name for a trace id. `vet` sees each
-    run's drafts, and refuses the request by raising.
-    """
-    traces: Traces = {}
-    _gather(traces, read_spans(request))
-    names = {trace: run(trace) if run else trace for trace in traces}
-    return _commit(ledger, traces, names, redact, whole=False, vet=vet)
+
+def _end(runs: Runs, run: str, last: TraceDrafts) -> None:
+    """Mark the outcome of a run's last trace, and seal the run, as of that trace's end."""
+    drafts, time = runs[run], record_time(max(node.operation.end for node in last.planned))
+    mapper, first = drafts.mapper, len(drafts.handles)
+    outcome = mapper.state.lanes[last.recording.tree.trace].outcome
+    if outcome and outcome.run == mapper.run and not last.recording.has_failed and not mapper.state.marked:
+        mapper.mark_outcome(outcome, name="outcome")
+    drafts.handles.append(draft_seal(mapper.run))
+    if time is not None:
+        for handle in drafts.handles[first:]:
+            handle.draft.time = time

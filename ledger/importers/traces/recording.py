@@ -1,205 +1,351 @@
-"""Hands spans to the mapping. Each span becomes the record that has its id for a name."""
+"""Hands a trace's spans to the mapping. Each span becomes the record that has its id for a name."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
+from time import time_ns
 from typing import Any
 
-from ledger.importers.traces.attributes import leftovers
-from ledger.importers.traces.chat import text
-from ledger.importers.traces.conventions import Reading
-from ledger.importers.traces.span import Span
-from ledger.importers.traces.tree import Children, Holds, Node, plan
+from msgspec.structs import replace
+
+from ledger.errors import InputError
+from ledger.importers.traces.conventions import CUT, KIND
+from ledger.importers.traces.operation import Operation, has_content, values_in, words_of
+from ledger.importers.traces.tree import Node, Tree
 from ledger.limits import MAX_EXPANSION
-from ledger.mapping.mapper import NOT_SENT, Call, Made, Mapper, Message
-from ledger.mapping.messages import key_of
-from ledger.mapping.redact import fit_name, scrub
+from ledger.mapping.discourse import check_fields
+from ledger.mapping.mapper import APPLICATION, INPUT, NOT_SENT, Call, Mapper, Message, RecordRef
+from ledger.mapping.messages import without_reasoning
+from ledger.mapping.redact import fit_name
+
+EARLIER = "[recorded earlier in this run]"
 
 _TRANSFERS = ("transfer_to_", "transfer_back_to_", "handoff_to_")  # how frameworks name a tool that hands off
-_NAMELESS_SERVICE = "application"
-_RECENT_CALLS = 64
+_CODE = ("agent", "node", "other")  # the roles of spans around the program's own code
 _MOST_CHILDREN = MAX_EXPANSION - 1_000  # that a span cites; the others still name it as their parent
+_LONG = 64  # letters. A shorter text is stored again, since it is no longer than a note of it.
+_PARTLY_SENT = "Part of the model's context was not recorded: the framework was set not to send it."
 
 
-def record_spans(
-    mapper: Mapper, spans: Iterable[Span], known: Mapping[str, Span], children: Children, *, whole: bool = False
-) -> Made | None:
-    """Draft `spans`, whose ids must be new to the run, and return the last decision unless a failure followed it.
-
-    `known` has their ancestors, and `children` the spans that were recorded before. `whole` says that no more are to
-    come, so that a parent which is not here is missing.
-    """
-    recording = _Recording(mapper, children)
-    for node in plan(spans, known, children):
-        recording.add(node, whole)
-    return recording.last
-
-
-def _service(span: Span) -> str | None:
-    service = text(span.service)
-    return None if service is None or service.startswith("unknown_service") else service
-
-
-def _agent_of(node: Node) -> str | None:
-    """A service stands for its agents where the spans do not name them."""
-    name = node.reading.agent or (node.agent and node.agent.reading.agent) or _service(node.span) or node.reading.model
-    return fit_name(name) if name else None if node.decides else _NAMELESS_SERVICE
+def record_time(nanoseconds: int) -> int | None:
+    """Return a record's time, in microseconds. A span with no time, or one in the future, counts as of now."""
+    return nanoseconds // 1000 if 1000 <= nanoseconds <= time_ns() else None
 
 
 def sent(messages: Sequence[Message]) -> list[Message]:
+    """Leave out the messages that came without their content."""
+    kept = (replace(message, content="") if message.content is NOT_SENT else message for message in messages)
     return [
-        Message(message.role, "", message.calls) if message.content is NOT_SENT else message
-        for message in messages
-        if message.content is not NOT_SENT or message.calls
+        each for each, given in zip(kept, messages, strict=True) if each is given or each.body != "" or each.missing
     ]
 
 
-def context_of(reading: Reading) -> list[Message]:
-    """Return what a model call was shown."""
-    return sent(reading.context) + ([Message("system", {"tools": reading.tools})] if reading.tools else [])
-
-
 def _is_partial(context: Sequence[Message]) -> bool:
-    """A result without its call shows that only the newest messages were sent."""
-    answers = [message.call_id for message in context if message.call_id]
-    if answers and not any(message.role == "assistant" for message in context):
+    """A result without a request or a call shows that only the newest messages were sent."""
+    if any(each.call_id for each in context) and not any(each.role in ("user", "assistant") for each in context):
         return True
-    return any(message.content is NOT_SENT for message in context)
+    return any(each.content is NOT_SENT and not each.missing for each in context)
 
 
-class _Recording:
-    def __init__(self, mapper: Mapper, children: Children) -> None:
-        self._mapper = mapper
-        self._children = children
-        self._results: dict[str, list[Message]] = {}  # what came back to each agent's span
-        self.last: Made | None = None
+class Recording:
+    """Records the nodes of one tree, in the order of its plans.
 
-    def add(self, node: Node, whole: bool) -> None:
-        mapper, span, reading = self._mapper, node.span, node.reading
-        agent, kept = _agent_of(node), leftovers(span, reading)
-        after: list[Made | None] = []
-        if whole and node.parent is None and span.parent is not None and not mapper.find(span.parent):
-            after.append(mapper.gap(agent, f"Span {span.parent} is not in the trace.", name=f"{span.parent}/missing"))
-        if span.dropped:
-            reason = f"The SDK's limits cut {span.dropped} attributes or events from span {span.id}."
-            after.append(mapper.gap(agent, reason, name=f"{span.id}/dropped"))
-        if reading.role != "model" or not node.decides:  # a call's children are its transport or its consequences
-            after += islice(map(mapper.find, self._children.get(span.id, ())), _MOST_CHILDREN)
-        place = {"parent": span.parent, "holds": node.holds.name.lower()} if node.holds else {"parent": span.parent}
-        common: dict[str, Any] = {"name": span.id, "after": after, "metadata": {**kept, **place}}
+    `is_whole` says that no more spans are to come, so that a parent which is not here is missing.
+    """
+
+    def __init__(self, tree: Tree, *, is_whole: bool = False) -> None:
+        self.tree = tree
+        self.has_failed = False  # a call or an agent failed after the last decision
+        self._is_whole = is_whole
+        self._holders: dict[str, str] = {}  # each text and number, with the first span whose records have it
+        self._results: dict[Node, list[Message]] = {}  # what came back to each agent's span
+        self._last_words: set[str] = set()  # of the last answer
+        self._is_told = False  # that call came with its context
+        self._is_overruled = False  # code has made something new since then
+        self._begun: set[str] = set()  # the runs that have more than plain spans
+
+    def add(self, mapper: Mapper, node: Node) -> None:
+        operation, work = node.operation, self.tree.work_of(node)
+        if node.is_kept:
+            self._mapper = mapper
+            self._take_request(node)
+            with mapper.at(work.branch, record_time(operation.end)):
+                self._record(node)
+                if operation.subjects:
+                    mapper.concerns(operation.subjects)
+            for value in operation.values:
+                self._holders.setdefault(value, node.name)
+            del self._mapper
+        work.ended(node.at)
+        work.branch.join()
+        self.tree.work_around(node).ended(node.at)
+
+    def _take_request(self, node: Node) -> None:
+        """What the caller gave is the input of the outermost span around the first piece of work."""
+        is_code = node.operation.role in _CODE and not node.decides
+        if node.run in self._begun or (is_code and node.operation.result is NOT_SENT):
+            return
+        branch = self.tree.work_of(node).branch
+        for outer in reversed([node, *node.ancestors()]):
+            given, messages = outer.operation.arguments, sent(outer.operation.context)
+            if outer is node and not (node.operation.role in ("node", "agent") or node.parent is None):
+                break
+            # Other conventions set an agent's messages when it ends, which is too late for a live recording.
+            if outer.operation.role in _CODE and given is not None:
+                beside = _beside_messages(given) if "messages" in _keys(given) else given
+                is_more = not set(words_of(messages)).issuperset(values_in(beside))
+                branch.invocation.given = [*messages, *([Message(INPUT, beside)] if is_more else [])]
+                break
+        if is_code and branch.invocation.given is None:
+            return
+        if branch.invocation.given is None and node.decides and not self.tree.resumes and branch.has_past():
+            # Only plain spans came before, and those do not make a person's question the program's.
+            branch.invocation.given = sent(node.operation.context)
+        self._begun.add(node.run)
+
+    def _record(self, node: Node) -> None:
+        mapper, operation, agent, name = self._mapper, node.operation, node.agent, node.name
+        after = [self._gap(node, reason, f"{name}/gap{number}") for number, reason in enumerate(operation.missing)]
+        if self._is_whole and node.parent is None and operation.parent is not None:
+            reason = f"Span {operation.parent} is not in the trace."
+            after.append(self._gap(node, reason, f"{operation.parent}/missing"))
+        if operation.role != "model" or not node.decides:  # a call's children are its transport or its consequences
+            children = (mapper.find(self.tree.nodes[child].name) for child in node.children)
+            after += islice(filter(None, children), _MOST_CHILDREN)
+        kept = {"span": operation.name, "start": operation.start, "end": operation.end, **operation.details}
+        place = {"parent": operation.parent, "role": operation.role, "holds": node.holds.name.lower()}
+        common: dict[str, Any] = {"name": name, "after": after, "metadata": {**kept, **place}}
         if node.decides:
-            made = self._call(node, agent, common) if reading.role == "model" else self._turn(node, agent, common)
-            self.last = made if span.error is None else None
-        elif reading.role == "tool":
-            self._tool(node, agent, common)
-        elif reading.role == "retrieval" and span.error is None:
-            mapper.documents(agent, reading.documents, query=reading.arguments, **common)
-        elif reading.role == "agent" and (failure := span.failure) is not None:
-            common["metadata"].update(self._unrecorded(node))
-            mapper.failure(agent, failure, **common)
-            self.last = None
-        if span.id not in mapper.recall.names:
-            if reading.role != "other":
-                kept.update(self._unrecorded(node))
-            if (failure := span.failure) is not None:
-                kept["error"] = scrub(failure)
-            mapper.evidence(agent, kept, source="span", name=span.id, after=after, metadata=place)
+            common["discourse"] = self._discourse(node, after)
+            (self._call if operation.role == "model" else self._turn)(node, common)
+            self.has_failed, self._is_told = operation.error is not None, operation.has_context
+            self._last_words, self._is_overruled = set(words_of(operation.output)), False
+        elif operation.role == "tool" and not _is_inner_layer(node):
+            self._tool(node, common)
+        elif operation.role == "retrieval" and operation.error is None:
+            mapper.documents(agent, operation.documents, query=operation.arguments, **common)
+        if mapper.find(name) is None:
+            self._other(node, kept, place, after)
 
-    def _unrecorded(self, node: Node) -> dict[str, Any]:
-        """Return those messages of a span around other calls that the calls did not record."""
-        reading = node.reading
-        fresh = [
-            {"role": message.role, "content": message.body}
-            for message in sent([*reading.context, *reading.output])
-            if not self._is_known(message)
-        ]
-        return {"messages": fresh} if fresh else {}
+    def _gap(self, node: Node, reason: str, name: str) -> RecordRef:
+        """It is on a branch of its own, since it is no work that the span could have built on."""
+        with self._mapper.at(self.tree.work_of(node).branch.fork(), record_time(node.operation.end)):
+            return self._mapper.gap(node.agent, reason, name=name)
 
-    def _is_known(self, message: Message) -> bool:
-        known, role, call_id = self._mapper.recall.known, message.role, message.call_id
-        body = message.body
-        return key_of(role, body, call_id) in known or key_of(role, self._mapper.clean(body), call_id) in known
+    def _discourse(self, node: Node, after: list[RecordRef]) -> dict[str, Any]:
+        """It is that of the span or of the nearest around it, but does not pass from one agent to another."""
+        for each in (node, *node.ancestors()):
+            if each.operation.role == "tool" or each.named not in (None, node.named):
+                break
+            try:
+                if fields := check_fields(each.operation.discourse):
+                    return fields
+            except InputError:
+                reason = f"The ledger.act or ledger.relationship of span {each.name} is not one that is known."
+                after.append(self._gap(node, reason, f"{node.name}/discourse"))
+                break
+        return {}
 
-    def _call(self, node: Node, agent: str | None, common: dict[str, Any]) -> Made:
-        reading, context = node.reading, NOT_SENT
-        if reading.has_context:
-            context = context_of(reading)
-            if _is_partial(reading.context):
-                reason = "Part of the model's context was not recorded: the framework was set not to send it."
-                common["after"].append(self._mapper.gap(agent, reason, name=f"{node.span.id}/withheld"))
+    def _call(self, node: Node, common: dict[str, Any]) -> RecordRef:
+        operation, context = node.operation, NOT_SENT
+        if operation.has_context:
+            context = sent(operation.context)
+            if _is_partial(operation.context) and not operation.missing:
+                common["after"].append(self._gap(node, _PARTLY_SENT, f"{node.name}/withheld"))
+            if rendered := [each for each in context if each.label == "tool-call" and not each.calls]:
+                self._mapper.written(node.agent, rendered, name=f"{node.name}/written")  # as smolagents replays calls
+            context += [Message("system", {"tools": operation.tools})] if operation.tools else []
+        elif operation.tools:
+            common["metadata"]["tools"] = self._news(node, operation.tools)
+        output = sent(operation.output) or NOT_SENT
+        if output is NOT_SENT and CUT.format(operation.id) in operation.missing and operation.error is None:
+            output = [Message("assistant", "The answer was not recorded: the SDK's limit on attributes cut it.")]
         return self._mapper.model_call(
-            agent,
+            node.agent,
             context,
-            sent(reading.output) or NOT_SENT,
-            model=reading.model,
-            settings=reading.settings,
-            error=node.span.failure,
-            prompted_by=self._arrive(node, agent),
+            output,
+            model=operation.model,
+            settings=operation.settings,
+            usage=operation.usage,
+            error=operation.error,
+            prompted_by=self._arrive(node),
             **common,
         )
 
-    def _turn(self, node: Node, agent: str | None, common: dict[str, Any]) -> Made:
+    def _turn(self, node: Node, common: dict[str, Any]) -> RecordRef:
         """An agent's span with no model call beneath it: what it was shown is inferred from what went in and out."""
-        mapper, reading, span = self._mapper, node.reading, node.span
-        caller, context = self._arrive(node, agent), sent(reading.context)
+        mapper, operation, agent = self._mapper, node.operation, node.agent
+        caller, context = self._arrive(node), sent(operation.context)
+        if not context and operation.arguments is not None:
+            context = [Message(INPUT, operation.arguments)]
         for number, message in enumerate(context):
-            if message.role == "assistant" and not self._is_known(message):
-                name = f"{span.id}/turn{number}"
+            if message.role == "assistant" and not mapper.knows(message):
+                name = f"{node.name}/turn{number}"
                 mapper.model_call(agent, context[:number], [message], name=name, prompted_by=caller, inferred=True)
-        shown = [*context, *self._results.pop(span.id, ())] if reading.has_context else NOT_SENT
-        output = sent(reading.output)
-        if reading.delegated and node.outer is not None:
-            self._results.setdefault(node.outer.span.id, []).extend(output)
+        shown = [*context, *self._results.get(node, ())] if has_content(context) else NOT_SENT
+        output = sent(operation.output)
+        if operation.delegated and node.outer is not None:
+            self._results.setdefault(node.outer, []).extend(output)
+        said = set(words_of([*context, *output]))
+        for field, value in (("input", operation.arguments), ("output", operation.result), ("tools", operation.tools)):
+            if not said.issuperset(values_in(value)):
+                common["metadata"][field] = self._news(node, value)
         return mapper.model_call(agent, shown, output, prompted_by=caller, inferred=True, **common)
 
-    def _arrive(self, node: Node, agent: str | None) -> Call | None:
-        """Record how the work came to this agent. Return the call that wrote its prompt, if it runs as a tool."""
-        mapper, scope = self._mapper, node.agent
-        if scope is None or agent is None:
+    def _arrive(self, node: Node) -> Call | None:
+        """Record how the work came to this agent. Return the call that wrote its prompt, if another agent did."""
+        mapper, scope, agent = self._mapper, node.scope, node.agent
+        if scope is None:
             return None
-        reading, outer, name = scope.reading, scope.outer, f"{scope.span.id}/handoff"
-        tool = outer.reading if outer is not None and outer.reading.role == "tool" else None
+        operation, outer, name = scope.operation, scope.outer, f"{scope.name}/handoff"
+        tool = outer.operation if outer is not None and outer.operation.role == "tool" else None
         if tool is not None and (call := mapper.caller(tool.call_id)):
             return call
-        above = _agent_of(outer) if outer else None
-        if reading.delegated or tool is not None:
-            return Call(above, (tool or reading).tool, mapper.handoff(above, agent, name=name))
-        last = next(reversed(mapper.recall.calls.values()), None)
-        if reading.handed_by and fit_name(reading.handed_by) != agent:
-            mapper.handoff(reading.handed_by, agent, name=name)
-        elif last and last.tool.startswith(_TRANSFERS) and last.decision == mapper.recall.decision:
-            if last.agent != agent:
-                mapper.handoff(last.agent, agent, name=name, inferred=True)
-        elif above and above != agent and mapper.latest(above):
-            mapper.handoff(above, agent, name=name, inferred=True)
+        above, lane = outer.agent if outer else None, mapper.lane
+        if operation.delegated or tool is not None:
+            return Call(above, (tool or operation).tool, mapper.handoff(above, agent, name=name))
+        asked = next(reversed(lane.calls.values()), None)
+        if operation.handed_by and fit_name(operation.handed_by) != agent:
+            mapper.handoff(operation.handed_by, agent, name=name)
+        elif asked and asked.tool.startswith(_TRANSFERS) and asked.decision == lane.decision:
+            if asked.agent != agent:
+                mapper.handoff(asked.agent, agent, name=name, inferred=True)
+        elif outer and above != agent and (mapper.latest(above) or _gives_other_words(outer.operation, operation)):
+            return Call(above, "", mapper.handoff(above, agent, name=name, inferred=True))
         return None
 
-    def _tool(self, node: Node, agent: str | None, common: dict[str, Any]) -> None:
-        mapper, reading = self._mapper, node.reading
-        call_id = reading.call_id or self._waiting_call(agent, reading.tool)
-        beside = self._children.get(node.agent.span.id, {}) if node.agent and not node.agent.decides else {}
-        if mapper.caller(call_id) is None and any(holds > Holds.AGENT for holds in beside.values()):
-            common["after"].append(mapper.latest(agent))  # with no id to go by, the agent's last call asked for it
-        failure = node.span.failure
+    def _tool(self, node: Node, common: dict[str, Any]) -> None:
+        mapper, operation = self._mapper, node.operation
+        result, error = operation.result, operation.error
+        if result is NOT_SENT:
+            call = mapper.caller(operation.call_id) or mapper.lane.waiting_call(node.agent, operation.tool)
+            if call and self._is_told:  # a model that is shown the result will bring it along
+                result = f"{operation.tool} was called. Its span does not have the result."
+        elif error is not None:
+            common["metadata"]["output"] = result
+        if (messages := self._fresh(node, [*operation.context, *operation.output])) and not operation.delegated:
+            common["metadata"]["messages"] = messages
         mapper.tool_result(
-            reading.tool,
-            reading.result,
-            call_id=call_id,
-            agent=agent,
-            arguments=reading.arguments,
-            error=failure,
+            operation.tool,
+            result,
+            call_id=operation.call_id,
+            agent=node.agent,
+            arguments=operation.arguments,
+            error=error,
             **common,
         )
-        if node.outer is not None and failure is None and reading.result is not NOT_SENT:
-            self._results.setdefault(node.outer.span.id, []).append(Message("tool", reading.result, call_id=call_id))
+        if node.outer is not None and error is None and operation.result is not NOT_SENT:
+            self._results.setdefault(node.outer, []).append(Message("tool", result, call_id=operation.call_id))
 
-    def _waiting_call(self, agent: str | None, tool: str) -> str | None:
-        """Return the id of the one call of `tool` that the agent's last decision made and that has no result."""
-        recall, latest = self._mapper.recall, self._mapper.latest(agent)
-        waiting = [
-            call_id
-            for call_id, call in islice(reversed(recall.calls.items()), _RECENT_CALLS)
-            if call.tool == tool and call.decision == latest and call_id not in recall.results
+    def _other(self, node: Node, kept: dict[str, Any], place: dict[str, Any], after: list[RecordRef]) -> None:
+        """A span of code, or one more layer around a call. It is kept with what it has that is new."""
+        mapper, operation, agent = self._mapper, node.operation, node.agent
+        is_code, written = operation.role in _CODE, []
+        if is_code and operation.result is not NOT_SENT:
+            self._is_overruled = self._is_overruled or not all(self._is_held(node, each) for each in _made(operation))
+        if operation.role == "node":
+            written = [each for each in sent(operation.output) if self._fresh(node, [each])]
+            given = self.tree.work_of(node).branch.invocation.given or ()
+            mapper.written(agent, [each for each in written if each not in given], name=f"{node.name}/written")
+        if is_code and node.holds and operation.error is None and _is_outermost(node):
+            self._result(node, after)
+        in_data = set(values_in([operation.arguments, operation.result]))
+        messages = [each for each in (*operation.context, *operation.output) if not in_data >= set(words_of([each]))]
+        more = {
+            "input": self._news(node, operation.arguments),
+            "output": None if operation.result is NOT_SENT else self._news(node, operation.result),
+            "messages": self._fresh(node, messages) or None,
+            "tools": self._news(node, operation.tools),
+            "documents": [each.content for each in operation.documents] or None,
+            "repeats": operation.repeats,
+        }
+        kept = kept | {field: value for field, value in more.items() if value is not None}
+        after = [*after, *filter(None, [mapper.find(operation.repeats)])]
+        if operation.role == "agent" and operation.error is not None:
+            mapper.failure(agent, operation.error, name=node.name, after=after, metadata={**kept, **place})
+            self.has_failed = True
+            return
+        if operation.error is not None:
+            kept["error"] = operation.error
+            self.has_failed = self.has_failed or operation.role == "node"
+        if operation.role == "node" and operation.result is not NOT_SENT:
+            mapper.output(agent, kept, source="span", name=node.name, after=after, metadata=place)
+        else:
+            mapper.evidence(agent, kept, source="span", name=node.name, after=after, metadata=place)
+
+    def _result(self, node: Node, after: list[RecordRef]) -> None:
+        """Record what the program returned, unless it only wraps the last answer."""
+        operation, answers = node.operation, sent(node.operation.output)
+        made = set(_made(operation))
+        if not made or made <= self._last_words or (self._last_words <= made and not self._is_overruled):
+            return
+        is_message = answers and made == set(words_of(answers[-1:]))
+        agent = node.agent if node.named else APPLICATION
+        content = without_reasoning(answers[-1].body) if is_message else operation.result
+        self._mapper.result(agent, content, name=f"{node.name}/result", after=after)
+        self.has_failed = False
+
+    def _is_held(self, node: Node, value: str) -> bool:
+        holder = self._holders.get(value)
+        return holder is not None and holder != node.name and self._mapper.state.names.get(holder) == self._mapper.run
+
+    def _fresh(self, node: Node, messages: Iterable[Message]) -> list[dict[str, Any]]:
+        """Return the messages that no earlier span has."""
+        return [
+            {"role": each.role, "content": each.body}
+            for each in sent(list(messages))
+            if not all(self._is_held(node, value) for value in words_of([each]))
+            or (each.reasoning and not self._mapper.knows(each))
         ]
-        return waiting[0] if len(waiting) == 1 else None
+
+    def _news(self, node: Node, data: Any) -> Any:
+        """Shorten what earlier spans have. Each node of a graph is given the whole state, which grows with the run."""
+        if isinstance(data, dict):
+            return {key: self._news(node, item) for key, item in data.items()}
+        if isinstance(data, list):
+            items: list[Any] = []
+            for item in data:
+                is_old = isinstance(item, dict | list) and all(self._is_held(node, each) for each in values_in(item))
+                if (item := EARLIER if is_old and item else self._news(node, item)) != EARLIER or items[-1:] != [item]:
+                    items.append(item)
+            return items
+        is_long = isinstance(data, str) and len(data) >= _LONG
+        return EARLIER if is_long and all(self._is_held(node, each) for each in values_in(data)) else data
+
+
+def _made(operation: Operation) -> list[str]:
+    """Return the values in what code returned: its last message's words, and all that stands beside its messages."""
+    result = operation.result
+    if not operation.output:
+        return list(values_in(result))
+    beside = _beside_messages(result) if "messages" in _keys(result) else None
+    return [*words_of(operation.output[-1:]), *values_in(beside)]
+
+
+def _beside_messages(state: dict[str, Any]) -> dict[str, Any]:
+    return {key: item for key, item in state.items() if key != "messages"}
+
+
+def _keys(data: Any) -> Iterable[str]:
+    return data if isinstance(data, dict) else ()
+
+
+def _is_outermost(node: Node) -> bool:
+    """Tell whether only plain spans are around it, so that what it returns goes to the application."""
+    return all(
+        each.role == "other" and each.arguments is None and KIND not in each.details.get("attributes", ())
+        for each in (ancestor.operation for ancestor in node.ancestors())
+    )
+
+
+def _is_inner_layer(node: Node) -> bool:
+    """An MCP server's span, say, inside that of the agent's call of the same tool."""
+    outer, inner = node.outer.operation if node.outer else None, node.operation
+    return outer is not None and outer.role == "tool" and (inner.tool == outer.tool or inner.result is NOT_SENT)
+
+
+def _gives_other_words(outer: Operation, inner: Operation) -> bool:
+    if outer.arguments is None or inner.arguments is None or not inner.has_context:
+        return False
+    return not set(words_of(inner.context)) <= set(values_in(outer.arguments))

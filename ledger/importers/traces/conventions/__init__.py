@@ -1,0 +1,229 @@
+"""Reads a span as an operation. Several instrumentations may write to one span, so every convention has its turn."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from ledger.importers.traces.attributes import masked
+from ledger.importers.traces.conventions import gen_ai, monocle, openinference, vercel
+from ledger.importers.traces.conventions.gen_ai import ADK
+from ledger.importers.traces.conventions.reading import Reading, fullest, items_in, lacking, text
+from ledger.importers.traces.operation import Operation, Role
+from ledger.importers.traces.span import Attributes, Log, Span, fields_in
+from ledger.mapping.json_text import as_data
+from ledger.mapping.layouts import read_messages
+from ledger.mapping.messages import NOT_SENT, Message
+from ledger.mapping.redact import describe_error, fit_name, safe_settings
+
+KIND = "openinference.span.kind"
+CUT = "The SDK's limit cut attributes or events from span {}; see OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
+
+_OPERATIONS: dict[str, Role] = {
+    **dict.fromkeys(("chat", "text_completion", "generate_content", "completion", "call_llm"), "model"),
+    "execute_tool": "tool",
+    "invoke_agent": "agent",
+    "retrieval": "retrieval",
+}
+_KINDS: dict[str, Role] = {"llm": "model", "tool": "tool", "agent": "agent", "retriever": "retrieval"}
+_MONOCLE: dict[str, Role] = {
+    **dict.fromkeys(("inference", "inference.framework"), "model"),
+    "agentic.tool.invocation": "tool",
+    "agentic.invocation": "agent",
+}
+_MARKS = (
+    ("ai.operationId", vercel.ROLES),
+    (KIND, _KINDS),
+    ("gen_ai.operation.name", _OPERATIONS),
+    ("llm.request.type", _OPERATIONS),
+    ("traceloop.span.kind", _KINDS),
+    ("span.type", _MONOCLE),
+)
+_NO_CALLS = ("invoke_workflow", "create_agent", "embeddings")  # operations that may have messages too
+_SIGNS_OF_A_CALL = ("gen_ai.input.messages", "gen_ai.prompt.0.role", "llm.output_messages.0.message.role")
+# OpenInference takes any part of LangChain for an agent if it has that word in its name.
+_NO_AGENT = re.compile("^Runnable|Parser$")
+_AGENT_SPAN = re.compile(r"^invoke_agent|^agent_run \[(.+)\]$")
+_INPUTS = ("input.value", "traceloop.entity.input")
+_OUTPUTS = ("output.value", "traceloop.entity.output")
+_REQUESTS = ("messages", "new_message", "task", "input", "prompt", "question", "query")
+
+
+def role_of(name: str, attributes: Mapping[str, Any]) -> Role:
+    marked = (roles.get(str(attributes[key]).lower()) for key, roles in _MARKS if key in attributes)
+    role = next(filter(None, marked), None)
+    if role in (None, "agent") and (node := fields_in(attributes.get("metadata")).get("langgraph_node")):
+        return "node" if name == node and node != "__start__" else "other"
+    if attributes.get("gen_ai.tool.name") == "(merged tools)" or (role == "agent" and _NO_AGENT.search(name)):
+        return "other"
+    if role is not None:
+        return role
+    if ADK + "tool_response" in attributes:
+        return "tool"
+    if name == "call_llm" or ADK + "llm_request" in attributes:
+        return "model"
+    if KIND in attributes or attributes.get("gen_ai.operation.name") in _NO_CALLS:
+        return "other"
+    return "model" if any(sign in attributes for sign in _SIGNS_OF_A_CALL) else "other"
+
+
+def ours(attributes: Mapping[str, Any], name: str, metadata: Attributes | None = None) -> Any:
+    """Return what the application says to the ledger: `ledger.NAME`, or `ledger_NAME` in a framework's metadata."""
+    for key in (f"ledger.{name}", f"ledger_{name}", f"ai.telemetry.metadata.ledger_{name}"):
+        if key in attributes:
+            return attributes[key]
+    return (metadata or {}).get(f"ledger_{name}")
+
+
+def read(span: Span) -> Operation:
+    role, failure, service = role_of(span.name, span.attributes), span.failure, text(span.service)
+    operation = Operation(span.trace, span.id, span.parent, masked(span.name), span.start, span.end, role)
+    operation.error, operation.library = failure and describe_error(failure), span.library
+    operation.service = None if service is None or service.startswith("unknown_service") else service
+    reading = Reading(span, operation)
+    reading.take("logfire.json_schema")
+    _marks(reading)
+    if "monocle_apptrace.version" in reading.rest:
+        monocle.read(reading)
+    if role == "tool":
+        _tool(reading)
+    elif role == "retrieval":
+        _retrieval(reading)
+    elif role == "model":
+        _call(reading)
+    else:
+        _code(reading)
+    if span.is_cut:
+        operation.missing = [*operation.missing, CUT.format(span.id)]
+    events = [{"name": each.name, "time": each.time, "attributes": each.attributes} for each in reading.events]
+    details = {"attributes": reading.rest, "events": events, "service": span.service, "links": span.links}
+    operation.details = {name: masked(value) for name, value in details.items() if value}
+    return operation
+
+
+def read_log(log: Log) -> Operation:
+    time = log.event.time
+    span = Span(log.trace, log.span, None, log.event.name, time, time, {"gen_ai.operation.name": "chat"}, [log.event])
+    operation = read(span)
+    operation.role = "log"
+    return operation
+
+
+def _marks(reading: Reading) -> None:
+    operation, rest = reading.operation, reading.rest
+    metadata = fields_in(rest.get("metadata"))
+    if "ledger" in "\n".join((*rest, *metadata)):
+        if run := ours(rest, "run", metadata):
+            operation.run = fit_name(str(run))
+        operation.subjects = [str(each) for each in items_in(ours(rest, "subjects", metadata)) if each or each == 0]
+        said = {name: ours(rest, name, metadata) for name in ("act", "relationship", "thesis")}
+        operation.discourse = {name: value for name, value in said.items() if value is not None}
+    named = reading.first("gen_ai.agent.name", "ai.telemetry.functionId")
+    operation.agent = text(named) or text(metadata.get("lc_agent_name")) or text(metadata.get("langgraph_node"))
+    if operation.role == "node" and "langgraph_step" in metadata:
+        operation.step = str(metadata["langgraph_step"])
+
+
+def _conversation(reading: Reading) -> None:
+    for convention in (gen_ai, vercel, openinference):
+        convention.conversation(reading)
+
+
+def _as_text(message: Message) -> Message:
+    """A tool's span has a number as text, and the message that carries it may have it as data."""
+    if message.role == "tool" and (message.content is None or isinstance(message.content, int | float)):
+        return replace(message, content=json.dumps(message.content))
+    return message
+
+
+def _settle(reading: Reading) -> None:
+    context = [_as_text(each) for each in fullest(reading.inputs)]
+    reading.operation.context = [
+        *lacking([each for each in context if each.role == "system"], reading.instructions),
+        *context,
+    ]
+    reading.operation.output = fullest(reading.outputs)
+
+
+def _call(reading: Reading) -> None:
+    model = reading.operation.model
+    _conversation(reading)
+    for convention in (gen_ai, vercel, openinference):
+        convention.call(reading)
+    _settle(reading)
+    operation, usage = reading.operation, reading.usage
+    for name, older in (("input_tokens", "prompt_tokens"), ("output_tokens", "completion_tokens")):
+        if older in usage:
+            usage.setdefault(name, usage.pop(older))
+    counts = {
+        name: int(count) if str(count).isdecimal() and len(str(count)) < 20 else count for name, count in usage.items()
+    }
+    operation.model = operation.model or model
+    operation.settings, operation.usage = safe_settings(reading.settings), counts or None
+
+
+def _code(reading: Reading) -> None:
+    """An agent's span, a node's or any other: the program's own code, with what it was given and what it returned."""
+    operation = reading.operation
+    openinference.code(reading)
+    if operation.role == "agent":
+        _conversation(reading)
+        _settle(reading)
+        if "ai.operationId" in reading.rest:  # its name is that of a library's function, and its messages say it all
+            reading.take(*_INPUTS, *_OUTPUTS)
+            operation.arguments = [each.content for each in operation.context if each.role == "user"][-1:] or None
+            return
+        named = text(reading.first("agent.name", "graph.node.id", "agent_name", "traceloop.entity.name"))
+        operation.agent = operation.agent or named or text(_AGENT_SPAN.sub(r"\1", operation.name).strip())
+    if (given := reading.take(*_INPUTS)) is not None:
+        operation.arguments = as_data(given)
+    if (returned := reading.take(*_OUTPUTS)) is not None:
+        operation.result = as_data(returned)
+    operation.context = operation.context or _request(operation.arguments)
+    operation.output = operation.output or _reply(operation.result)
+    if operation.role == "agent" and not operation.output and operation.result is not NOT_SENT:
+        operation.output = [Message("assistant", operation.result)]
+    operation.arguments, operation.result = masked(operation.arguments), masked(operation.result)
+
+
+def _request(given: Any) -> list[Message]:
+    """Return the messages in what code was given, if it has any."""
+    if type(given) is dict:
+        given = next((given[name] for name in _REQUESTS if given.get(name)), None)
+    return [each for each in read_messages(given, "user") if each.role != "unknown"]
+
+
+def _reply(returned: Any) -> list[Message]:
+    """Return the messages in what code returned, if it has any that name their roles."""
+    if type(returned) not in (dict, list):
+        return []
+    messages = read_messages(fields_in(fields_in(returned).get("update", returned)) or returned, "assistant")
+    return [each for each in messages if each.label and each.role != "unknown"]
+
+
+def _tool(reading: Reading) -> None:
+    operation = reading.operation
+    gen_ai.tool(reading)
+    vercel.tool(reading)
+    named = reading.take("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
+    operation.tool = text(named) or operation.tool or operation.name
+    operation.call_id = text(reading.take("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id"))
+    keys = ("gen_ai.tool.call.arguments", ADK + "tool_call_args", "tool_arguments", "ai.toolCall.args", *_INPUTS)
+    if (arguments := reading.take(*keys)) is not None:
+        operation.arguments = as_data(arguments)
+    keys = ("gen_ai.tool.call.result", ADK + "tool_response", "tool_response", "ai.toolCall.result", *_OUTPUTS)
+    if (result := reading.take(*keys)) is not None:
+        operation.result = result
+    openinference.tool(reading)
+
+
+def _retrieval(reading: Reading) -> None:
+    operation = reading.operation
+    operation.arguments = reading.take("gen_ai.retrieval.query.text", "input.value")
+    operation.documents = openinference.documents(reading)
+    if not operation.documents:
+        operation.role = "other"

@@ -1,0 +1,173 @@
+"""Drafts whole traces, or the late parts of them, into runs that may have some of their spans already."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import cast
+
+from msgspec.structs import replace
+
+from ledger.errors import ConflictError, InputError
+from ledger.importers.summary import Tally
+from ledger.importers.traces.dedupe import SpanState
+from ledger.importers.traces.operation import Operation
+from ledger.importers.traces.recording import Recording
+from ledger.importers.traces.tree import Node, Tree
+from ledger.limits import MAX_SPAN_VERSIONS
+from ledger.mapping.mapper import Mapper
+from ledger.mapping.redact import Redact
+from ledger.records.handle import Handle
+from ledger.records.view import LogView
+
+_LATE = "Span {} came after its trace was mapped, so the records that used its work may lack a link to it."
+_SIGNS_OF_A_CALL = ("gen_ai.request.model", "llm.model_name", "ai.model.id")
+
+
+class RunDrafts:
+    """One run's mapper and what it has drafted. It takes drafts as committed, so it serves again only if they were."""
+
+    def __init__(self, run: str, redact: Redact | None = None) -> None:
+        self.handles: list[Handle] = []
+        self.mapper = Mapper(run, self.handles.append, imported=True, redact=redact, state=SpanState)
+
+    @property
+    def state(self) -> SpanState:
+        return cast(SpanState, self.mapper.state)
+
+    def name_for(self, operation: Operation) -> tuple[str, bool]:
+        """Return the name of the record that a span repeats and True, or the first free one of ID, ID~2 and so on."""
+        name, number, versions, state = operation.id, 1, 1, self.state
+        while name in state.names:
+            if state.has_span(name, operation, self.mapper.clean):
+                return name, True
+            if (versions := versions + (not state.is_of_another_trace(name, operation.trace))) > MAX_SPAN_VERSIONS:
+                raise _too_many_versions(operation)
+            name = f"{operation.id}~{(number := number + 1)}"
+        return name, False
+
+    def repeated(self, operation: Operation) -> str | None:
+        """Return the name of the record that has all of a span or of a log record."""
+        if operation.role != "log":
+            name, is_repeat = self.name_for(operation)
+            return name if is_repeat else None
+        names = (operation.id, *self.state.children.get((operation.trace, operation.id), ()))
+        found = next((name for name in names if name in self.state.names), None)
+        return found if found and self.state.has_values(operation) else None
+
+
+class Runs:
+    """The runs that one commit adds to. `remembered` has those of earlier commits. With no view all are empty."""
+
+    def __init__(
+        self, view: LogView | None, redact: Redact | None, remembered: dict[str, RunDrafts] | None = None
+    ) -> None:
+        self.used: dict[str, RunDrafts] = {}
+        self._view, self._redact, self._remembered = view, redact, {} if remembered is None else remembered
+
+    def __getitem__(self, run: str) -> RunDrafts:
+        if run not in self.used:
+            self.used[run] = self._remembered.pop(run) if run in self._remembered else RunDrafts(run, self._redact)
+            if self._view is not None:
+                self.used[run].mapper.catch_up(self._view)
+        return self.used[run]
+
+    def take(self) -> list[Handle]:
+        """Return what was drafted since the last call."""
+        handles = [handle for drafts in self.used.values() for handle in drafts.handles]
+        for drafts in self.used.values():
+            drafts.handles.clear()
+        return handles
+
+
+def _too_many_versions(operation: Operation) -> InputError:
+    return InputError(f"more than {MAX_SPAN_VERSIONS} different spans have the id {operation.id}")
+
+
+def distinct(operations: Sequence[Operation]) -> list[Operation]:
+    """Drop exact repeats of spans, and give the other spans of one id the ids ID~2, ID~3 and so on."""
+    versions: dict[str, list[Operation]] = {}
+    for operation in (each for each in operations if each.role != "log"):
+        known = versions.setdefault(operation.id, [])
+        if not any(each == operation or repr(each) == repr(operation) for each in known):  # NaN equals nothing
+            known.append(operation)
+            if len(known) > MAX_SPAN_VERSIONS:
+                raise _too_many_versions(operation)
+    return [
+        replace(each, id=f"{each.id}~{number}") if number > 1 else each
+        for known in versions.values()
+        for number, each in enumerate(known, 1)
+    ] + [each for each in operations if each.role == "log"]
+
+
+class TraceDrafts:
+    """Drafts those of a trace's spans that are new.
+
+    With `is_file`, a span that a run has with other data is refused: a person can mend a file, and a sender cannot.
+    """
+
+    def __init__(self, runs: Runs, tree: Tree, operations: Sequence[Operation], *, is_file: bool) -> None:
+        self.recording = Recording(tree, is_whole=True)
+        self.runs: dict[str, None] = {}  # that have any of the spans
+        self.new: list[Node] = []
+        self._runs, self._tree = runs, tree
+        self._recall(operations)
+        for node in (planned := tree.plan(operations)):
+            drafts = runs[node.run]
+            node.name, is_repeat = drafts.name_for(node.operation)
+            own = node.operation.id
+            if is_file and not is_repeat and node.name != own and not drafts.state.is_of_another_trace(own, tree.trace):
+                raise ConflictError(
+                    f"run {drafts.state.names[own]!r} already has span {own}, with other data or another redaction; "
+                    "give this file another name (--name) to keep both"
+                )
+            node.is_kept = not is_repeat
+            tree.resumes = tree.resumes or is_repeat
+        ends = {run: runs[run].state.ends.get(tree.trace, 0) for run in {node.run for node in planned}}
+        tree.resumes = tree.resumes or any(ends.values())
+        for node in planned:
+            drafts, operation = runs[node.run], node.operation
+            if node.is_kept:
+                if operation.role != "other" and operation.end < ends[node.run]:
+                    operation.missing = [*operation.missing, _LATE.format(operation.id)]
+                self.new.append(node)
+            self.recording.add(drafts.mapper, node)
+            self.runs[drafts.state.names.get(node.name, node.run)] = None
+        self.planned = planned
+
+    def _recall(self, operations: Sequence[Operation]) -> None:
+        """Put the recorded parents and children of the spans into the tree."""
+        tree, ids = self._tree, {each.id for each in operations}
+        for operation in operations:
+            run = tree.run if tree.is_forced else operation.run or tree.run
+            state = self._runs[run].state
+            parent = state.spans.get(operation.parent or "")
+            if parent and operation.parent not in ids and parent.trace in (None, tree.trace):
+                role = parent.said.get("role")
+                stub = Operation(
+                    tree.trace, str(operation.parent), None, "", 0, 0, "other", agent=parent.agent, run=run
+                )
+                stub.role = role if role in ("agent", "node") else "other"
+                tree.know(stub)
+            for name in state.children.get((tree.trace, operation.id), ()):
+                if name not in ids:
+                    tree.know(Operation(tree.trace, name, operation.id, "", 0, 0, "other"))
+                    tree.know(operation).children[name] = state.spans[name].holds
+
+    def count(self, tally: Tally) -> None:
+        """Say what was understood of all the spans, new or not."""
+        for node in self.planned:
+            operation, attributes = node.operation, node.operation.details.get("attributes", {})
+            if node.decides:
+                tally.model_calls += 1
+                if operation.role == "agent":
+                    tally.guesses["what an agent was shown, where its model calls have no spans"] += 1
+                if not node.named:
+                    tally.guesses["the agent of a model call, from its service or its model"] += 1
+            elif operation.role == "other":
+                tally.unread["spans that are no call, tool or agent"] += 1
+                is_call = any(sign in attributes for sign in _SIGNS_OF_A_CALL) and not node.holds
+                if is_call and "embed" not in f"{operation.name} {attributes.get('gen_ai.operation.name')}".lower():
+                    tally.model_calls += 1
+                    tally.unread["spans that name a model, in a convention that is not read"] += 1
+            if unknown := sum(each.role == "unknown" for each in operation.context):
+                tally.unread["messages whose speaker is not known"] += unknown

@@ -1,0 +1,311 @@
+"""Records OTLP requests, which bring a trace in parts.
+
+A span ends before the ancestors that say whose work it is, and in which run. So the spans of a trace that is not
+complete are committed as raw evidence, in the run that has the trace's id for a name, and mapped together later. All
+that waits is in the log: another process, or this one after a restart, goes on from there.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice, repeat
+from time import time
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary, ref
+
+from msgspec.structs import replace
+
+from ledger.errors import LedgerError
+from ledger.importers.documents import Place
+from ledger.importers.stream import commit_drafts
+from ledger.importers.summary import Imported, Tally
+from ledger.importers.traces.calls import mark_repeats, with_logs
+from ledger.importers.traces.conventions import read, read_log
+from ledger.importers.traces.drafting import RunDrafts, Runs, TraceDrafts, distinct
+from ledger.importers.traces.holes import shows_holes
+from ledger.importers.traces.layouts import read_signals
+from ledger.importers.traces.operation import Operation
+from ledger.importers.traces.span import Log
+from ledger.importers.traces.tree import Tree
+from ledger.importers.traces.waiting import WAITED, WAITING
+from ledger.mapping.mapper import APPLICATION
+from ledger.mapping.redact import Cleaner, Redact
+from ledger.recording.adapters import attach
+from ledger.records.handle import Handle
+from ledger.util.forks import reset_in_child
+
+if TYPE_CHECKING:
+    from ledger.engine.engine import Core
+
+# Seconds without a new span, after which a trace is mapped as it is.
+WITHOUT_ROOT = 600.0  # as long as clients wait for a model
+WITH_HOLES = 10.0  # an SDK sends a batch of spans or of log records every 5 seconds
+OUT_OF_ORDER = 2.0  # nothing is known to be missing, but the spans did not come as they ended
+
+_RUNS_REMEMBERED = 256  # one that is forgotten is read back when it goes on
+_TRACES_REMEMBERED = 65_536
+_CALLS_REMEMBERED = 4_096
+_TRACE_RUN = re.compile(r"[0-9a-f]{32}")
+
+Vet = Callable[[list[Handle]], None]
+
+log = logging.getLogger("ledger")
+
+
+class _Due(NamedTuple):
+    time: float
+    trace: str
+    runs: set[str]  # that its spans name
+    is_rooted: bool  # it has its root, and that is no agent without any work
+
+
+def _trim(remembered: dict[str, Any], most: int) -> None:
+    for oldest in list(islice(remembered, max(len(remembered) - most, 0))):
+        del remembered[oldest]
+
+
+class Intake:
+    """What one process knows of the traces that wait in one ledger. A thread of its own maps them when they are due."""
+
+    def __init__(self, ledger: Core) -> None:
+        self.settle = 0.0  # seconds for which even a trace that looks complete waits for more
+        self._ledger = ref(ledger)
+        self._reset()
+        attach(ledger, self)
+        reset_in_child(self, Intake._reset)
+
+    def _reset(self) -> None:
+        self._committing = threading.RLock()  # guards the three below
+        self._remembered: dict[str, RunDrafts] = {}
+        self.named: dict[str, list[str]] = {}  # the runs of the traces that never waited
+        self.answered: dict[str, Operation] = {}  # the latest calls by response id, for a layer in another trace
+        self._changed = threading.Condition()  # guards the two below
+        self._due: dict[str, _Due] = {}  # by the run in which the spans wait
+        self._timer: threading.Thread | None = None
+
+    def receive(self, traces: dict[str, list[Operation]], homes: dict[str, str], vet: Vet | None = None) -> Imported:
+        """Commit clean operations, mapped or raw. `homes` has each trace's own run."""
+        return self._commit({homes[trace]: (trace, arrived) for trace, arrived in traces.items()}, False, vet)
+
+    def resume(self) -> None:
+        """Find the traces that an earlier process left waiting. Their senders get the full time to go on."""
+        if (ledger := self._ledger()) is None:
+            return
+        view = ledger.view()
+        for run in view.runs():
+            if _TRACE_RUN.fullmatch(home := run.partition("+")[0]) and (raw := list(view.run_entries(run, WAITING))):
+                body = view.body(raw[-1])
+                if body and isinstance(body.content, str) and body.content.startswith('{"received"'):
+                    self._commit({home: (home, [])}, False, None)
+
+    def before_seal(self, run: str) -> None:
+        names = {run, run.rpartition("+")[0]}
+        self._map([home for home, due in list(self._due.items()) if names & {home, *due.runs}])
+
+    def before_close(self) -> None:
+        """A trace without its root stays raw, since its sender may go on after a restart."""
+        try:
+            self._map([home for home, due in list(self._due.items()) if due.is_rooted])
+        except (LedgerError, OSError) as error:
+            log.error("spans stay raw until the service starts again: %s", error)
+        with self._changed:
+            self._due.clear()
+            self._changed.notify()
+
+    def _map(self, homes: Iterable[str], is_forced: bool = True) -> None:
+        for home in homes:
+            if due := self._due.get(home):
+                self._commit({home: (due.trace, [])}, is_forced, None)
+
+    def _commit(self, arrivals: dict[str, tuple[str, list[Operation]]], is_forced: bool, vet: Vet | None) -> Imported:
+        ledger, tally = self._ledger(), Tally()
+        if ledger is None or not arrivals:
+            return tally.result("trace", 0, [])
+        step: _Step
+
+        def drafts() -> Iterator[tuple[Place, Handle]]:
+            nonlocal step
+            tally.reset()
+            step = _Step(Runs(ledger.view(), None, self._remembered), self, tally, vet)
+            for home, (trace, arrived) in arrivals.items():
+                due = self._due.get(home)
+                step.advance(home, trace, arrived, is_forced, is_due=due is not None and due.time <= time())
+                yield from zip(repeat(f"trace {trace}"), step.runs.take())
+
+        with self._committing:
+            added = commit_drafts(ledger, drafts)[0]
+            self._remembered.update(step.runs.used)
+            _trim(self._remembered, _RUNS_REMEMBERED)
+            _trim(self.named, _TRACES_REMEMBERED)
+            _trim(self.answered, _CALLS_REMEMBERED)
+            self._schedule(step.due)
+        return tally.result("trace", added, list(step.found), step.notes)
+
+    def _schedule(self, changes: dict[str, _Due | None]) -> None:
+        with self._changed:
+            for home, due in changes.items():
+                if due is None:
+                    self._due.pop(home, None)
+                else:
+                    self._due[home] = due
+            if self._due and self._timer is None:
+                self._timer = threading.Thread(target=self._keep_time, name="ledger-traces", daemon=True)
+                self._timer.start()
+            self._changed.notify()
+
+    def _keep_time(self) -> None:
+        while True:
+            with self._changed:
+                if not self._due or self._ledger() is None:
+                    self._timer = None
+                    return
+                home, due = min(self._due.items(), key=lambda item: item[1].time)
+                if due.time > time():
+                    self._changed.wait(due.time - time())
+                    continue
+            try:
+                self._map([home], is_forced=False)
+            except Exception as error:
+                log.error("the spans that wait in run %r cannot be mapped yet: %s", home, error)
+                self._schedule({home: due._replace(time=time() + WITH_HOLES)} if home in self._due else {})
+
+
+class _Step:
+    """One attempt at a commit."""
+
+    def __init__(self, runs: Runs, intake: Intake, tally: Tally, vet: Vet | None) -> None:
+        self.runs = runs
+        self.due: dict[str, _Due | None] = {}
+        self.found: dict[str, None] = {}
+        self.notes: list[str] = []
+        self._intake, self._tally, self._vet = intake, tally, vet
+
+    def advance(self, home: str, trace: str, arrived: list[Operation], is_forced: bool, is_due: bool) -> None:
+        waiting, now = self.runs[home].state.waiting, time()
+        mapped_into = [*waiting.runs, *self._intake.named.get(home, ())]
+        new = self._unmapped([each for each in arrived if not waiting.has(each)], [*mapped_into, home])
+        # Copies, since planning changes them and the commit may start over.
+        operations = with_logs(distinct([replace(each) for each in (*waiting.operations, *new)]))
+        self.due[home] = None
+        if not operations:
+            return
+        ids = {each.id for each in operations}
+        tops = [each for each in operations if each.parent not in ids]
+        run = next((run for run in mapped_into if any(self._has_parent(run, each) for each in tops)), home)
+        placed = [each for each in tops if each.parent is None or self._has_parent(run, each)]
+        patience = WITHOUT_ROOT
+        if placed or is_forced or is_due:
+            others = [self._intake.answered.get(each.response_id or "") for each in operations]
+            mark_repeats([*operations, *(replace(each) for each in others if each and each.trace != trace)])
+        if placed:
+            is_late = any(each.parent is not None for each in placed)
+            if len(placed) < len(tops) or (not is_late and shows_holes(operations)):
+                patience = WITH_HOLES
+            else:
+                was_here = {each.id for each in waiting.operations}
+                is_last = waiting.stays_in_order(new) and not any(each.id in was_here for each in placed)
+                patience = 0 if is_last else OUT_OF_ORDER
+            patience = max(patience, self._intake.settle)
+        # Another process may have received more of it since this one set the time.
+        is_ready = is_forced or not patience or (is_due and not new and waiting.received + patience <= now)
+        if self._vet is not None and new and (waiting.operations or not is_ready):
+            self._try_out(home, trace, new)
+        if is_ready:
+            self._map(home, Tree(trace, run), operations)
+            return
+        mapper = self.runs[home].mapper
+        for each in new:
+            name = f"{WAITING}{waiting.count}"
+            mapper.evidence(APPLICATION, waiting.add(each, now), source="span", name=name, mapped="waiting")
+            mapper.concerns(each.subjects)
+        self.found[mapper.run] = None
+        self.notes.append(f"Spans of trace {trace} are kept raw, and wait for the rest of it.")
+        start = waiting.received if is_due else now
+        is_rooted = bool(placed) and (len(operations) > 1 or operations[0].role != "agent")
+        self.due[home] = _Due(start + patience, trace, {each.run for each in operations if each.run}, is_rooted)
+
+    def _has_parent(self, run: str, operation: Operation) -> bool:
+        return operation.parent in self.runs[run].state.spans
+
+    def _unmapped(self, operations: list[Operation], runs: Sequence[str]) -> list[Operation]:
+        """Leave out what was mapped before, as a sender repeats a request whose answer it missed."""
+        new = []
+        named = [each.run for each in operations if each.run]
+        candidates = [self.runs[run] for run in dict.fromkeys([*runs, *named])]
+        for each in operations:
+            for drafts in candidates:
+                if name := drafts.repeated(each):
+                    self.found[drafts.state.names[name]] = None
+                    break
+            else:
+                new.append(each)
+        return new
+
+    def _try_out(self, home: str, trace: str, operations: list[Operation]) -> None:
+        """Vet the records that these spans make by themselves. Later they may be mapped at another sender's request."""
+        assert self._vet is not None
+        apart = Runs(None, None)
+        tree, copies = Tree(trace, home), with_logs(distinct([replace(each) for each in operations]))
+        TraceDrafts(apart, tree, copies, is_file=False)
+        self._vet(apart.take())
+
+    def _map(self, home: str, tree: Tree, operations: list[Operation]) -> None:
+        drafted = TraceDrafts(self.runs, tree, operations, is_file=False)
+        drafted.count(self._tally)
+        self.found.update(drafted.runs)
+        runs, own = list(dict.fromkeys(node.run for node in drafted.planned)), self.runs[home]
+        for handle in (handle for run in runs for handle in self.runs[run].handles):
+            self._tally.count(handle.draft)
+        for call in operations:
+            if call.response_id and call.has_context:
+                self._intake.answered[call.response_id] = replace(call, context=call.context[-1:], tools=None)
+        if self._vet is not None and not own.state.waiting.operations:
+            self._vet([handle for run in runs for handle in self.runs[run].handles])
+        if own.state.waiting.operations:
+            for run in runs:
+                if run != home:
+                    note = f"Spans waited as raw evidence in run {home}."
+                    self.runs[run].mapper.evidence(APPLICATION, note, source="span", name=WAITED + home)
+                    own.mapper.concerns(self.runs[run].state.subjects)
+            name = f"{WAITING}{own.state.waiting.count}"
+            own.mapper.evidence(APPLICATION, own.state.waiting.close(runs), source="span", name=name, mapped="waiting")
+        elif runs != [home]:
+            self._intake.named[home] = runs
+
+
+_intakes: WeakKeyDictionary[Core, Intake] = WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+def intake_of(ledger: Core) -> Intake:
+    with _lock:
+        return _intakes.get(ledger) or _intakes.setdefault(ledger, Intake(ledger))
+
+
+def import_otlp(
+    ledger: Core,
+    request: Any,
+    *,
+    redact: Redact | None = None,
+    run: Callable[[str], str] | None = None,
+    vet: Vet | None = None,
+    may_name: Sequence[str] | None = None,
+) -> Imported:
+    """Record one parsed OTLP/JSON export request, of spans or of log records, in one commit.
+
+    A trace that is complete is mapped. Other spans are kept raw, and mapped when the rest arrives or a time limit
+    passes. Sending a request again adds nothing, and runs stay open. `run` gives a trace id's run, for spans that name
+    none. `vet` sees drafts of the records that the spans make, and refuses the request by raising. With `may_name`, a
+    span takes no other agent from an ancestor. Raises InputError.
+    """
+    traces: dict[str, list[Operation]] = {}
+    clean = Cleaner(redact)
+    for signal in filter(None, read_signals(request)):
+        operation = read_log(signal) if isinstance(signal, Log) else read(signal)
+        operation.may_name = may_name
+        traces.setdefault(signal.trace, []).append(operation.cleaned(clean))
+    homes = {trace: run(trace) if run else trace for trace in traces}
+    return intake_of(ledger).receive(traces, homes, vet)

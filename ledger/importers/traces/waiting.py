@@ -1,0 +1,163 @@
+"""Spans that are durable as raw evidence, and wait for the rest of their trace before they are mapped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from ledger.importers.traces.operation import Operation
+from ledger.mapping.messages import NOT_SENT, Message
+
+WAITING = "waiting/"  # starts the name of a raw record
+WAITED = "waited/"  # and that of a note, in another run, of the run that has the raw records. Erasure follows it.
+
+_SAME = "$same"
+_LONG = 64  # letters
+_ROOT, _TEXTS = 0, 1
+
+
+class Packer:
+    """Writes JSON data with the start of a list, or a long text, as `{"$same": N}` if it was written before.
+
+    Each call's context repeats the last one's, so raw spans would otherwise grow with the square of a trace's length.
+    N counts the distinct starts of lists and the long texts, so `unpack` must be given all that `pack` gave, in order.
+    """
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[int, bytes], int] = {}
+        self._parts: list[tuple[int, Any]] = [(_ROOT, None), (_ROOT, None)]  # each an earlier start and one more item
+
+    @property
+    def size(self) -> int:
+        return len(self._parts)
+
+    def pack(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {"$" + key if key.startswith("$") else key: self.pack(item) for key, item in data.items()}
+        if isinstance(data, list | tuple):
+            start, packed = _ROOT, list[Any]()
+            for item in data:
+                if not packed and (known := self._numbers.get((start, msgspec.json.encode(item)))):
+                    start = known
+                    continue
+                packed = packed or ([{_SAME: start}] if start else [])
+                packed.append(self.pack(item))
+                start = self._add(start, item)
+            return packed or ([{_SAME: start}] if start else [])
+        if isinstance(data, str) and len(data) >= _LONG:
+            if known := self._numbers.get((_TEXTS, msgspec.json.encode(data))):
+                return {_SAME: known}
+            self._add(_TEXTS, data)
+        return data
+
+    def unpack(self, packed: Any) -> Any:
+        if isinstance(packed, dict):
+            if _SAME in packed:
+                return self._parts[packed[_SAME]][1]
+            return {key.removeprefix("$"): self.unpack(item) for key, item in packed.items()}
+        if isinstance(packed, list):
+            start, items = _ROOT, []
+            first = packed[0] if packed and isinstance(packed[0], dict) else {}
+            if _SAME in first and self._parts[first[_SAME]][0] != _TEXTS:
+                start = earlier = first[_SAME]
+                while earlier:
+                    earlier, item = self._parts[earlier]
+                    items.append(item)
+                items.reverse()
+            for each in packed[1 if start else 0 :]:
+                items.append(self.unpack(each))
+                start = self._add(start, items[-1])
+            return items
+        if isinstance(packed, str) and len(packed) >= _LONG:
+            self._add(_TEXTS, packed)
+        return packed
+
+    def _add(self, start: int, item: Any) -> int:
+        self._numbers[start, msgspec.json.encode(item)] = len(self._parts)
+        self._parts.append((start, item))
+        return len(self._parts) - 1
+
+
+def _as_data(operation: Operation) -> dict[str, Any]:
+    """`operation` must be clean. What the framework did not send is left out."""
+    data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(operation))
+    for message in (*data.get("context", ()), *data.get("output", ())):
+        for field in [field for field, value in message.items() if field != "content" and value in (None, [])]:
+            del message[field]
+    return data
+
+
+def raw_content(operation: Operation, packer: Packer, received: float) -> str:
+    raw = {"received": received, "after": packer.size, "span": packer.pack(_as_data(operation))}
+    return msgspec.json.encode(raw).decode()
+
+
+def _operation(data: dict[str, Any]) -> Operation:
+    messages = {
+        field: [msgspec.convert({"content": NOT_SENT, **each}, Message) for each in data.get(field, ())]
+        for field in ("context", "output")
+    }
+    return msgspec.structs.replace(msgspec.convert({**data, "context": (), "output": ()}, Operation), **messages)
+
+
+class Waiting:
+    """The raw spans of one trace that are not mapped yet. Each record's content is the JSON text of one of these:
+
+    {"received": seconds since 1970, "after": the packer's size, "span": the packed operation}
+    {"mapped": the runs into which all before it were mapped}
+    """
+
+    def __init__(self) -> None:
+        self.count = 0  # records, of both sorts
+        self.runs: dict[str, None] = {}  # into which spans were mapped
+        self._clear()
+
+    def _clear(self) -> None:
+        self.operations: list[Operation] = []
+        self.received = 0.0
+        self.is_in_order = True  # no span has come after one that ended later, as none does from one SDK
+        self._ends = [0, 0]  # the latest of the earlier requests, and of all
+        self._packer = Packer()
+        self._data: dict[tuple[str, int], list[dict[str, Any]]] = {}
+
+    def has(self, operation: Operation) -> bool:
+        known = self._data.get((operation.id, operation.start))
+        return known is not None and _as_data(operation) in known
+
+    def stays_in_order(self, arrived: Sequence[Operation]) -> bool:
+        return self.is_in_order and all(each.end >= self._ends[1] for each in arrived if each.role != "log")
+
+    def add(self, operation: Operation, now: float) -> str:
+        """Return the content of the next record."""
+        self._note(_as_data(operation), now)
+        self.count += 1
+        return raw_content(operation, self._packer, now)
+
+    def close(self, runs: Sequence[str]) -> str:
+        """Return the content of the record that says that all have been mapped."""
+        self.read(content := msgspec.json.encode({"mapped": runs}).decode())
+        return content
+
+    def read(self, content: Any) -> None:
+        """Take in the next record. One that was erased is gone, and so are those that were packed against it."""
+        self.count += 1
+        try:
+            match msgspec.json.decode(content):
+                case {"mapped": list(runs)}:
+                    self._clear()
+                    self.runs.update(dict.fromkeys(map(str, runs)))
+                case {"received": float(received), "after": after, "span": packed} if after == self._packer.size:
+                    self._note(self._packer.unpack(packed), received)
+        except (ValueError, TypeError, LookupError):
+            self._clear()
+
+    def _note(self, data: dict[str, Any], received: float) -> None:
+        self.operations.append(operation := _operation(data))
+        self._data.setdefault((operation.id, operation.start), []).append(data)
+        if received != self.received:
+            self.received, self._ends[0] = received, self._ends[1]
+        if operation.role != "log":
+            self.is_in_order = self.is_in_order and operation.end >= self._ends[0]
+            self._ends[1] = max(self._ends[1], operation.end)
