@@ -161,7 +161,7 @@ def test_a_writer_whose_lock_was_broken_cannot_fork_the_log(postgres):
     with Ledger.create(address) as first, Ledger.open(address) as second:
 
         def work(builder):
-            builder.view.txn._link.run("SELECT pg_advisory_unlock_all()")
+            builder.view.txn._connection.run("SELECT pg_advisory_unlock_all()")
             second.run("second").agent("b").evidence("wins")
             return [builder.add(draft_subjects("first", "loses"))]
 
@@ -190,15 +190,15 @@ def test_a_forked_child_does_not_keep_its_dead_parents_lock(postgres):
 
 
 def test_a_long_run_is_read_and_erased_in_bulk(postgres, monkeypatch):
-    from ledger.store.postgres.connection import Link
+    from ledger.store.postgres.connection import Connection
 
     with Ledger.create(postgres.new_address()) as ledger:
         agent, steps = ledger.run("r").agent("a"), []
         with ledger.batch():
             for number in range(2_000):
                 steps.append(agent.propose(f"step {number}", derived_from=steps[-1:]))
-        trips, run = [], Link.run
-        monkeypatch.setattr(Link, "run", lambda *arguments: trips.append(1) or run(*arguments))
+        trips, run = [], Connection.run
+        monkeypatch.setattr(Connection, "run", lambda *arguments: trips.append(1) or run(*arguments))
         assert [each.content for each in ledger.records(run="r", kind="step")] == [f"step {n}" for n in range(2_000)]
         assert ledger.prove(steps[-1])
         assert len(ledger.erase(run="r", reason="asked").erased) == 2_000

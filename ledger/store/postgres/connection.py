@@ -51,7 +51,7 @@ def parse(address: str) -> dict[str, Any]:
     return parts
 
 
-class Link:
+class Connection:
     """One connection, made on first use and again after a failure or a fork.
 
     `ask` and `hold` give it to one thread at a time. Unless their last query ended normally the connection is dropped,
@@ -60,19 +60,19 @@ class Link:
 
     def __init__(self, address: str) -> None:
         self._options = {**_DEFAULTS, **parse(address)}
-        self._connection: psycopg.Connection[Row] | None = None
+        self._session: psycopg.Connection[Row] | None = None
         self._mutex = Mutex()
         self._is_idle = True
         self._closed = False
-        reset_in_child(self, Link._disown)
+        reset_in_child(self, Connection._disown)
 
     @contextmanager
     def cursor(self) -> Iterator[psycopg.Cursor[Row]]:
         """Use the connection that `begin` made. If it was lost, so were its locks, and it must not be replaced here."""
-        if self._connection is None:
+        if self._session is None:
             raise StorageError("the connection to PostgreSQL was lost")
         try:
-            yield self._connection.cursor()
+            yield self._session.cursor()
         except psycopg.Error as error:
             failure = TableGone if isinstance(error, psycopg.errors.UndefinedTable) else StorageError
             raise failure(f"could not use PostgreSQL: {error.diag.message_primary or error}") from error
@@ -87,18 +87,18 @@ class Link:
 
     def begin(self, query: str, values: Sequence[object] | None = None) -> list[Row]:
         """Run a query that depends on nothing before it, on a new connection if the old one has died."""
-        if self._connection is not None:
+        if self._session is not None:
             try:
                 return self.run(query, values)
             except StorageError:
-                if not self._connection.closed:
+                if not self._session.closed:
                     raise
         if self._closed:
             raise ClosedError
         try:
-            self._connection = psycopg.connect(autocommit=True, **self._options)
+            self._session = psycopg.connect(autocommit=True, **self._options)
         except psycopg.Error as error:
-            self._connection = None
+            self._session = None
             raise StorageError(f"could not connect to PostgreSQL: {' '.join(str(error).split())}") from None
         self.run(_SETTINGS)
         return self.run(query, values)
@@ -145,9 +145,9 @@ class Link:
             self._drop()
 
     def _drop(self) -> None:
-        if self._connection is not None:
-            self._connection.pgconn.finish()
-            self._connection = None
+        if self._session is not None:
+            self._session.pgconn.finish()
+            self._session = None
 
     def close(self) -> None:
         """Wait for the thread that uses the connection, and close it for good."""
@@ -156,11 +156,11 @@ class Link:
 
     def _disown(self) -> None:
         """In a forked child. Its copy of the socket would keep a dead parent's locks, and a goodbye would end them."""
-        if self._connection is not None:
+        if self._session is not None:
             with suppress(psycopg.Error, OSError):
-                os.close(self._connection.fileno())
-            _inherited.append(self._connection)
-            self._connection = None
+                os.close(self._session.fileno())
+            _inherited.append(self._session)
+            self._session = None
 
 
 _inherited: list[object] = []  # kept, since psycopg warns of an open connection that is dropped

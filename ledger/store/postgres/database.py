@@ -11,7 +11,7 @@ from ledger.errors import NotFoundError, StorageError, VerificationError
 from ledger.store.backend import Busy, Container, Dump, GroupOf, Reader, Transaction
 from ledger.store.bodies import Stream
 from ledger.store.local import packs
-from ledger.store.postgres.connection import Link, Row, TableGone
+from ledger.store.postgres.connection import Connection, Row, TableGone
 from ledger.store.postgres.readahead import ReadAhead
 from ledger.store.postgres.tables import Tables, new_table, register, write_rows
 
@@ -39,25 +39,25 @@ _HELD_ITEMS = 8_192
 
 
 def is_ledger(address: str) -> bool:
-    with closing(Link(address)) as link:
-        return bool(link.ask(_EXISTS))
+    with closing(Connection(address)) as connection:
+        return bool(connection.ask(_EXISTS))
 
 
 def create_tables(address: str, items: Mapping[bytes, bytes]) -> bool:
     """Create a ledger that holds `items`. Returns False if there is one already, perhaps made at the same moment."""
-    with closing(Link(address)) as link:
-        if link.begin(f"BEGIN; SELECT pg_advisory_xact_lock{_CREATION_LOCK}; {_EXISTS}"):
+    with closing(Connection(address)) as connection:
+        if connection.begin(f"BEGIN; SELECT pg_advisory_xact_lock{_CREATION_LOCK}; {_EXISTS}"):
             return False
-        link.run(_SCHEMA)
-        link.run(_PUT, (list(items), list(items.values())))
-        link.run("COMMIT")
+        connection.run(_SCHEMA)
+        connection.run(_PUT, (list(items), list(items.values())))
+        connection.run("COMMIT")
     return True
 
 
 class _Reads:
     """Implements `Reader` over `_ask`."""
 
-    def __init__(self, maintenance: Link, database: Postgres) -> None:
+    def __init__(self, maintenance: Connection, database: Postgres) -> None:
         self.shelf = Tables(self._ask, maintenance, database.write)
         self._stream = Stream(self.shelf)
 
@@ -100,7 +100,7 @@ class Postgres(_Reads):
 
     def __init__(self, address: str, name: str, for_writing: bool) -> None:
         self.address = address
-        self._reading, self._writing, self._maintenance = (Link(address) for _ in range(3))
+        self._reading, self._writing, self._maintenance = (Connection(address) for _ in range(3))
         super().__init__(self._maintenance, self)
         try:
             if not self._reading.ask(_EXISTS):
@@ -141,11 +141,11 @@ class Postgres(_Reads):
         return self._maintenance.hold(take, if_taken, "SELECT pg_advisory_unlock_all()")
 
     def dump(self, work: Callable[[Dump], T]) -> T:
-        with closing(Link(self.address)) as link:
+        with closing(Connection(self.address)) as connection:
 
             def start() -> Iterator[dict[bytes, bytes]]:
-                link.begin("BEGIN; DECLARE dump BINARY CURSOR FOR SELECT key, value FROM ledger_keys")
-                return iter(lambda: dict(link.run(f"FETCH {_HELD_ITEMS} FROM dump")), {})
+                connection.begin("BEGIN; DECLARE dump BINARY CURSOR FOR SELECT key, value FROM ledger_keys")
+                return iter(lambda: dict(connection.run(f"FETCH {_HELD_ITEMS} FROM dump")), {})
 
             return work(start)
 
@@ -156,14 +156,16 @@ class Postgres(_Reads):
         """The server looks after its own pages."""
 
     def close(self) -> None:
-        for link in (self._reading, self._writing, self._maintenance):
-            link.close()
+        for connection in (self._reading, self._writing, self._maintenance):
+            connection.close()
 
 
 class PostgresTransaction(_Reads):
-    def __init__(self, link: Link, database: Postgres, commits: int, start: int, end: int, table: int | None) -> None:
-        super().__init__(link, database)
-        self._link = link
+    def __init__(
+        self, connection: Connection, database: Postgres, commits: int, start: int, end: int, table: int | None
+    ) -> None:
+        super().__init__(connection, database)
+        self._connection = connection
         self._commits = commits
         self._pack_start = start
         self._end = end
@@ -172,11 +174,11 @@ class PostgresTransaction(_Reads):
 
     def _ask(self, query: str, values: Sequence[object]) -> list[Row]:
         self._flush()
-        return self._link.run(query, values)
+        return self._connection.run(query, values)
 
     def _flush(self) -> None:
         if self._items:
-            self._link.run(_PUT, (list(self._items), list(self._items.values())))
+            self._connection.run(_PUT, (list(self._items), list(self._items.values())))
             self._items = {}
 
     def put_many(self, items: Mapping[bytes, bytes]) -> None:
@@ -187,10 +189,10 @@ class PostgresTransaction(_Reads):
     def append_bodies(self, data: bytes) -> int:
         offset = self._end
         if data:
-            self._table = self._table or new_table(self._link)
-            write_rows(self._link, self._table, offset - self._pack_start, data)
+            self._table = self._table or new_table(self._connection)
+            write_rows(self._connection, self._table, offset - self._pack_start, data)
             self._end += len(data)
-            register(self._link, Container(self._pack_start, "pack"), self._table, self._end - self._pack_start)
+            register(self._connection, Container(self._pack_start, "pack"), self._table, self._end - self._pack_start)
             if self._end - self._pack_start >= packs.PACK_BYTES:
                 self.close_pack()
         return offset
@@ -203,9 +205,9 @@ class PostgresTransaction(_Reads):
         self._flush()
         # The count is a second guard against a fork, for a connection pooler that breaks the advisory lock.
         update = "UPDATE ledger_head SET commits = commits + 1, pack_start = %s, stream_end = %s WHERE commits = %s"
-        if not self._link.run(update + " RETURNING commits", (self._pack_start, self._end, self._commits)):
+        if not self._connection.run(update + " RETURNING commits", (self._pack_start, self._end, self._commits)):
             raise StorageError("another writer committed while this one held the lock; use no transaction pooler")
-        self._link.run("COMMIT AND CHAIN")
+        self._connection.run("COMMIT AND CHAIN")
         self._commits += 1
 
     def tidy(self) -> None:

@@ -13,7 +13,7 @@ from ledger.store.backend import GroupOf, Reader
 
 LEASE_SECONDS = 0.1  # text that was read ahead is given out no longer than this, and an erasure waits as long
 
-_FIRST_TRY = 4  # questions about a group before it is read whole; later tries come at four times as many
+_TRIES = {4**power for power in range(1, 12)}  # after so many questions about a group, try to read it whole
 _KEYS_PER_TRIP = 128  # about as many as cost one round trip, so a group too large to read wastes little
 _HELD_KEYS = 1_000_000
 _NEAR = 64 * 1024
@@ -62,8 +62,9 @@ class ReadAhead:
             if self._held + len(self._questions) > _HELD_KEYS:
                 self.refresh()
             count = self._questions[prefix] = self._questions[prefix] + 1
-            if count >= _FIRST_TRY and count.bit_count() == 1 and count.bit_length() % 2:
-                items = self._reader.scan(prefix, limit := min(count * _KEYS_PER_TRIP, _HELD_KEYS))
+            if count in _TRIES:
+                limit = min(count * _KEYS_PER_TRIP, _HELD_KEYS)
+                items = self._reader.scan(prefix, limit)
                 if len(items) < limit:
                     self._groups[prefix] = _Group(items, sorted(items))
                     self._held += len(items)

@@ -11,7 +11,7 @@ from ledger.limits import MiB
 from ledger.records.segment import clip
 from ledger.store.backend import Blob, Container
 from ledger.store.bodies import pieces
-from ledger.store.postgres.connection import Link, Row
+from ledger.store.postgres.connection import Connection, Row
 from ledger.store.postgres.readahead import LEASE_SECONDS
 
 _ROW_BYTES = MiB
@@ -19,10 +19,10 @@ _ROW_BYTES = MiB
 Ask = Callable[[str, Sequence[object]], list[Row]]
 
 
-def new_table(link: Link) -> int:
+def new_table(connection: Connection) -> int:
     """`serial` skips a number where a write was undone. Without statistics, ANALYZE keeps no sample of the text."""
-    number: int = link.run("SELECT nextval('ledger_table_numbers')")[0][0]
-    link.run(f"""
+    number: int = connection.run("SELECT nextval('ledger_table_numbers')")[0][0]
+    connection.run(f"""
         CREATE TABLE ledger_bodies_{number} (
             at bigint PRIMARY KEY, serial bigint GENERATED ALWAYS AS IDENTITY, data bytea NOT NULL);
         ALTER TABLE ledger_bodies_{number} ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0
@@ -30,16 +30,19 @@ def new_table(link: Link) -> int:
     return number
 
 
-def write_rows(link: Link, number: int, at: int, data: bytes) -> None:
+def write_rows(connection: Connection, number: int, at: int, data: bytes) -> None:
     """By COPY, whose data the server never puts in its log as it may a statement's values."""
-    with link.cursor() as cursor, cursor.copy(f"COPY ledger_bodies_{number} (at, data) FROM STDIN BINARY") as copy:
+    with (
+        connection.cursor() as cursor,
+        cursor.copy(f"COPY ledger_bodies_{number} (at, data) FROM STDIN BINARY") as copy,
+    ):
         copy.set_types(["bigint", "bytea"])
         for start in range(0, len(data), _ROW_BYTES):
             copy.write_row((at + start, data[start : start + _ROW_BYTES]))
 
 
-def register(link: Link, container: Container, number: int, size: int) -> None:
-    link.run(
+def register(connection: Connection, container: Container, number: int, size: int) -> None:
+    connection.run(
         """INSERT INTO ledger_containers VALUES (%s, %s, %s, %s)
         ON CONFLICT (start, form) DO UPDATE SET number = excluded.number, size = excluded.size""",
         (*container, number, size),
@@ -67,11 +70,13 @@ class Table:
 
 
 class Tables:
-    """Implements `Shelf`. `link` is the connection that holds the maintenance lock, so changes end when that does."""
+    """Implements `Shelf`. `connection` is the connection that holds the maintenance lock, so changes end when that does."""
 
-    def __init__(self, ask: Ask, link: Link, pause_writers: Callable[[Callable[[object], None]], None]) -> None:
+    def __init__(
+        self, ask: Ask, connection: Connection, pause_writers: Callable[[Callable[[object], None]], None]
+    ) -> None:
         self._ask = ask
-        self._link = link
+        self._connection = connection
         self._pause_writers = pause_writers
 
     def containers(self) -> list[Container]:
@@ -83,13 +88,13 @@ class Tables:
         yield Table(self._ask, *rows[0]) if rows else None
 
     def put(self, container: Container, parts: Iterable[bytes], check: Callable[[Blob], None] | None = None) -> None:
-        number, size = new_table(self._link), 0  # a draft, which `sweep` drops unless it is registered
+        number, size = new_table(self._connection), 0  # a draft, which `sweep` drops unless it is registered
         for part in parts:
-            write_rows(self._link, number, size, part)
+            write_rows(self._connection, number, size, part)
             size += len(part)
         if check:
             check(Table(self._ask, number, size))
-        register(self._link, container, number, size)
+        register(self._connection, container, number, size)
 
     def zero(self, pack: Container, spans: Sequence[tuple[int, int]]) -> None:
         def zeroed(blob: Blob) -> Iterator[bytes]:
@@ -105,16 +110,16 @@ class Tables:
                 if blob:
                     self.put(pack, zeroed(blob))
 
-        if self._link.run("SELECT FROM ledger_head WHERE pack_start = %s", (pack.start,)):
+        if self._connection.run("SELECT FROM ledger_head WHERE pack_start = %s", (pack.start,)):
             self._pause_writers(rewrite)
         else:
             rewrite()
 
     def drop(self, container: Container) -> None:
-        self._link.run("DELETE FROM ledger_containers WHERE start = %s AND form = %s", container)
+        self._connection.run("DELETE FROM ledger_containers WHERE start = %s AND form = %s", container)
 
     def sweep(self) -> None:
-        run = self._link.run
+        run = self._connection.run
         for start, number in run("SELECT start, number FROM ledger_containers WHERE form = 'pack'"):
             table = f"ledger_bodies_{number}"
             if run(f"SELECT FROM {table}_serial_seq WHERE is_called AND last_value > (SELECT count(*) FROM {table})"):
