@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the tests' own, on loopback."""
+"""A PostgreSQL server of the tests' own, on loopback, and what may stand in front of it."""
 
 import contextlib
 import itertools
@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -26,16 +27,20 @@ def free_port():
 class Server:
     """Its default is asynchronous commits, which the ledger must override."""
 
-    def __init__(self, *settings, wal_file_mib=1):
+    def __init__(self, *settings, wal_file_mib=1, standby_of=None):
         self.folder = Path(tempfile.mkdtemp(prefix="ledger-postgres-", dir="/var/tmp"))
         self.port = free_port()
-        self._settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "synchronous_commit=off", *settings]
+        self._settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "synchronous_commit=off"]
+        self._settings += ["wal_recycle=off", *settings]  # so that an erasure has few files to clear
         self._as = {"user": "postgres", "cwd": "/"} if os.geteuid() == 0 else {}  # it refuses to run as root
         self._numbers = itertools.count()
         if self._as:
             shutil.chown(self.folder, "postgres")
         options = ["--no-sync", "-A", "trust", "-U", "ledger", f"--wal-segsize={wal_file_mib}"]
-        subprocess.run([programs() / "initdb", *options, self.folder], check=True, capture_output=True, **self._as)
+        command = [programs() / "initdb", *options]
+        if standby_of:
+            command = [programs() / "pg_basebackup", "-NR", "-c", "fast", "-d", standby_of.address(), "-D"]
+        subprocess.run([*command, self.folder], check=True, capture_output=True, **self._as)
         self.start()
 
     def address(self, database="postgres", port=None):
@@ -81,3 +86,70 @@ class Server:
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
         shutil.rmtree(self.folder)
+
+
+def pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
+
+
+@contextlib.contextmanager
+def pooler(server, mode):
+    """Yield the port of a PgBouncer in front of `server`."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        (settings := Path(folder, "pgbouncer.ini")).write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={server.port} user=ledger\n[pgbouncer]\nauth_type = any\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\npool_mode = {mode}\n"
+        )
+        settings.chmod(0o644)
+        with subprocess.Popen([pgbouncer(), settings], stderr=subprocess.DEVNULL, **server._as) as process:
+            try:
+                for _ in range(1200):
+                    with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+                        break
+                    time.sleep(0.02)
+                yield port
+            finally:
+                process.kill()
+
+
+class Relay:
+    """Passes connections on to a server, and counts round trips. It cuts the next one that sends `cut_at`."""
+
+    def __init__(self, server, *, delivers=False):
+        self.cut_at, self.round_trips, self.sent = None, 0, []
+        self._server, self._delivers = server, delivers
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def new_address(self):
+        port = self._listener.getsockname()[1]
+        return self._server.new_address().replace(f":{self._server.port}/", f":{port}/") + "&sslmode=disable"
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, server = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._server.port))
+                speaker = [server]
+                for ends in ((client, server), (server, client)):
+                    threading.Thread(target=self._pass, args=(*ends, client, speaker), daemon=True).start()
+
+    def _pass(self, source, sink, client, speaker):
+        with contextlib.suppress(OSError), source:
+            while data := source.recv(1 << 16):
+                if source is client:
+                    self.round_trips += speaker != [client]
+                    self.sent.append(data)
+                speaker[0] = source
+                if self.cut_at and self.cut_at in data:
+                    self.cut_at = None
+                    source.shutdown(socket.SHUT_RDWR)
+                    sink.sendall(data if self._delivers else b"")
+                    break
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()

@@ -17,7 +17,7 @@ from ledger.client.view import Name, RemoteView
 from ledger.errors import ConflictError, InputError, VerificationError
 from ledger.limits import MAX_INTEGER
 from ledger.recording.builder import Builder, DeriveKey
-from ledger.recording.group_commit import CommitQueue, Work
+from ledger.recording.group_commit import CommitQueue, Names, Work
 from ledger.recording.submission import is_completion
 from ledger.records.codec import decode_canonical
 from ledger.records.handle import Handle
@@ -147,14 +147,14 @@ class RemoteWriter:
         base.is_exact = True
         return self._builder(base)
 
-    def _write(self, work: Work) -> RemoteCommit:
+    def _write(self, work: Work, _: Names) -> RemoteCommit:
         try:
             return self._attempt(work, self._known)
         except ForbiddenError:
             raise
         except InputError:  # the cause may be one of the assumptions
             self._known.keys.clear()
-        for _ in range(_ATTEMPTS):
+        for _attempt in range(_ATTEMPTS):
             try:
                 return self._attempt(work, None)
             except _Overtaken as overtaken:

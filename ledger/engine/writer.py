@@ -10,9 +10,11 @@ from ledger.engine.keys.keyring import Keyring
 from ledger.engine.keys.rollback import Guard
 from ledger.errors import ClosedError, ConflictError, StorageError, VerificationError
 from ledger.recording.builder import Builder
-from ledger.recording.group_commit import CommitQueue, Job, Work
+from ledger.recording.group_commit import CommitQueue, Job, Names, Work
+from ledger.records.names import SEAL
 from ledger.records.view import Entry
 from ledger.store.backend import Backend, Transaction
+from ledger.store.index import name_key, run_key
 from ledger.store.log import Log, Snapshot
 from ledger.store.view import Appender, StoredView
 from ledger.tlog.checkpoint import Checkpoint
@@ -79,18 +81,22 @@ class Writer:
             self._checked = snapshot.checkpoint
         return snapshot
 
-    def _write(self, work: Callable[[Transaction], T]) -> T:
+    def _write(self, work: Callable[[Transaction], T], wanted: Sequence[bytes] | None = None) -> T:
         if self._closed:
             raise ClosedError
-        return self._backend.write(work)
+        return self._backend.write(work, wanted)
 
     def update(self, work: Callable[[Transaction, StoredView], T]) -> T:
         """Return `work(txn, view)`, which adds no records and may start over, with a checked store locked."""
         return self._mutex.run(self._write, lambda txn: work(txn, StoredView(self._origin, self._checked_snapshot())))
 
-    def commit(self, work: Work, *, receipts: bool = True) -> Commit:
-        """Run `work` as one atomic, durable commit. Without `receipts`, its memory does not grow with its size."""
-        return self._mutex.run(self._write, partial(self._commit, work, receipts))
+    def commit(self, work: Work, names: Names = (), *, receipts: bool = True) -> Commit:
+        """Run `work` as one atomic, durable commit. Without `receipts`, its memory does not grow with its size.
+
+        `names` are those that the work will look for, which a remote store reads as it takes the lock.
+        """
+        wanted = [key for run, name in names for key in (name_key(run, name), name_key(run, SEAL), run_key(run))]
+        return self._mutex.run(self._write, partial(self._commit, work, receipts), wanted)
 
     def submit(self, job: Job) -> Commit:
         """Do as `commit`, sharing the commit with other callers."""
@@ -116,6 +122,8 @@ class Writer:
             latest = self._log.commit(txn, after, signed)
             self._checked = signed
             self.guard.note(after.size, root)
+        elif entries or not receipts:  # all were repeats, and are about to be acknowledged
+            txn.confirm()
         tiles = appender.tiles
         for entry in entries:
             if entry.index < before.size:  # a repeat, whose path runs through older tiles

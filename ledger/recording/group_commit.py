@@ -30,6 +30,7 @@ C = TypeVar("C", bound=Committed)
 
 # Adds records, and returns those for which a receipt may be asked later. It may be called again from the start.
 Work = Callable[[Builder], Sequence[Entry]]
+Names = Sequence[tuple[str, str]]  # each a run's and a record's
 
 _LARGEST_GROUP = 1024
 _IDLE_SECONDS = 0.05  # then the thread that leads for awaiting callers ends, so it never holds up an exit for long
@@ -46,7 +47,7 @@ class Job:
     def __init__(self, work: Work, handles: Sequence[Handle] = ()) -> None:
         self.work = work
         self.handles = handles
-        self.names: Sequence[tuple[str, str]] = ()
+        self.names: Names = ()
         self.entries: Sequence[Entry] = ()
         self.outcome: Committed | Exception | None = None
         self.alone = False  # it has been in a group that failed, and is not to share a commit again
@@ -78,7 +79,7 @@ def job_for(handles: Sequence[Handle]) -> Job:
 class CommitQueue(Generic[C]):
     """Puts jobs in order, and hands groups of them to `write`. Each step on the list is atomic, so it needs no lock."""
 
-    def __init__(self, write: Callable[[Work], C]) -> None:
+    def __init__(self, write: Callable[[Work, Names], C]) -> None:
         self._write = write
         self._reset()
         reset_in_child(self, CommitQueue._reset)  # the parent's threads, and so its jobs, are not the child's
@@ -199,7 +200,7 @@ class CommitQueue(Generic[C]):
         def work(builder: Builder) -> list[Entry]:
             nonlocal culprit
             entries: list[Entry] = []
-            if names := [name for job in group for name in job.names]:
+            if names:
                 builder.view.prefetch(names)
             for culprit in group:
                 culprit.entries = culprit.work(builder)
@@ -208,9 +209,9 @@ class CommitQueue(Generic[C]):
             return entries
 
         while group:
-            culprit = None
+            culprit, names = None, [name for job in group for name in job.names]
             try:
-                outcome: Committed | Exception = self._write(work)
+                outcome: Committed | Exception = self._write(work, names)
             except Exception as error:
                 outcome = error
                 if len(group) > 1 and not isinstance(error, LedgerError if culprit else StorageError):

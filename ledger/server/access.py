@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hmac
+import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
@@ -19,6 +20,7 @@ from ledger.wire import ForbiddenError, Grant
 
 _MARKS = (Subjects, Outcome, Continuation, Seal)
 _RESERVED = {SUBJECTS: Subjects, CONTINUATION: Continuation}  # another record there would block the real one
+_RAW_SPANS = re.compile("waiting/[0-9]|waited/")  # the service maps these later, and erasure follows them
 
 
 def token_in(header: bytes) -> str:
@@ -84,7 +86,7 @@ def check_allowed(grant: Grant, records: Iterable[Record]) -> None:
 
 def _objection(grant: Grant, record: Record) -> str | None:
     agent = record.agent
-    if record.name in _RESERVED and type(record) is not _RESERVED[record.name]:
+    if (record.name in _RESERVED and type(record) is not _RESERVED[record.name]) or _RAW_SPANS.match(record.name):
         return "that name is reserved"
     if isinstance(record, Contribution):
         if agent in grant.agents or ((record.imported or agent is None) and grant.may_name(agent)):

@@ -64,6 +64,9 @@ class Shelf(Protocol):
     def sweep(self) -> None:
         """Destroy what `put`, `zero` and `drop` left behind, finished or not: drafts, and old copies of bytes."""
 
+    def purge(self) -> str | None:
+        """Clear the copies that a server keeps of what was destroyed. If some stay, return why, and what to do."""
+
 
 class Reader(Protocol):
     """Safe to share between threads. A read may see a later commit than the last `refresh` did, never an earlier."""
@@ -103,6 +106,9 @@ class Transaction(Reader, Protocol):
     def commit(self) -> None:
         """Return once all is durable. After a StorageError it may or may not have landed, but only as a whole."""
 
+    def confirm(self) -> None:
+        """In place of a commit: return once all that was read is as durable as a commit would make it."""
+
     def tidy(self) -> None:
         """Wipe what belongs to no commit, and second copies of bodies. Call it only after the rollback guard."""
 
@@ -113,10 +119,12 @@ class Backend(Reader, Protocol):
     @property
     def shelf(self) -> Shelf: ...
 
-    def write(self, work: Callable[[Transaction], T]) -> T:
+    def write(self, work: Callable[[Transaction], T], wanted: Sequence[bytes] | None = None) -> T:
         """Return `work(txn)`, excluding all other writers in any process. It starts refreshed, and may start over.
 
         However the work ends, the lock passes on, and nothing in memory is trusted that the store does not hold.
+        `wanted` are keys that the work will read. By giving them, even none, it says that it has no use for `txn` or
+        the lock after its commit. Both spare a remote store round trips.
         """
 
     def maintain(self, work: Callable[[], T], wait: bool = True) -> T:

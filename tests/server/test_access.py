@@ -81,6 +81,8 @@ def test_a_token_that_may_name_anyone_signs_as_nobody(site):
         (event("b", "reviewer"), "agent 'reviewer'"),
         (event("b", None), "an unknown contributor"),
         (event("@subjects"), "reserved"),
+        (event("waiting/1"), "reserved"),
+        (event("waited/other"), "reserved"),
         ({"kind": "seal", "run": "run"}, "manage runs"),
         ({"kind": "subjects", "run": "run", "subjects": ["someone"]}, "manage runs"),
         ({"kind": "outcome", "run": "run", "name": "o", "decision": "a"}, "manage runs"),

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -15,6 +14,7 @@ import pytest
 from ledger import InputError, Ledger, StorageError
 from ledger.recording.marks import draft_subjects
 from tests.faults.scenarios import check_prefixes
+from tests.postgres import Relay
 from tests.support import ROOT, record_loan
 
 
@@ -109,51 +109,21 @@ def test_acknowledged_records_survive_the_server_being_killed(own_postgres):
         check_prefixes(ledger, [each.receipt.checkpoint for each in acknowledged])
 
 
-class Cutter:
-    """Relays connections to the server. Once `armed`, it cuts the next one that sends COMMIT."""
-
-    def __init__(self, port, delivered):
-        self.armed = False
-        self._target, self._delivered = port, delivered
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                client, server = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._target))
-                for ends in ((client, server), (server, client)):
-                    threading.Thread(target=self._relay, args=ends, daemon=True).start()
-
-    def _relay(self, source, sink):
-        with contextlib.suppress(OSError), source:
-            while data := source.recv(1 << 16):
-                if self.armed and b"COMMIT AND CHAIN" in data:
-                    self.armed = False
-                    source.shutdown(socket.SHUT_RDWR)
-                    sink.sendall(data if self._delivered else b"")
-                    break
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
-
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-
 @pytest.mark.parametrize("delivered", [True, False])
 def test_a_connection_cut_after_commit_was_sent(postgres, delivered):
-    with contextlib.closing(Cutter(postgres.port, delivered)) as cutter:
-        address = postgres.new_address().replace(f":{postgres.port}/", f":{cutter.port}/")
-        with Ledger.create(address + "&sslmode=disable") as ledger:
+    with contextlib.closing(Relay(postgres, delivers=delivered)) as relay:  # noqa: SIM117
+        with Ledger.create(relay.new_address()) as ledger:
             agent = ledger.run("r").agent("a")
-            cutter.armed = True
+            first = agent.evidence("first")
+            relay.cut_at = b"PGCOPY"  # the text is the last that is sent
             with pytest.raises(StorageError):
                 agent.evidence("once", name="e")
             assert ledger.writer.update(lambda _, view: view.find("r", "e") is not None) == delivered
             again = agent.evidence("once", name="e")
-            assert [each.id for each in ledger.verify(ledger.verifier_key).records(kind="evidence")] == [again.id]
+            assert [each.id for each in ledger.verify(ledger.verifier_key).records(kind="evidence")] == [
+                first.id,
+                again.id,
+            ]
 
 
 def test_a_writer_whose_lock_was_broken_cannot_fork_the_log(postgres):

@@ -213,7 +213,7 @@ class Folder:
         with storage_errors(f"maintain {self.path}"):
             return with_file_lock(self.path / _MAINTENANCE_FILE, flags, work, wait)
 
-    def write(self, work: Callable[[Transaction], T]) -> T:
+    def write(self, work: Callable[[Transaction], T], wanted: Sequence[bytes] | None = None) -> T:
         if not self._writable:
             raise StorageError(f"{self.path} is read-only; open it with readonly=True")
         while True:
@@ -383,6 +383,9 @@ class FolderTransaction:
         self._sync_pack()
         write.put_many([(_STATE_KEY, _new_state(self._pack_start, self._end))])
         write.commit()
+
+    def confirm(self) -> None:
+        """All that a refresh shows is durable."""
 
     def tidy(self) -> None:
         if self._folder.epoch.position:

@@ -81,6 +81,10 @@ class Packs:
         (self.folder / _DRAFT).unlink(missing_ok=True)
         sync_folder(self.folder)  # also settles a rename or an unlink whose process died before its own sync
 
+    def purge(self) -> str | None:
+        """No server keeps copies of a folder's bytes."""
+        return None
+
     def write(self, start: int, offset: int, data: bytes) -> None:
         with opened(self.path(start)) as pack:
             write_at(pack, data, offset - start)

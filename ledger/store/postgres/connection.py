@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,8 +12,10 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.generators import execute
+from psycopg.pq import ExecStatus
 
-from ledger.errors import ClosedError, InputError, LedgerError, StorageError
+from ledger.errors import ClosedError, InputError, LedgerError, RollbackError, StorageError
 from ledger.util.forks import reset_in_child
 from ledger.util.locks import Mutex, ensure
 
@@ -28,13 +32,28 @@ _DEFAULTS = {
 }
 _SETTINGS = """
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4;
-    SET default_transaction_isolation = 'read committed'; SET jit = off;
+    SET default_transaction_isolation = 'read committed'; SET jit = off; SET client_min_messages = warning;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'
 """
 
 
+_OPTION = r"\s*(?:-c\s*|--)([\w.-]+)=((?:\\.|[^\s\\])*)\s*"
+_SET_OPTIONS = "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS given (name, value)"
+_NOT_REPLICATED = (
+    "PostgreSQL committed, but its wait for the synchronous standby was cancelled, so a failover could lose the "
+    "commit; repeat it under the same names"
+)
+
+
 class TableGone(StorageError):
     """A table does not exist, or no longer."""
+
+
+class NoReplicaIdentity(StorageError):
+    """A publication forbids the update of a table."""
+
+
+_FAILURES = {"42P01": TableGone, "55000": NoReplicaIdentity}  # by SQLSTATE
 
 
 def parse(address: str) -> dict[str, Any]:
@@ -51,6 +70,14 @@ def parse(address: str) -> dict[str, Any]:
     return parts
 
 
+def _take_settings(parameters: dict[str, Any]) -> dict[str, str]:
+    """Take `options` out if it holds only settings. They are set after connecting, since PgBouncer refuses it."""
+    if not re.fullmatch(f"(?>{_OPTION})+", parameters.get("options", "")):
+        return {}
+    found = re.findall(_OPTION, parameters.pop("options"))
+    return {name.replace("-", "_"): re.sub(r"\\(.)", r"\1", value) for name, value in found}
+
+
 class Connection:
     """One connection, made on first use and again after a failure or a fork.
 
@@ -59,7 +86,13 @@ class Connection:
     """
 
     def __init__(self, address: str) -> None:
-        self._options = {**_DEFAULTS, **parse(address)}
+        # In a SQL_ASCII database the driver would otherwise give bytes for text.
+        self._parameters = {**_DEFAULTS, **parse(address), "client_encoding": "utf8"}
+        mark = secrets.token_hex(8)
+        self._settings = {**_take_settings(self._parameters), "ledger.session": mark}
+        # In SQL. It is false if a pooler has given the query to another session, which lacks the locks and settings.
+        self.is_own_session = f"current_setting('ledger.session', true) = '{mark}'"
+        self._warnings: list[str | None] = []  # the server's functions that warned during a query
         self._session: psycopg.Connection[Row] | None = None
         self._mutex = Mutex()
         self._is_idle = True
@@ -71,11 +104,14 @@ class Connection:
         """Use the connection that `begin` made. If it was lost, so were its locks, and it must not be replaced here."""
         if self._session is None:
             raise StorageError("the connection to PostgreSQL was lost")
+        self._warnings.clear()
         try:
             yield self._session.cursor()
         except psycopg.Error as error:
-            failure = TableGone if isinstance(error, psycopg.errors.UndefinedTable) else StorageError
+            failure = _FAILURES.get(error.sqlstate or "", StorageError)
             raise failure(f"could not use PostgreSQL: {error.diag.message_primary or error}") from error
+        if "SyncRepWaitForLSN" in self._warnings:  # the server reports success, and the warning's text is translated
+            raise StorageError(_NOT_REPLICATED)
 
     def run(self, query: str, values: Sequence[object] | None = None) -> list[Row]:
         """Return the rows of the last statement. Only a query without values may have several."""
@@ -84,6 +120,20 @@ class Connection:
             while cursor.nextset():
                 pass
             return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def run_with_copy(self, script: str, data: bytes) -> None:
+        """Run statements of which one is a COPY of `data`, in two round trips. psycopg's own COPY must stand alone."""
+        with self.cursor() as cursor:
+            session = cursor.connection
+            session.pgconn.send_query(script.encode())
+            results = session.wait(execute(session.pgconn))
+            if results[-1].status == ExecStatus.COPY_IN:
+                if not (session.pgconn.put_copy_data(data) and session.pgconn.put_copy_end()):
+                    raise MemoryError  # libpq could not enlarge its buffer
+                results = session.wait(execute(session.pgconn))
+            for result in results:
+                if result.status not in (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK):
+                    raise psycopg.errors.error_from_result(result)
 
     def begin(self, query: str, values: Sequence[object] | None = None) -> list[Row]:
         """Run a query that depends on nothing before it, on a new connection if the old one has died."""
@@ -96,10 +146,13 @@ class Connection:
         if self._closed:
             raise ClosedError
         try:
-            self._session = psycopg.connect(autocommit=True, **self._options)
+            self._session = psycopg.connect(autocommit=True, **self._parameters)
         except psycopg.Error as error:
             self._session = None
             raise StorageError(f"could not connect to PostgreSQL: {' '.join(str(error).split())}") from None
+        warnings = self._warnings
+        self._session.add_notice_handler(lambda notice: warnings.append(notice.source_function))
+        self.run(_SET_OPTIONS, (list(self._settings), list(self._settings.values())))
         self.run(_SETTINGS)
         return self.run(query, values)
 
@@ -119,12 +172,16 @@ class Connection:
         self._is_idle = True
         return rows
 
-    def hold(self, take: str, work: Callable[[list[Row]], T], release: str) -> T:
-        """Return `work(rows)`, with the connection to itself between two queries. `rows` are those of the first."""
+    def hold(self, take: str, work: Callable[[list[Row]], T], release: Callable[[], str]) -> T:
+        """Return `work(rows)`, with the connection to itself between two queries. `rows` are those of the first.
+
+        `release` gives the second, or nothing if the work has let go already.
+        """
 
         def let_go() -> None:
             with suppress(StorageError):
-                self.run(release)
+                if query := release():
+                    self.run(query)
                 self._is_idle = True
 
         def held() -> T:
@@ -132,8 +189,10 @@ class Connection:
             rows = self.begin(take)
             try:
                 result = work(rows)
-            except LedgerError:
+            except LedgerError as error:
                 let_go()
+                if isinstance(error, RollbackError) and not self._is_idle:  # others may have written meanwhile
+                    raise StorageError("the connection to PostgreSQL was lost, and the write lock with it") from None
                 raise
             let_go()
             return result

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import struct
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from ledger.errors import StorageError
 from ledger.limits import MiB
 from ledger.records.segment import clip
 from ledger.store.backend import Blob, Container
 from ledger.store.bodies import pieces
 from ledger.store.postgres.connection import Connection, Row
 from ledger.store.postgres.readahead import LEASE_SECONDS
+from ledger.store.postgres.wal import clear_wal
 
 _ROW_BYTES = MiB
+_COPY_BYTES = 8 * _ROW_BYTES
 
 Ask = Callable[[str, Sequence[object]], list[Row]]
+PauseWriters = Callable[[Callable[[object], None]], None]
 
 
 def new_table(connection: Connection) -> int:
@@ -30,23 +33,28 @@ def new_table(connection: Connection) -> int:
     return number
 
 
+def copy_into(number: int) -> str:
+    """Text goes by COPY, whose data the server never puts in its log as it may a statement's values."""
+    return f"COPY ledger_bodies_{number} (at, data) FROM STDIN BINARY"
+
+
+def copy_data(at: int, data: bytes) -> bytes:
+    """Return rows in COPY's binary format: a header, each row's two fields with their lengths, and a trailer."""
+    parts = [b"PGCOPY\n\xff\r\n\0" + bytes(8)]
+    for start in range(0, len(data), _ROW_BYTES):
+        row = data[start : start + _ROW_BYTES]
+        parts += struct.pack(">hiqi", 2, 8, at + start, len(row)), row
+    return b"".join([*parts, b"\xff\xff"])
+
+
 def write_rows(connection: Connection, number: int, at: int, data: bytes) -> None:
-    """By COPY, whose data the server never puts in its log as it may a statement's values."""
-    with (
-        connection.cursor() as cursor,
-        cursor.copy(f"COPY ledger_bodies_{number} (at, data) FROM STDIN BINARY") as copy,
-    ):
-        copy.set_types(["bigint", "bytea"])
-        for start in range(0, len(data), _ROW_BYTES):
-            copy.write_row((at + start, data[start : start + _ROW_BYTES]))
+    for start in range(0, len(data), _COPY_BYTES):
+        connection.run_with_copy(copy_into(number), copy_data(at + start, data[start : start + _COPY_BYTES]))
 
 
-def register(connection: Connection, container: Container, number: int, size: int) -> None:
-    connection.run(
-        """INSERT INTO ledger_containers VALUES (%s, %s, %s, %s)
-        ON CONFLICT (start, form) DO UPDATE SET number = excluded.number, size = excluded.size""",
-        (*container, number, size),
-    )
+def registration(container: Container, number: int, size: int) -> str:
+    return f"""INSERT INTO ledger_containers VALUES ({container.start}, '{container.form}', {number}, {size})
+        ON CONFLICT (start, form) DO UPDATE SET number = excluded.number, size = excluded.size"""
 
 
 class Table:
@@ -70,11 +78,9 @@ class Table:
 
 
 class Tables:
-    """Implements `Shelf`. `connection` is the connection that holds the maintenance lock, so changes end when that does."""
+    """Implements `Shelf`. `connection` holds the maintenance lock, so changes end when that does."""
 
-    def __init__(
-        self, ask: Ask, connection: Connection, pause_writers: Callable[[Callable[[object], None]], None]
-    ) -> None:
+    def __init__(self, ask: Ask, connection: Connection, pause_writers: PauseWriters) -> None:
         self._ask = ask
         self._connection = connection
         self._pause_writers = pause_writers
@@ -94,7 +100,7 @@ class Tables:
             size += len(part)
         if check:
             check(Table(self._ask, number, size))
-        register(self._connection, container, number, size)
+        self._connection.run(registration(container, number, size))
 
     def zero(self, pack: Container, spans: Sequence[tuple[int, int]]) -> None:
         def zeroed(blob: Blob) -> Iterator[bytes]:
@@ -131,7 +137,7 @@ class Tables:
             run(f"DROP TABLE {table}")
         if unused:
             time.sleep(LEASE_SECONDS)  # after which no reader on any host gives out what it read from them
-            # The server may now discard the WAL that holds the old bytes. Not every role may ask for that.
-            for request in ("SELECT pg_switch_wal()", "CHECKPOINT"):
-                with suppress(StorageError):
-                    run(request)
+            self.purge()
+
+    def purge(self) -> str | None:
+        return clear_wal(self._connection)
