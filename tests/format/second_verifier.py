@@ -491,12 +491,25 @@ class _Verifier(Rules):
         records = [Record(each["leaf"], each["index"]) for each in proof["records"]]
         indexes, ids = [each.index for each in records], [each.id for each in records]
         need(subset_root(indexes, ids, self.size, proof["path"]) == self.root, "root")
+        about_hold = any(each.kind == "hold" and each.id == unbase64(proof["subject"]["id"]) for each in records)
         for record in records:
+            if record.targets and not about_hold:
+                self.check_holds(record)
             self.add(record)
             need(record.kind != "log_key" or record.id in [each.id for each in self.changes], "key change")
         self.check_stretches()
         self.check_bodies()
         self.check_subject()
+
+    def check_holds(self, removal):
+        held = set()
+        for hold in (each for each in self.records if each.kind == "hold"):
+            (held.discard if hold.release else held.add)(hold.of_run)
+        need(removal.of_run not in held, "held run")
+        while later := {each.run for each in self.records for to in each.linked("continues") if to.run in held} - held:
+            held |= later
+        kept = reach([each for each in self.records if (each.run or each.of_run) in held], RESTS_ON)
+        need(not any(removal.covers(each.index) for each in kept), "held record")
 
     def check_checkpoints(self, vkey):
         annex, self.changes = self.proof.get("annex", {}), []
@@ -548,6 +561,8 @@ class _Verifier(Rules):
         if self.scope == "run":
             own = self.of_run(subject.run)
             need(subject.run and own[-1] is subject, "last record")
+            partly = [each for each in self.records if str(each.index) in self.proof.get("signed", {})]
+            need(not seal or all(each.run != subject.run for each in partly), "signed and not sealed")
         elif self.scope == "history":
             need(seal and subject.kind in ("step", "gap"), "history")
             own = revisions(subject, self.records)

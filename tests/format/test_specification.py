@@ -12,7 +12,12 @@ from ledger.records.body import unpack_body
 from ledger.records.codec import KINDS, decode_canonical
 from ledger.records.kinds.argument import ACTS, RELATIONSHIPS
 from ledger.records.kinds.base import Contribution, Record
+from ledger.records.kinds.reasoning import Evidence
+from ledger.records.kinds.retention import Erasure, Hold
+from ledger.records.kinds.review import Quarantine
+from ledger.records.kinds.run import Continuation, Subjects
 from ledger.records.kinds.signing import AgentSignature
+from ledger.records.roots import RunTrees
 from ledger.records.rules import check_record
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.keys import is_key_name
@@ -23,7 +28,7 @@ from ledger.verify.export.layout import FORMAT, Manifest
 from ledger.verify.proof import ProofView
 from ledger.verify.proof_file import Consistency, Membership, Proof, ProvedRecord, Subject
 from tests.core.test_forgeries import FORGERIES, forge, last_of_run  # noqa: F401
-from tests.forge import ORIGIN
+from tests.forge import ORIGIN, link
 from tests.format import second_verifier
 from tests.format.sample import record_every_kind
 from tests.format.second_verifier import Refused, verify
@@ -174,6 +179,60 @@ def test_the_second_verifier_refuses_what_the_operator_forged(forge, cause):  # 
     else:
         with pytest.raises(Refused):
             verify(raw, str(forge.key))
+
+
+def verdicts(forge, proof):  # noqa: F811
+    """Return whether our verifier accepts the proof, and whether the second does."""
+    ours = accepts(lambda raw: verify_proof(raw, forge.key), bytes(proof), VerificationError)
+    return ours, accepts(lambda raw: verify(raw, str(forge.key)), bytes(proof), Refused)
+
+
+@pytest.mark.parametrize("held", ["r", "citing", "continued", "named", "apart"])
+@pytest.mark.parametrize("excuse", [None, "released", "hold as subject"])
+def test_both_verifiers_judge_an_erasure_by_the_holds_in_the_proof(forge, held, excuse):  # noqa: F811
+    """The erased record is in run r. Only the hold on the run `apart` has no bearing on it."""
+
+    def notice(kind, about, *fields, name="1", **named):
+        return forge.add(kind(*fields, v=1, name=kind.prefix(about) + name, of_run=about, **named), "why")
+
+    target = forge.e1
+    citing = forge.add(Evidence(v=1, run="citing", name="e", agent="a", links=(link("derived_from", target),)), "text")
+    notice(Quarantine, "citing", links=(link("faulty", citing),))  # which brings it into the proof
+    forge.sign()
+    left_out = []
+    if held == "continued":
+        left_out = [forge.add(Subjects(v=1, run="continued", name="people"), [])]
+        seal = forge.seal("continued")
+        forge.add(Continuation(v=1, run="r", name="@continues", links=(link("continues", seal),)))
+    hold = notice(Hold, held)
+    if excuse == "released":
+        notice(Hold, held, name="2", release=True)
+    if held == "named":  # the target is not in the proof, so only the erasure's own run tells
+        left_out = [target := forge.add(Subjects(v=1, run="named", name="people"), [])]
+    notice(Erasure, "named" if held == "named" else "", ((target.index, target.index + 1),))
+    del forge.view.bodies[target.index]
+    if excuse == "hold as subject":
+        others = [each for each in forge.view.added if each.record.kind not in ("hold", "erasure")]
+        proof = forge.proof(hold, "record", without=others)
+    else:
+        proof = forge.proof(last_of_run(forge), without=left_out)
+    assert verdicts(forge, proof) == (bool(excuse) or held == "apart",) * 2
+
+
+@pytest.mark.parametrize("sealed", [False, True])
+def test_both_verifiers_refuse_a_seal_that_leaves_out_a_signed_record(forge, sealed):  # noqa: F811
+    signature, trees = forge.view.added[-1], RunTrees([forge.e1, forge.e2])
+    if sealed:
+        listed = {"records_root": trees.records_root, "attribution_dag_hash": trees.attribution_dag_hash}
+        last = forge.seal("r", records=2, steps=0, **listed)
+    signed = {signature.index: Membership([0, 1], [forge.step.hash])}
+    proof = forge.proof(last if sealed else forge.e2, without=[forge.step], signed=signed)
+    assert verdicts(forge, proof) == (not sealed,) * 2
+
+
+def test_the_code_numbers_its_checks_as_the_page_does():
+    steps = re.findall(r"^(\d+)\. ", FILES.partition("### Verifying a proof")[2].partition("\n#")[0], re.MULTILINE)
+    assert re.findall(r"^ +# (\d+)\. ", (ROOT / "ledger/verify/proof.py").read_text(), re.MULTILINE) == steps != []
 
 
 def variants(leaf, donors):
