@@ -11,10 +11,11 @@ from ledger.errors import ConflictError, InputError, NotFoundError
 from ledger.limits import MAX_DIRECT_LINKS, MAX_EXPANSION, MAX_INTEGER, MAX_STORED_BODY_BYTES, SIGN_EVERY, MiB
 from ledger.records.body import commitment, same_body
 from ledger.records.codec import decode_canonical, encode
-from ledger.records.handle import Handle, resolve
+from ledger.records.handle import Handle, Listed, resolve
 from ledger.records.hashing import topic
 from ledger.records.kinds.base import Contribution, Link, Record
 from ledger.records.kinds.reasoning import Evidence, Set, Step
+from ledger.records.kinds.retention import Erasure
 from ledger.records.kinds.run import Seal, Subjects
 from ledger.records.kinds.signing import AgentKey, AgentSignature, current_key, describe_signer
 from ledger.records.memory import StagedView
@@ -28,6 +29,7 @@ from ledger.tlog.merkle import leaf_hash
 DeriveKey = Callable[[str | None, int], Signer]  # (agent, generation) to the key that the runtime holds for it
 Edges = list[tuple[str, Entry]]
 
+_RECENT = 64  # records at the log's end, which a writer has in memory
 _CHUNK = 1_024  # drafts whose names are looked up together
 _CHUNK_BYTES = 16 * MiB
 
@@ -82,6 +84,8 @@ class Builder:
         self.view = view
         self.refused: Handle | None = None  # the draft that caused the last error
         self._derive_key = derive_key
+        self._committed = view.base.size
+        self._listed: Listed | None = None  # the last that was checked
         self._stretches = Stretches()
         self._signers: dict[str | None, tuple[Signer | None, Signer]] = {}  # the key as given, and the one in use
         self._sign_at = view.size + SIGN_EVERY
@@ -111,6 +115,8 @@ class Builder:
         try:
             if type(handle.draft) is Subjects:
                 handle.name = handle.draft.name = free_or_listed(self.view, handle.run, handle.name)
+            elif handle.subjects is not self._listed and handle.subjects and handle.stored:
+                self._list_again(handle.subjects)
             edges = []
             for relation, target in handle.refs:
                 edges.append((relation, self._resolve(target, handle.run)))
@@ -122,6 +128,20 @@ class Builder:
             self._leaf(handle.draft)  # which names the field, if one of a hand-built draft is the cause
             raise
         return entry
+
+    def _list_again(self, listed: Listed) -> None:
+        """Make a run's erased lists of subjects anew before it gains text, which must be found by those people."""
+        view, self._listed = self.view, listed
+        is_recent = view.size - listed.checked <= _RECENT  # then no name need be looked up, unless after an erasure
+        if not is_recent or any(type(entry.record) is Erasure for entry in view.entries(listed.checked)):
+            size = view.size
+            for draft in listed.drafts:
+                name = free_or_listed(view, draft.run, draft.name)
+                if name != draft.name and view.is_vacant(draft.run, name):
+                    self.add(draft.copy())
+            if view.size > size:  # this commit may yet fail
+                return
+        listed.checked = self._committed
 
     def _resolve(self, target: object, run: str) -> Entry:
         if type(target) is Handle:

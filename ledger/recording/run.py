@@ -10,7 +10,7 @@ from ledger.recording import marks
 from ledger.recording.adapters import adapters_of, observer
 from ledger.recording.agent import Author, Result
 from ledger.recording.batch import Batch, Sink, enclosing_batch
-from ledger.records.handle import Handle, Ref
+from ledger.records.handle import Handle, Listed, Ref
 from ledger.records.kinds.base import Actor
 from ledger.records.names import SEAL, check_name, fresh_name
 from ledger.tlog.keys import Signer
@@ -46,10 +46,16 @@ class _Run(ABC, Generic[Result, AgentType]):
     ) -> None:
         self.sink = sink
         self.name = fresh_name() if name is None else check_name(name, "run's name")
-        opening = [marks.draft_subjects(self.name, subjects)] if subjects else []
+        self._listed: Listed | None = None
+        opening = [self._remember(marks.draft_subjects(self.name, subjects))] if subjects else []
         if continues is not None:
             opening.append(marks.draft_continuation(self.name, continues))
         self._open(opening)
+
+    def _remember(self, subjects: Handle) -> Handle:
+        self._listed = self._listed or Listed()
+        self._listed.drafts.append(subjects.copy())
+        return subjects
 
     @abstractmethod
     def _open(self, opening: Sequence[Handle]) -> None: ...
@@ -79,7 +85,7 @@ class _Run(ABC, Generic[Result, AgentType]):
 
     def concerns(self, subjects: str | Iterable[str]) -> Result:
         """Add to the people whom the run concerns."""
-        return self.record(marks.draft_subjects(self.name, subjects, fresh_name()))
+        return self.record(self._remember(marks.draft_subjects(self.name, subjects, fresh_name())))
 
     def mark_outcome(self, decision: Ref, *, name: str | None = None) -> Result:
         """Mark a decision that is already recorded as the run's outcome. The last mark counts."""
@@ -117,6 +123,7 @@ class Run(_Run[Handle, Agent]):
                     self.record(handle)
 
     def record(self, handle: Handle) -> Handle:
+        handle.subjects = self._listed
         if handle.name == SEAL:
             self._before_seal()
         if (scope := observer.get()) is not None:
@@ -142,6 +149,7 @@ class AsyncRun(_Run[Pending, AsyncAgent]):
             # Fresh copies each time: tasks may race here, and repeats are harmless.
             await self.sink.commit_async([each.copy() for each in self._opening])
             self._opening = ()
+        handle.subjects = self._listed
         if handle.name == SEAL and adapters_of(self.sink):
             from asyncio import to_thread
 

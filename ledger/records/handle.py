@@ -41,13 +41,21 @@ class Committed(Protocol):
     def receipt(self, entry: Entry) -> Receipt: ...
 
 
+class Listed:
+    """The lists of subjects that one `Run` has drafted, kept so that they can be made again after an erasure."""
+
+    def __init__(self) -> None:
+        self.drafts: list[Handle] = []
+        self.checked = 0  # a size of the log at which none of them needed that
+
+
 class Handle:
     """A record as a recording call returns it: its `run`, `name` and `id`, and once committed its `receipt`.
 
     Its leaf is made under the write lock, where names and links are settled.
     """
 
-    __slots__ = ("commit", "draft", "entry", "key", "name", "preview", "refs", "run", "stored")
+    __slots__ = ("commit", "draft", "entry", "key", "name", "preview", "refs", "run", "stored", "subjects")
 
     def __init__(self, draft: Record, refs: Refs = (), stored: bytes | None = None, key: Signer | None = None) -> None:
         draft.time = time.time_ns() // 1000
@@ -57,6 +65,7 @@ class Handle:
         self.refs = refs
         self.stored = stored
         self.key = key  # the agent's own, if it has one
+        self.subjects: Listed | None = None  # of its run, if it has any
         self.entry: Entry | None = None
         self.commit: Committed | None = None
         self.preview: Callable[[], None] | None = None  # set by an open batch; fills `entry` before the commit
@@ -73,7 +82,7 @@ class Handle:
         """Note that the record is durable, and let go of its text and of the handles that it cites."""
         self.commit = commit
         self.refs = ()
-        self.stored = self.preview = None
+        self.stored = self.preview = self.subjects = None
 
     def abandon(self) -> None:
         self.entry = self.preview = None

@@ -94,11 +94,14 @@ def check_index(snapshot: Snapshot) -> None:
 
     It compares sums of hashes, and so holds neither side in memory. Python keys that hash anew in each process.
     """
-    balance, last_block = 0, snapshot.size - snapshot.size % WIDTH
+    balance, number = 0, snapshot.size // WIDTH
+    block, first = number.to_bytes(NUMBER_BYTES), (number * WIDTH).to_bytes(NUMBER_BYTES)  # the last, and its start
     later: Items = {}  # keys that may be of records beyond the snapshot
     for items in _stored(snapshot):
         balance += sum(map(hash, items.items()))
-        later.update({key: value for key, value in items.items() if _first_record(key, value) >= last_block})
+        later |= {
+            key: value for key, value in items.items() if (value >= first if value else key[-NUMBER_BYTES:] >= block)
+        }
     for items in _due(snapshot):
         balance -= sum(map(hash, items.items()))
         for key in later.keys() & items.keys():
@@ -117,11 +120,11 @@ def check_indexed(snapshot: Snapshot, texts: Collection[str] | None) -> None:
     spellings = [msgspec.json.encode(text) for text in texts or ()]  # leaves are canonical, so there is one of each
     for first, leaves in _chunks(snapshot):
         if texts is None:
-            slots = set(range(len(leaves)))
+            slots = list(range(len(leaves)))
         else:
             joined = b"".join(leaves)
             present = [spelling for spelling in spellings if spelling in joined]
-            slots = {slot for spelling in present for slot, leaf in enumerate(leaves) if spelling in leaf}
+            slots = sorted({slot for spelling in present for slot, leaf in enumerate(leaves) if spelling in leaf})
         records = _decode([leaves[slot] for slot in slots])
         if _differing(snapshot.reader, _keys_of(snapshot.reader, [first + slot for slot in slots], records)):
             raise damaged(f"it lacks a record from {first} on")
@@ -179,7 +182,7 @@ def _due(snapshot: Snapshot) -> Iterator[Items]:
             if record.run not in runs:
                 runs.add(record.run)
                 items[run_key(record.run)] = index.to_bytes(NUMBER_BYTES)
-            if record.targets:
+            elif record.targets:
                 removals.append((index, record))
         yield items
     removed = bytearray(snapshot.size)
@@ -192,21 +195,27 @@ def _due(snapshot: Snapshot) -> Iterator[Items]:
 
 def _keys_of(reader: Reader, indexes: Sequence[int], records: Sequence[_Leaf]) -> Items:
     """Return the keys that find these records by name, by kind, by agent and from the records that they link to."""
+    prefixes = {run: prefix_of(NAME, run) for run in {record.run for record in records}}
     items: Items = {}
     traits: set[tuple[str, str | None, int]] = set()
-    links: set[tuple[bytes, int]] = set()
+    links: set[tuple[str, str, int]] = set()  # all that leave their block, and a few that do not
+    block, names_in_block = -1, dict[str, str]()
     for index, record in zip(indexes, records, strict=True):
-        block = index // WIDTH
+        if index // WIDTH != block:
+            block, names_in_block = index // WIDTH, {}
         traits.add((record.kind, record.agent, block))
-        if record.name:
-            items[prefix_of(NAME, record.run) + record.name.encode()] = index.to_bytes(NUMBER_BYTES)
         for link in record.links:
-            links.add((prefix_of(NAME, link.run) + link.name.encode(), block))
-    earlier = [key for key, _ in links if key not in items]
-    targets = (reader.get_many(earlier) if earlier else {}) | items
-    for key, block in links:
-        if len(target := targets.get(key, VOID)) != NUMBER_BYTES:
-            raise damaged(f"it lacks the record {key[len(prefix_of(NAME, '')) :].decode()!r}")
+            if names_in_block.get(link.name) != link.run:
+                links.add((link.run, link.name, block))
+        if name := record.name:
+            names_in_block[name] = record.run
+            items[prefixes[record.run] + name.encode()] = index.to_bytes(NUMBER_BYTES)
+    cited = [(name_key(run, name), name, block) for run, name, block in links]
+    earlier = [key for key, _, _ in cited if key not in items]
+    targets = reader.get_many(earlier) if earlier else {}
+    for key, name, block in cited:
+        if len(target := items.get(key) or targets.get(key, VOID)) != NUMBER_BYTES:
+            raise damaged(f"it lacks the record {name!r}")
         if int.from_bytes(target) // WIDTH != block:
             items[CITED + target + block.to_bytes(NUMBER_BYTES)] = b""
     for kind, agent, block in traits:

@@ -5,9 +5,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from ledger import ConflictError
+from ledger import ConflictError, NotFoundError
 from ledger.importers import import_events
-from tests.retention.helpers import audited
+from ledger.records.names import fresh_name
+from tests.retention.helpers import audited, fill
 from tests.server.helpers import serving
 
 
@@ -81,3 +82,20 @@ def test_an_import_that_adds_text_to_an_erased_run_lists_its_people_again(ledger
     again = import_events(ledger, [*events, event("f", "New", derived_from=["e"])][::order])
     assert again.notes[0].startswith("NOT stored: 1 of") and texts(ledger) == [["alice"], "New"][::order]
     assert len(ledger.erase(subject="alice", reason="Request").erased) == 2
+
+
+@pytest.mark.parametrize("between", [0, 70])
+def test_a_run_that_is_still_being_written_lists_its_people_again(ledger, between):
+    run = ledger.run("chat", subjects=["alice"])
+    run.concerns("bob")
+    agent = run.agent("analyst")
+    for person in ("alice", "bob", "alice"):
+        with pytest.raises(NotFoundError):  # a commit that fails lists nobody, and must not count as if it had
+            agent.evidence("Text", derived_from="nothing")
+        agent.evidence("Text")
+        agent.evidence("More")
+        assert texts(ledger) == [["alice"], ["bob"], "Text", "More"]
+        assert len(ledger.erase(subject=person, reason="Request").erased) == 4
+        fill(ledger, fresh_name(), between, words=1)
+    run.seal()
+    assert texts(ledger) == []

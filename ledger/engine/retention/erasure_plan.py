@@ -63,7 +63,7 @@ class ErasurePlan:
         self._leave_held(_SUBJECTS)
         if records is None:
             self._keep_subjects()
-        resting = self._resting_on(self._entries(_COPY, _SELECTED, _SUBJECTS), RESTS_ON)
+        resting = self._resting_on(self.targets(), RESTS_ON)
         self.decisions = [index for index in positions(resting) if is_disputable(view.at(index).record)]
         kinds = ["erasure", "summary", "hold", "continuation", *(["subjects"] if selection.subject else [])]
         runs = self._runs - {""}
@@ -147,7 +147,9 @@ class ErasurePlan:
         self._runs |= raw_runs
         copies: Iterable[Entry] = (entry for run in raw_runs for entry in view.run_entries(run, _WAITING))
         if any(view.by_kind("turn")):
-            resting = map(view.at, positions(self._resting_on(quotable(), RESTS_ON | {"produced"})))
+            resting = map(
+                view.at, positions(self._resting_on((each.index for each in quotable()), RESTS_ON | {"produced"}))
+            )
             near = chain((entry for run in runs for entry in view.run_entries(run)), resting)
             copies = chain(copies, (entry for entry in _with_their_turns(view, near) if entry.record.kind == "turn"))
         for entry in copies:
@@ -169,12 +171,12 @@ class ErasurePlan:
         for index in self.kept:
             self._going[index] = 0
 
-    def _resting_on(self, entries: Iterable[Entry], relations: Container[str]) -> bytearray:
-        """Mark the records that reach any of `entries` by `relations`. Links lead backwards, so one pass will do."""
+    def _resting_on(self, indexes: Iterable[int], relations: Container[str]) -> bytearray:
+        """Mark the records that reach any of these by `relations`. Links lead backwards, so one pass will do."""
         view = self.view
         reached, resting = bytearray(view.size), bytearray(view.size)
-        for entry in entries:
-            reached[entry.index] = 1
+        for index in indexes:
+            reached[index] = 1
         for entry in map(view.at, positions(reached)):
             for later in view.dependants(entry):
                 if not resting[later.index] and any(
