@@ -180,7 +180,7 @@ class Ledger(ReviewCalls, RetentionCalls, CustodyCalls, ExportCalls, CopyCalls):
         **options: Unpack[TrustOptions],
     ) -> Verified:
         """Audit the whole ledger against `key`, which the caller must bring. Raises VerificationError."""
-        from ledger.engine.retention.remains import check_destroyed
+        from ledger.engine.retention.destroy import check_destroyed
         from ledger.verify.audit.audit import audit
 
         def check(trust: Trust) -> Findings:

@@ -64,7 +64,7 @@ def _files(ledger: Core) -> list[Path]:
     """Return the places of the second list, best first. A reader has no guard, and looks where one usually is."""
     folder, places = local_folder(ledger.backend.address), []
     try:
-        places = [path.parent for path in ledger.writer.guard._paths]
+        places = [path.parent for path in ledger.writer.guard.paths]
     except InputError:
         with suppress(InputError):
             places = state_places(folder, keys_place(folder, None), None)

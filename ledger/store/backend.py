@@ -9,7 +9,7 @@ Dump = Callable[[], Iterator[dict[bytes, bytes]]]
 Form = Literal["pack", "segment"]
 GroupOf = Callable[[bytes], bytes | None]  # gives the prefix of the keys that are often wanted with this one
 
-UNFINISHED_KEY = b"w"  # not empty while an erasure or a compression is under way: see engine/upkeep.py
+UNFINISHED_KEY = b"w"  # not empty while an erasure or a compression is under way
 
 
 class Busy(Exception):

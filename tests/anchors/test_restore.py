@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger, RollbackError, StorageError, VerificationError, make_report, verify_path, verify_proof
-from ledger.engine.retention import destroy as upkeep
+from ledger.engine.retention import destroy
 from ledger.server.witness import WitnessServer
 from tests.anchors.helpers import note, said
 from tests.support import record_loan
@@ -92,7 +92,7 @@ def test_a_backup_holds_no_text_that_a_killed_erasure_left(ledger, tmp_path, mon
 
     note(ledger, "private")
     with monkeypatch.context() as patch, pytest.raises(StorageError):
-        patch.setattr(upkeep, "destroy", fail)
+        patch.setattr(destroy, "destroy", fail)
         ledger.erase(run="run", reason="asked")
     ledger.backup(tmp_path / "copy")
     files = [file for file in Path(tmp_path / "copy").rglob("*") if file.is_file()]

@@ -12,6 +12,7 @@ from ledger.records.body import commitment, pack_body
 from ledger.records.codec import KINDS, encode
 from ledger.records.handle import Handle
 from ledger.records.kinds.base import Contribution, Notice
+from ledger.records.kinds.log_key import LogKey
 from ledger.records.kinds.reasoning import Step
 from ledger.records.kinds.signing import AgentSignature
 from ledger.records.stretches import stretch_root
@@ -130,3 +131,13 @@ def test_a_subclass_cannot_answer_for_the_rules(ledger):
 
     with pytest.raises(InputError, match="no kind of record"):
         ledger.run("r").agent("a").record(Lax(v=1), "s", (), "text", {})
+
+
+def test_a_stranger_cannot_hand_the_log_over(ledger):
+    stranger, successor = Ed25519Signer.generate(), Ed25519Signer.generate()
+    ledger.writer.keyring.hold(successor)
+    change = LogKey(1, 0, stranger.public_key, successor.public_key, b"", v=1, name=LogKey.name_of(1))
+    change.endorsement = stranger.sign(change.endorsed_text(ledger.origin))
+    with pytest.raises(InputError, match="not the log's key"):
+        ledger.commit([Handle(change)])
+    assert audited(ledger).count == 0

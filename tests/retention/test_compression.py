@@ -10,6 +10,8 @@ import pytest
 
 from ledger import InputError, Ledger, StorageError, VerificationError, verify_path, verify_proof
 from ledger.engine.retention import segments as compressor
+from ledger.records.handle import Handle
+from ledger.records.kinds.reasoning import Evidence
 from ledger.records.segment import FRAME_BYTES, Frame, encode_segment
 from ledger.records.zstd import zstd
 from ledger.store import scan
@@ -27,7 +29,7 @@ def answers(source):
     return [
         [each.as_json() for each in source.records(run="loan")],
         [each.id for each in source.records(grep="risk is")],
-        source.dispute("verdict", "income", run="loan").as_json(),
+        source.dispute("verdict", "income", run="loan"),
         source.attribution("loan").manifest_digest,
     ]
 
@@ -284,3 +286,20 @@ def test_a_segment_that_unpacks_to_more_than_it_declares_is_refused_in_fixed_mem
             assert tracemalloc.get_traced_memory()[1] < 4 * FRAME_BYTES
         finally:
             tracemalloc.stop()
+
+
+def test_an_outcome_keeps_its_evidence_whatever_its_exemption(ledger):
+    run = ledger.run("r")
+    agent = run.agent("a")
+    agent.evidence("Unused", name="unused")
+    run.mark_outcome(agent.decide("Try it", evidence=[agent.evidence("Used", name="used")], exemption="exploratory"))
+    run.seal()
+    done = ledger.compress(run="r", summary="Short", level=1)
+    assert (done.prunings[0].pruned, done.lineage.verdict) == (["unused"], "LINEAGE_PRESERVED")
+
+
+def test_the_verdict_of_a_compression_sees_a_body_that_cannot_be_read(ledger):
+    run = ledger.run("r")
+    run.record(Handle(Evidence(v=1, run="r", name="e", agent="a"), (), b"no header"))
+    run.agent("a").decide("Decline", evidence=["e"])
+    assert ledger.compress(level=1).lineage.verdict == ledger.lineage().verdict == "LINEAGE_LOST"

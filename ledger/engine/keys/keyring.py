@@ -173,6 +173,8 @@ class Keyring:
         change = self._latest_change(view)
         public_key = change.key if change else self._identity.key
         if self._office is None or self._office[0].public_key != public_key:
+            if change and log_keys(view)[0].previous != self._identity.key:  # no rule of the log knows its first key
+                raise InputError("the key that hands the log over is not the log's key")
             signer = self._held.get(public_key) or self._derive_log_key(change)
             if signer is None:
                 raise InputError(

@@ -50,8 +50,8 @@ class Guard:
     def __init__(self, places: list[Path], ledger_id: str) -> None:
         self.overruled = False  # while a recovery logs the loss, the note neither stops it nor changes
         self._noted = b""
-        self._paths = [place / f"{ledger_id}.guard" for place in places]
-        for path in self._paths:
+        self.paths = [place / f"{ledger_id}.guard" for place in places]
+        for path in self.paths:
             with suppress(OSError):
                 make_folder(path.parent)
                 self._file = open_private(path)
@@ -65,7 +65,7 @@ class Guard:
         return max(
             (
                 (size, root)
-                for size, root in filter(None, map(_read_note, self._paths))
+                for size, root in filter(None, map(_read_note, self.paths))
                 if size > snapshot.size or root_at(size, snapshot.read_node) != root
             ),
             default=None,
@@ -83,7 +83,7 @@ class Guard:
 
     def reset(self, size: int, root: bytes) -> None:
         """Forget what was lost, in every place. Call it under the write lock, once the log itself records the loss."""
-        for path in filter(Path.exists, self._paths):
+        for path in filter(Path.exists, self.paths):
             with storage_errors(f"reset the rollback guard {path}"), opened(path) as file:
                 write_at(file, _pack(size, root), 0)
                 sync(file)

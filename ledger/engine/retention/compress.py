@@ -90,13 +90,13 @@ class Compressed(Struct, frozen=True):
 def compress(ledger: Core, request: Request, dry_run: bool, progress: Callable[[int, int], None] | None) -> Compressed:
     if dry_run:
         view = ledger.view()
-        return _report(ledger, plan_segments(view, request.before), request.plans(view), dry_run)
+        return _report(ledger, plan_segments(view, request.before), request.plans(view), dry_run, False)
     ledger.require_writable()
     planned_on = ledger.view()
     plans = request.plans(planned_on)
     summaries = write_summaries(planned_on, plans, request.summary)  # before the lock, since a summariser may be slow
 
-    def prune_and_pack() -> list[SegmentPlan]:
+    def prune_and_pack() -> tuple[list[SegmentPlan], bool]:
         if summaries:
             try:
                 done = log_summaries(ledger, planned_on, request.planner, summaries)
@@ -110,10 +110,10 @@ def compress(ledger: Core, request: Request, dry_run: bool, progress: Callable[[
         compressor.resume()
         compressor.run(segments, progress)
         destroy.finish(ledger)
-        return segments
+        return segments, not compressor.found_malformed
 
-    segments = ledger.maintain(prune_and_pack)
-    return _report(ledger, segments, plans, dry_run)
+    segments, is_sound = ledger.maintain(prune_and_pack)
+    return _report(ledger, segments, plans, dry_run, is_sound)
 
 
 def add_attestations(ledger: Core, attestations: Iterable[Attestation]) -> list[Handle]:
@@ -122,12 +122,15 @@ def add_attestations(ledger: Core, attestations: Iterable[Attestation]) -> list[
     return handles
 
 
-def _report(ledger: Core, segments: list[SegmentPlan], plans: list[Pruning], dry_run: bool) -> Compressed:
+def _report(
+    ledger: Core, segments: list[SegmentPlan], plans: list[Pruning], dry_run: bool, is_sound: bool
+) -> Compressed:
+    """`is_sound` says that all bodies in `segments` were just read back, so that the verdict need not read them."""
     view = ScanView(ledger.origin, ledger.view().snapshot)
     covered = range(segments[0].start, segments[-1].stop) if segments else range(0)
     start, end = destroy.stream_span(view, covered.start, covered.stop) if covered else (0, 0)
     packed = None if dry_run else sum(compression(view, each.number)[1].packed_bytes for each in segments)
-    lineage = _judge(view, covered or _last_compressed(view), () if dry_run else covered)
+    lineage = _judge(view, covered or _last_compressed(view), covered if is_sound else ())
     return Compressed(dry_run, len(covered), len(segments), end - start, packed, plans, lineage)
 
 

@@ -19,8 +19,8 @@ from ledger.records.graph import upstream
 from ledger.records.kinds.compression import Verification
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Summary
-from ledger.records.segment import Span
-from ledger.records.view import Entry
+from ledger.records.segment import Span, frame_spans
+from ledger.records.view import Entry, LogView
 from ledger.store.backend import UNFINISHED_KEY, Busy, Transaction
 from ledger.store.bodies import destroy
 from ledger.store.view import StoredView
@@ -105,10 +105,36 @@ def stream_span(view: StoredView, start: int, stop: int) -> Span:
     return view.body_span(start)[0], view.body_end(stop - 1)
 
 
-def read_back(view: StoredView, entries: Iterable[Entry]) -> None:
-    """Check each body against its commitment, and recompute each binding. Raises VerificationError."""
-    if damage := Survey(view).take(entries).damage:
-        raise VerificationError(f"the compression was not signed, and its originals are kept: {next(iter(damage))}")
+def check_destroyed(ledger: Core, log: LogView) -> bool:
+    """Check that what the log says is gone has left the ledger's files, where an audit never looks.
+
+    Returns False if removals are still in the queue. Any other body that is left raises VerificationError.
+    """
+    stored = ledger.view()
+    begun = ledger.backend.get(UNFINISHED_KEY)
+    queued_from = int.from_bytes(begun) if begun else log.size
+    notices = log.notices(Erasure) + log.notices(Summary)
+    done = (entry.record for entry in notices if entry.index < queued_from)
+    for targets in sorted(pair for each in done if isinstance(each, Removal) for pair in each.targets):
+        for start, end in frame_spans(*stream_span(stored, *targets)):
+            if left := ledger.backend.read_bodies(start, end - start).lstrip(b"\0"):
+                index = next(index for index in range(*targets) if stored.body_end(index) > end - len(left))
+                raise VerificationError(
+                    f"the body of {log.entry(index)} was {log.removed_state(index)}, but the ledger's files still "
+                    "hold it, perhaps from a backup; `ledger scrub` destroys it"
+                )
+    return all(entry.index < queued_from for entry in notices)
+
+
+def read_back(view: StoredView, entries: Iterable[Entry]) -> list[Entry]:
+    """Check each body against its commitment, and recompute each binding. Raises VerificationError.
+
+    Returns the records whose bodies match and yet cannot be read, which stops no compression.
+    """
+    survey = Survey(view).take(entries)
+    if survey.damage:
+        raise VerificationError(f"the compression was not signed, and its originals are kept: {survey.damage[0]}")
+    return survey.malformed
 
 
 def _verify_summaries(ledger: Core, view: StoredView, summaries: Sequence[Entry]) -> None:

@@ -14,7 +14,8 @@ from ledger.records.handle import Ref
 from ledger.records.kinds.base import Notice
 from ledger.records.kinds.reasoning import CITABLE
 from ledger.records.kinds.removal import Removal
-from ledger.records.kinds.retention import Erasure, Hold, Summary, holds_in_force, is_disputable, on_hold, run_of
+from ledger.records.kinds.retention import Erasure, Hold, Summary, holds_in_force, on_hold, run_of
+from ledger.records.outcomes import needs_evidence
 from ledger.records.view import Entry, LogView
 from ledger.store.index import check_indexed
 from ledger.store.view import StoredView
@@ -64,7 +65,7 @@ class ErasurePlan:
         if records is None:
             self._keep_subjects()
         resting = self._resting_on(self.targets(), RESTS_ON)
-        self.decisions = [index for index in positions(resting) if is_disputable(view.at(index).record)]
+        self.decisions = [index for index in positions(resting) if needs_evidence(view, view.at(index))]
         kinds = ["erasure", "summary", "hold", "continuation", *(["subjects"] if selection.subject else [])]
         runs = self._runs - {""}
         check_indexed(view.snapshot, [*kinds, *runs] if len(runs) <= _RUNS_SEARCHED else None)

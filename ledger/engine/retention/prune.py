@@ -20,8 +20,9 @@ from ledger.records.graph import downstream, upstream
 from ledger.records.handle import Handle, Ref, resolve
 from ledger.records.kinds.base import UNSET_HASH
 from ledger.records.kinds.removal import target_lists
-from ledger.records.kinds.retention import Summary, is_disputable, is_prunable, on_hold
+from ledger.records.kinds.retention import Summary, is_prunable, on_hold
 from ledger.records.names import SEAL
+from ledger.records.outcomes import needs_evidence
 from ledger.records.view import Entry, LogView
 from ledger.store.view import StoredView
 
@@ -52,7 +53,7 @@ class Planner(Struct, frozen=True):
         asked = view.run_entries(run) if self.drop is None else self._named(view, run, self.drop)
         candidates = [entry for entry in asked if is_prunable(view, entry)]
         reach = downstream(view, candidates)
-        decisions = [entry for entry in reach if is_disputable(entry.record)]
+        decisions = [entry for entry in reach if needs_evidence(view, entry)]
         if decisions and self.drop is not None:
             manifest = judge_part(view, range(0), reach, doomed={entry.index for entry in candidates})
             raise LineageLostError(f"LINEAGE_LOST: the plan drops text needed by {names_of(decisions)}", manifest)

@@ -64,6 +64,7 @@ class Compressor:
         self._ledger = ledger
         self._view = view
         self._level = level
+        self.found_malformed = False
         self._shelf = ledger.backend.shelf
         self._originals = Stream(self._shelf, ["pack"])
 
@@ -130,7 +131,7 @@ class Compressor:
 
     def _read_back(self, receipt: Compression) -> None:
         view = ScanView(self._view.origin, through_segments(self._ledger.backend, self._view.snapshot))
-        read_back(view, view.entries(receipt.start, receipt.stop))
+        self.found_malformed |= bool(read_back(view, view.entries(receipt.start, receipt.stop)))
 
     def _drop_originals(self, stop: int, split: bool) -> None:
         """Drop the packs that hold only bodies of records before `stop`. With `split`, also that part of the next."""
