@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from ledger.server.endpoint import NEEDS, Endpoint
+from ledger.server.event_schemas import component, event_schemas
 from ledger.wire import JSON, Problem
 
 _REFUSALS = {
@@ -35,10 +36,12 @@ _HEALTH = {
 
 class _Schemas:
     def __init__(self) -> None:
-        self.components: dict[str, Any] = {}
+        self.components = event_schemas()
 
     def of(self, shape: Any) -> dict[str, Any]:
-        (schema,), components = msgspec.json.schema_components([shape], ref_template="#/components/schemas/{name}")
+        (schema,), components = msgspec.json.schema_components(
+            [shape], schema_hook=lambda cls: component(cls.__name__), ref_template="#/components/schemas/{name}"
+        )
         self.components.update(components)
         return schema
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -17,6 +17,7 @@ from ledger.records.handle import Handle
 from ledger.records.view import Entry
 from ledger.server.access import check_allowed
 from ledger.server.endpoint import Call, Endpoint, Query, data
+from ledger.server.event_schemas import Event
 from ledger.server.reading import consistency
 from ledger.server.repeats import guard_drafts, guard_leaves
 from ledger.server.traces import settle_traces
@@ -137,7 +138,7 @@ def get_pseudonym(call: Call) -> Pseudonym:
     return Pseudonym(call.ledger.pseudonym(call.parse(Pseudonym).text))
 
 
-_EVENTS = {"application/jsonl": str, JSON: list[dict[str, Any]]}
+_EVENTS = {"application/jsonl": str, JSON: list[Event]}
 
 ENDPOINTS = [
     Endpoint("POST", "/v1/records", "write", append_records, data(Appended), takes=data(Submit)),

@@ -107,6 +107,9 @@ def test_the_description_and_the_metrics(site, token):
     assert set(reply.json["paths"]) == {"/health", *(each.path.replace(":path", "") for each in site.service.endpoints)}
     for section, name in re.findall(r'"#/components/(\w+)/([^"]+)"', reply.body.decode()):
         assert name in reply.json["components"][section]
+    decision = reply.json["components"]["schemas"]["DecisionEvent"]
+    assert decision["required"] == ["agent", "content", "kind", "name", "run"]
+    assert decision["properties"]["outcome"] == {"type": "boolean"} and "thesis" not in decision["properties"]
     site.post("/v1/events", token, [event("a")])
     metrics = site.get("/metrics", token).body.decode()
     assert "ledger_log_size 3.0" in metrics and '_count{route="/v1/events",status="200"} 1.0' in metrics
