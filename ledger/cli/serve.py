@@ -17,7 +17,14 @@ from ledger.limits import MAX_CONNECTIONS, MAX_REQUEST_BYTES, MAX_REQUESTS, MiB
 from ledger.server.tokens import Token, id_of, issue_token, list_tokens, revoke_token
 from ledger.wire import Grant
 
-_ADAPTERS_NAME = ("user", "system", "human", "application", None)  # whom it records beside the program's agents
+_ADAPTERS_NAME = (
+    "user",
+    "system",
+    "human",
+    "application",
+    "history",
+    None,
+)  # whom it records beside the program's agents
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
@@ -32,6 +39,13 @@ _FILE = click.Path(exists=True, dir_okay=False)
     "--max-request-mib", type=click.IntRange(1), default=MAX_REQUEST_BYTES // MiB, help="Larger requests get 413."
 )
 @click.option("--max-requests", type=click.IntRange(1), default=MAX_REQUESTS, help="At once; one token gets half.")
+@click.option(
+    "--settle",
+    type=click.FloatRange(0, 600),
+    default=0,
+    metavar="SECONDS",
+    help="Map a trace only when no span of it has come for so long.",
+)
 @json_option
 def serve_command(
     address: str,
@@ -42,16 +56,19 @@ def serve_command(
     allow_plaintext: bool,
     max_request_mib: int,
     max_requests: int,
+    settle: float,
     as_json: bool,
 ) -> None:
     """Serve a ledger over HTTP. Every request but /health needs a token from `ledger token create`."""
     with extra("server"):
+        from ledger.importers.traces.intake import intake_of
         from ledger.server.app import Service
         from ledger.server.listening import Listener
     if tls_key and not tls_cert:
         raise InputError("--tls-key needs --tls-cert")
     _allow_connections()
     ledger = open_ledger(address)
+    intake_of(ledger).settle = settle
     service = Service(ledger, max_request_bytes=max_request_mib * MiB, max_requests=max_requests, start_checker=True)
     listener = Listener(service, host, port, (tls_cert, tls_key) if tls_cert else None, allow_plaintext=allow_plaintext)
     for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again, and the ledger is yet to be closed
@@ -91,7 +108,7 @@ def token_command() -> None:
 @click.option("--import-as", multiple=True, metavar="NAME", help="Its imported records may name this agent.")
 @click.option("--import-as-anyone", is_flag=True, help="They may name any agent, as a Collector's traces do.")
 @click.option("--unknown", is_flag=True, help="It may record for an unknown contributor.")
-@click.option("--adapter", is_flag=True, help="--runs, --unknown, and --import-as user, system, human, application.")
+@click.option("--adapter", is_flag=True, help="--runs, --unknown, and --import-as for the names that adapters use.")
 @click.option("--proofs", is_flag=True, help="It may read leaves, proofs and verdicts, which hold no text.")
 @click.option("--bodies", is_flag=True, help="It may read those, and the text of every record.")
 @click.option("--label", metavar="TEXT", help="Whom or what it is for.")

@@ -15,7 +15,7 @@ from ledger.records.kinds.run import Continuation, Outcome, Seal, Subjects
 from ledger.records.kinds.signing import AgentKey, AgentSignature
 from ledger.records.names import CONTINUATION, SUBJECTS
 from ledger.records.view import describe
-from ledger.server.tokens import STALE_SECONDS, Token, digest_of, id_of, parse_tokens, stored_tokens, token_key
+from ledger.server.tokens import STALE_SECONDS, Token, current_tokens, digest_of, id_of, stored_tokens, token_key
 from ledger.wire import ForbiddenError, Grant
 
 _MARKS = (Subjects, Outcome, Continuation, Seal)
@@ -52,7 +52,7 @@ class Admissions:
                 began = monotonic()
                 stored = await asyncio.get_running_loop().run_in_executor(self._thread, stored_tokens, self._ledger)
                 if stored != self._stored:
-                    self._tokens, self._checked, self._stored = parse_tokens(stored), {}, stored
+                    self._tokens, self._checked, self._stored = current_tokens(self._ledger, stored), {}, stored
                 self._read_at = began
 
     def known(self, header: bytes) -> Grant | None:

@@ -7,19 +7,23 @@ copy of the store reveals no token, and someone who can only write to the store 
 from __future__ import annotations
 
 import hmac
+import logging
 import secrets
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 
 import msgspec
 
 from ledger.engine.engine import Core
 from ledger.engine.keys.keyring import load_secret
+from ledger.engine.keys.rollback import state_places
 from ledger.errors import NotFoundError, VerificationError
-from ledger.records.hashing import tag
+from ledger.records.hashing import tag, topic
 from ledger.records.names import check_name
 from ledger.store.backend import Transaction
+from ledger.util.files import make_folder, storage_errors, write_atomic
 from ledger.wire import Grant
 
 STALE_SECONDS = 0.25  # a service uses its copy of the list no longer than this
@@ -47,6 +51,21 @@ def parse_tokens(stored: bytes) -> dict[str, Token]:
         return msgspec.json.decode(stored, type=dict[str, Token])
     except msgspec.DecodeError:
         raise VerificationError("the ledger's list of tokens is damaged") from None
+
+
+def _revocation_note(ledger: Core, token_id: str) -> Path:
+    """It lies outside the store, beside the rollback guard, so that restoring a backup does not undo a revocation."""
+    return state_places(None, ledger.keys_place, None)[0] / f"{ledger.identity.id}.{topic(token_id)}.revoked"
+
+
+def current_tokens(ledger: Core, stored: bytes) -> dict[str, Token]:
+    """Return the stored tokens, with the revocations that this host has noted."""
+    tokens = parse_tokens(stored)
+    with storage_errors("read the notes of revoked tokens"):
+        for token in tokens.values():
+            if not token.revoked and (note := _revocation_note(ledger, token.id)).exists():
+                token.revoked = datetime.fromtimestamp(note.stat().st_mtime, UTC)
+    return tokens
 
 
 def token_key(ledger: Core) -> bytes:
@@ -99,6 +118,12 @@ def revoke_token(ledger: Core, token_or_id: str) -> Token:
         return token
 
     token = _edit(ledger, revoke)
+    note = _revocation_note(ledger, token.id)
+    try:
+        make_folder(note.parent)
+        write_atomic(note, b"")
+    except OSError as error:
+        logging.getLogger("ledger").warning("Revoke the token again after any restore, or set LEDGER_STATE: %s", error)
     time.sleep(STALE_SECONDS)
     return token
 

@@ -12,7 +12,7 @@ from ledger.records.codec import KINDS, decode, encode
 from ledger.records.kinds.base import Notice
 from ledger.records.kinds.signing import AgentKey
 from ledger.server.access import check_allowed
-from ledger.server.tokens import id_of
+from ledger.server.tokens import id_of, revoke_token
 from ledger.wire import Grant
 from tests.server.helpers import EVERYTHING, event, serving, signed
 from tests.support import overwrite, record_loan
@@ -188,7 +188,7 @@ def test_the_command_makes_lists_and_revokes_tokens_of_a_running_service(site, c
     with site.client(token) as client:
         client.run("run").agent("user").evidence("a")
         assert (
-            "write as analyst; import as (unknown), application, human, system, user"
+            "write as analyst; import as (unknown), application, history, human, system, user"
             in cli("token", "list", address).out
         )
         assert cli("token", "revoke", address, id_of(token)).code == 0
@@ -197,6 +197,14 @@ def test_the_command_makes_lists_and_revokes_tokens_of_a_running_service(site, c
     listed = cli("token", "list", address, "--json").json["tokens"][1]
     assert listed["label"] == "host 1" and listed["revoked"] and "digest" not in listed
     assert cli("token", "revoke", address, "0123").code == cli("token", "create", address, "--agent", "").code == 2
+
+
+def test_a_restore_does_not_bring_a_revoked_token_back(site, tmp_path):
+    revoked, kept = site.token(), site.token()
+    site.ledger.backup(tmp_path / "copy")
+    revoke_token(site.ledger, revoked)
+    with Ledger.open(tmp_path / "copy", keys=site.ledger.keys_place) as copy, serving(copy, tmp_path) as restored:
+        assert [restored.get("/checkpoint", token).status for token in (revoked, kept)] == [401, 200]
 
 
 def test_no_file_holds_a_token(site, address):
