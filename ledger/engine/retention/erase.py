@@ -34,8 +34,8 @@ _BEYOND_REACH = (
     "and so are snapshots of the disk. The names of runs, records and agents stay in the log."
 )
 _BEYOND_REACH_IN_POSTGRES = (
-    " PostgreSQL's WAL holds the text until the server removes or overwrites it, and its archives, dumps and base "
-    "backups until they expire."
+    " So are PostgreSQL's WAL archives, dumps and base backups until they expire, and the WAL files and logical copies "
+    "on other servers."
 )
 _LISTED_AT_ONCE = 10_000  # records; a longer list in a receipt is read from the ledger as it is used
 _WRITERS_TURN = 0.002  # seconds between two commits, since a lock that is taken again at once goes to no waiter
@@ -47,6 +47,7 @@ class ErasureReceipt(Struct, frozen=True, kw_only=True):
     A list of more than 10,000 records is read from the ledger as it is used, so read it before closing the ledger.
     """
 
+    unfinished: str | None  # what in the store still holds the text, and what to do about it
     dry_run: bool
     by: str
     reason: str
@@ -64,9 +65,14 @@ class ErasureReceipt(Struct, frozen=True, kw_only=True):
     beyond_reach: str
 
     @property
+    def finished(self) -> bool:
+        """Whether the selected text has left the store."""
+        return not self.dry_run and self.unfinished is None
+
+    @property
     def warnings(self) -> list[str]:
         """Why text that the request meant may be left."""
-        warnings = []
+        warnings = [] if self.unfinished is None else [f"The erasure is not finished: {self.unfinished}"]
         if self.runs_without_subjects is not None:
             warnings.append(
                 "No run lists this subject, so nothing was erased. A subject must be spelt as it was recorded, and is "
@@ -83,6 +89,7 @@ class ErasureReceipt(Struct, frozen=True, kw_only=True):
     def as_json(self) -> dict[str, Any]:
         lists = ("erased", "kept", "decisions", "notices")
         return {
+            "finished": self.finished,
             **{name: getattr(self, name) for name in self.__struct_fields__},
             **{name: [each.brief() for each in getattr(self, name)] for name in lists},
             "held": [{**each.brief(), "held_by": run} for each, run in self.held],
@@ -154,7 +161,7 @@ def erase(
     request = selection, None if before is None else microseconds(before), listed(record)
     who, why = person(by), text(reason, "reason")
     if dry_run:
-        return _receipt(ledger, ErasurePlan(ledger.view(), *request), [], who, why, dry_run)
+        return _receipt(ledger, ErasurePlan(ledger.view(), *request), [], who, why, dry_run, None)
 
     def log_and_destroy() -> ErasureReceipt:
         plan = ErasurePlan(ledger.view(), *request)
@@ -166,8 +173,8 @@ def erase(
                 "(--skip-held)"
             )
         notices = _log(ledger, plan, {"by": who, "reason": why})
-        _destroy(ledger)
-        return _receipt(ledger, plan, notices, who, why, dry_run)
+        unfinished = _destroy(ledger)  # also if nothing was selected: erasing again finishes an earlier erasure
+        return _receipt(ledger, plan, notices, who, why, dry_run, unfinished)
 
     ledger.require_writable()
     return ledger.maintain(log_and_destroy)
@@ -200,9 +207,11 @@ def _drafts(batch: list[Entry], said: dict[str, str]) -> list[Handle]:
     return [Handle.of_notice(Erasure(targets, run, v=1), (), pack_body(said)) for targets in lists]
 
 
-def _destroy(ledger: Core) -> None:
+def _destroy(ledger: Core) -> str | None:
+    """Return what still holds the text in the store, if anything does."""
     try:
         destroy.finish(ledger)
+        return ledger.backend.shelf.purge()
     except (StorageError, VerificationError) as error:
         raise type(error)(
             f"the erasure is logged and its text can no longer be read, but it may not be destroyed yet: {error}. "
@@ -211,10 +220,11 @@ def _destroy(ledger: Core) -> None:
 
 
 def _receipt(
-    ledger: Core, plan: ErasurePlan, notices: list[int], by: str, reason: str, dry_run: bool
+    ledger: Core, plan: ErasurePlan, notices: list[int], by: str, reason: str, dry_run: bool, unfinished: str | None
 ) -> ErasureReceipt:
     view = ledger.view()
     return ErasureReceipt(
+        unfinished=unfinished,
         dry_run=dry_run,
         by=by,
         reason=reason,

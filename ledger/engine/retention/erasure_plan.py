@@ -24,7 +24,7 @@ from ledger.store.view import StoredView
 _COPY, _SELECTED, _SUBJECTS = 1, 2, 3
 _PRUNED, _ERASED = 1, 2
 
-_TOGETHER = 2_048  # records in memory at once, and in one commit, so that writers get their turns
+_TOGETHER = 1_024  # records in memory at once, and in one commit, so that writers get their turns
 _RUNS_SEARCHED = 16  # with more, it is quicker to check the index of every record
 _WAITING, _WAITED = "waiting/", "waited/"  # names of raw spans, and of the notes that say in which run those are
 _ABOUT_RUNS = [kind for kind in KINDS if issubclass(kind, Notice) and "of_run" in kind.__struct_fields__]
