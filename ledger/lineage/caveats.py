@@ -6,7 +6,7 @@ the omissions that could change its answer, and `could_be_missing` alone decides
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum, auto
 from typing import Any, Generic, Self, TypeVar
 
@@ -149,8 +149,12 @@ class Result(Struct, Answer, dict=True):
 
 
 class Listing(list[Item], Answer, Generic[Item]):
-    """An answer that is a list."""
+    """An answer that is a list. Warnings that cost more than the list are given as a function, and found on demand."""
 
-    def __init__(self, items: Iterable[Item], warnings: list[Caveat]) -> None:
+    def __init__(self, items: Iterable[Item], warnings: list[Caveat] | Callable[[], list[Caveat]]) -> None:
         super().__init__(items)
-        self.warnings = warnings
+        self._warnings = warnings
+
+    @property
+    def warnings(self) -> list[Caveat]:  # type: ignore[override]
+        return self._warnings() if callable(self._warnings) else self._warnings

@@ -54,13 +54,12 @@ def settle(source: Source, decision: Entry, evidence: Ref) -> Dispute:
     if not isinstance(decision.record, Decision):
         raise InputError(f"a dispute is about a decision, and this is {decision}")
     target, warnings = _find_evidence(view, decision, evidence), source.warnings(run)
-    if target is not None and target.hash != decision.hash:
+    if target and (path := _path(view, decision, target)):
+        warnings += link_doubts(path[:-1])
         is_direct = target.hash in view.expand(decision.record, "evidence")
-        if path := [decision, target] if is_direct else shortest_path(view, decision, target):
-            warnings += link_doubts(path[:-1])
-            inferred = any(each.code is Code.INFERRED_LINKS for each in warnings)
-            records = [Recorded(view, entry) for entry in path]
-            return Dispute("direct" if is_direct else "indirect", records, inferred).warning_of(warnings)
+        inferred = any(each.code is Code.INFERRED_LINKS for each in warnings)
+        records = [Recorded(view, entry) for entry in path]
+        return Dispute("direct" if is_direct else "indirect", records, inferred).warning_of(warnings)
     basis = upstream(view, [decision])
     if target is None:
         words = "This proof has no such record, so check the name. It holds all that the decision rests on."
@@ -69,6 +68,12 @@ def settle(source: Source, decision: Entry, evidence: Ref) -> Dispute:
         warnings.append(Caveat(Code.GAPS, f"The decision also rests on what went unrecorded. Gaps: {gaps:,}."))
     warnings += [each for each in link_doubts(basis) if each.code is Code.INFERRED_LINKS]
     return Dispute("none", [], gaps=gaps).warning_of(warnings)
+
+
+def _path(view: LogView, decision: Entry, target: Entry) -> list[Entry] | None:
+    if target.hash in view.expand(decision.record, "evidence"):
+        return [decision, target]
+    return None if target.hash == decision.hash else shortest_path(view, decision, target)
 
 
 def _find_evidence(view: LogView, decision: Entry, evidence: Ref) -> Entry | None:
@@ -90,12 +95,12 @@ def _by_bare_name(view: LogView, decision: Entry, wanted: str, own: Entry | None
     The operator can add a record of any name to the run, so its own never answers "no" for another.
     """
     digest = as_id(wanted)
-    if own and own.hash == digest:
+    if own and (own.hash == digest or (not digest and _path(view, decision, own))):
         return own
     basis = upstream(view, [decision])
     if found := next((entry for entry in basis if entry.hash == digest), None):
         return found
-    if own and any(entry.hash == own.hash for entry in basis[:-1]):
+    if own and _path(view, decision, own):  # it has the form of an id for a name
         return own
     matches = [entry for entry in basis[:-1] if entry.record.name == wanted]
     may_have_own = own is not None or not rules_out(view, Code.MISSING_RECORDS, decision.record.run)

@@ -134,12 +134,12 @@ class SwarmTrace(Answer):
     def trace_lineage(self, record: Ref) -> Listing[Recorded]:
         """Return the message and all its ancestors in causal order, the seed first. A lost parent shows as a gap."""
         trace, nodes = self._ancestry(record)
-        return Listing(map(trace._graph.recorded, nodes), self._warnings_with(trace))
+        return Listing(map(trace._graph.recorded, nodes), lambda: self._warnings_with(trace))
 
     def get_argument_chain(self, record: Ref | None = None) -> Listing[Move]:
         """Return those of the lineage, or of the whole run, that carry discourse, each with its Toulmin role."""
         trace, nodes = (self, self._graph.messages) if record is None else self._ancestry(record)
-        return Listing(trace._moves(nodes), self._warnings_with(trace))
+        return Listing(trace._moves(nodes), lambda: self._warnings_with(trace))
 
     def impact_analysis(self, message: Ref) -> Listing[Recorded]:
         """Return the messages that descend from this one, in causal order."""
@@ -147,15 +147,15 @@ class SwarmTrace(Answer):
         if entry.record.kind != "message" or entry.hash not in graph.node_of:
             raise InputError(f"{entry} is not a message in the debate of run {self.run!r}")
         descendants = graph.reach(graph.children[graph.node_of[entry.hash]], graph.children)
-        return Listing(map(graph.recorded, descendants), self.warnings)
+        return Listing(map(graph.recorded, descendants), lambda: self.warnings)
 
     def find_contradictions(self) -> Listing[Contradiction]:
         """Return one for each message and each that it contradicts, with the synthesis that resolved it, if any."""
-        return Listing((self._conflicts.describe(*pair) for pair in self._conflicts.own_pairs()), self.warnings)
+        return Listing((self._conflicts.describe(*pair) for pair in self._conflicts.own_pairs()), lambda: self.warnings)
 
     def unresolved_contradictions(self) -> Listing[Contradiction]:
         """Return those from which no synthesis descends."""
-        return Listing((each for each in self.find_contradictions() if not each.resolved), self.warnings)
+        return Listing((each for each in self.find_contradictions() if not each.resolved), lambda: self.warnings)
 
     def first_claim(self, words: str) -> FirstClaim:
         """Find who first claimed something. `words` are matched as they are, apart from letter case and spacing."""
@@ -167,7 +167,7 @@ class SwarmTrace(Answer):
     def digest(self, record: Ref | None = None) -> Listing[str]:
         """Return one line for each message of the lineage, or of the whole run."""
         trace, nodes = (self, self._graph.messages) if record is None else self._ancestry(record)
-        return Listing(map(trace._line, nodes), self._warnings_with(trace))
+        return Listing(map(trace._line, nodes), lambda: self._warnings_with(trace))
 
     def _line(self, node: int) -> str:
         if moves := self._moves([node]):
@@ -181,7 +181,7 @@ class SwarmTrace(Answer):
         entry = resolve(self._view, record, self.run)
         trace, nodes = self._ancestry(record)
         graph = trace._graph
-        moves = Listing(trace._moves(nodes), self._warnings_with(trace))
+        moves = Listing(trace._moves(nodes), lambda: self._warnings_with(trace))
         if entry.record.kind == "message":
             moves += trace._answers(graph.node_of[entry.hash])
         basis = upstream(self._view, [entry])
