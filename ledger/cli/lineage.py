@@ -14,6 +14,7 @@ from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, say, s
 from ledger.cli.sources import open_ledger, source_argument, trust_options, verified_source
 from ledger.errors import InputError
 from ledger.limits import MAX_PROOF_BYTES
+from ledger.lineage.caveats import warnings_json
 from ledger.lineage.preservation.manifest import LineageManifest, LineagePolicy
 from ledger.util.files import read_text
 from ledger.verify.trust import Trust, load_keys
@@ -86,9 +87,10 @@ def attest_command(
     if add is not None or secret is None or output is None:
         raise click.UsageError("give --key, --secret and -o to sign, or only --add to log what was signed")
     signer = attester(load_secret(Path(secret)))
-    made = verified_source(src, trust).attest(signer)
+    verified = verified_source(src, trust)
+    made = verified.attest(signer)
     Path(output).write_bytes(msgspec.json.encode(made) + b"\n")
     key = str(VerifierKey.ed25519("attester", signer.public_key))
     if as_json:
-        return print_json({"file": output, "signatures": len(made), "key": key})
+        return print_json({"file": output, "signatures": len(made), "key": key, **warnings_json(verified.warnings)})
     say(f"Wrote {output}. Signatures: {len(made):,}. Your key is {key}")

@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from ledger.cli.destinations import file_option
-from ledger.cli.output import json_option, print_json, say
+from ledger.cli.output import json_option, print_json, say, section
 from ledger.cli.sources import run_option, source_argument
 from ledger.lineage.queries import Queries
 from ledger.util.files import write_private
@@ -23,7 +23,9 @@ def prov_command(source: Queries, run: str, withhold: bool, output: str, as_json
     document = to_prov(source, run, withhold=withhold)
     write_private(output, msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n")
     entities, agents = len(document["entity"]), len(document.get("agent", ()))
+    answer = source.records(run=run)
     if as_json:
-        print_json({"file": output, "entities": entities, "agents": agents})
+        print_json({"file": output, "entities": entities, "agents": agents, **answer.limits_json()})
     else:
         say(f"Wrote {output}. Entities: {entities:,}; agents: {agents:,}.")
+        section("Not shown:", answer.not_shown)

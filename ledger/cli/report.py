@@ -13,6 +13,7 @@ from ledger.cli.destinations import file_option
 from ledger.cli.output import json_option, print_json, say
 from ledger.cli.sources import Command, source_argument, verified_source
 from ledger.errors import InputError, VerificationError
+from ledger.lineage.caveats import warnings_json
 from ledger.lineage.queries import Queries
 from ledger.report.page import START, make_report, names_csv, refusal
 from ledger.util.files import write_private
@@ -83,8 +84,9 @@ def report_command(
     if table:
         write_private(table, report.csv)
     if as_json:
+        limits = warnings_json(report.warnings)
         counts = {"runs": report.runs, "drawn": report.drawn, "shortened": report.shortened}
-        print_json({"file": output, "csv": table, "verified": report.verified, **counts})
+        print_json({"file": output, "csv": table, "verified": report.verified, **counts, **limits})
         return
     say(f"Wrote {output}{f' and {table}' if table else ''}. Runs: {report.runs:,}; shown in full: {report.drawn:,}.")
     if not report.verified:

@@ -73,7 +73,7 @@ def _is_overruled(outcome: RunOutcome | None) -> bool:
     return outcome is not None and any(each.code is Code.REPLACED_OUTCOME for each in outcome.warnings)
 
 
-def _warnings(sheet: Sheet, summary: RunSummary) -> list[Caveat]:
+def warnings_on(sheet: Sheet, summary: RunSummary) -> list[Caveat]:
     found = (each for finding in summary.findings for each in finding.warnings)
     return list(dict.fromkeys([*sheet.first_line, *found, *(summary.outcome.warnings if summary.outcome else ())]))
 
@@ -95,7 +95,7 @@ def to_csv(sheet: Sheet, summaries: Iterable[RunSummary]) -> bytes:
             time = outcome.time and outcome.time.isoformat()
             decided = [outcome.name, gist(outcome, _CELL_CHARACTERS), outcome.body, outcome.agent, time]
         sealed = "yes" if sheet.view.seal(run) else "no" if sheet.view.complete else "unknown"
-        is_whole, warnings = sheet.view.holds_whole(run), _warnings(sheet, summary)
+        is_whole, warnings = sheet.view.holds_whole(run), warnings_on(sheet, summary)
         # A row speaks for its run, so a verdict on a part of it has no place here.
         guards = [attribution.verdict, attribution.directive, evidence.verdict, evidence.directive]
         row = [run, sealed, sheet.runs[run], *decided, *(each if is_whole else None for each in guards)]

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from ledger.api.verified import Verified
 from ledger.errors import InputError, VerificationError
-from ledger.lineage.caveats import Code
+from ledger.lineage.caveats import Caveat, Code
 from ledger.lineage.phrases import plural
 from ledger.lineage.queries import Queries
 from ledger.lineage.reading import RunLike, RunRef, run_name
@@ -23,7 +23,7 @@ from ledger.report.edits import edits
 from ledger.report.findings import TITLES
 from ledger.report.markup import Child, Html, facts, listed, name, tag
 from ledger.report.notices import notices
-from ledger.report.outcomes import RunSummary, no_outcome, outcomes, summarise, tallies, to_csv, whose_word
+from ledger.report.outcomes import RunSummary, no_outcome, outcomes, summarise, tallies, to_csv, warnings_on, whose_word
 from ledger.report.records import RunRecords
 from ledger.report.sheet import MAX_DRAWN_RECORDS, Sheet, agent_name, still
 from ledger.report.text import HIDDEN, spelled, when
@@ -42,7 +42,10 @@ _SCOPES = {
 
 
 class Report(Struct, frozen=True):
-    """`drawn` counts the runs that the page shows in full, and `shortened` the texts that it had to cut."""
+    """A page and its table of outcomes, with the `warnings` that they give on any run.
+
+    `drawn` counts the runs that the page shows in full, and `shortened` the texts that it had to cut.
+    """
 
     html: bytes
     csv: bytes
@@ -50,6 +53,7 @@ class Report(Struct, frozen=True):
     runs: int
     drawn: int
     shortened: int
+    warnings: list[Caveat]
 
     def save(self, path: PathLike) -> None:
         """Write the page, or the table of outcomes if the name ends in .csv."""
@@ -90,7 +94,9 @@ def make_report(
     summaries = [summarise(sheet, each) for each in sheet.runs]
     as_csv = to_csv(sheet, summaries)
     html = _page(sheet, summaries, as_csv, criteria)
-    return Report(html, as_csv, sheet.verified is not None, len(sheet.runs), len(sheet.drawn), sheet.shortened)
+    warnings = dict.fromkeys([*sheet.first_line, *(each for one in summaries for each in warnings_on(sheet, one))])
+    counts = len(sheet.runs), len(sheet.drawn), sheet.shortened
+    return Report(html, as_csv, sheet.verified is not None, *counts, list(warnings))
 
 
 def _runs(source: Queries, named: list[str] | None, criteria: dict[str, Any]) -> list[str]:

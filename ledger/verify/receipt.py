@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import NodeReader, leaf_hash, prove_inclusion
 from ledger.tlog.proof import TlogProof
+from ledger.util.files import write_private
 
 if TYPE_CHECKING:
     from ledger.api.verified import Verified
@@ -40,7 +40,7 @@ class Receipt:
         return verify_proof(bytes(self), key=key)
 
     def save(self, path: PathLike) -> None:
-        Path(path).write_bytes(bytes(self))
+        write_private(path, bytes(self))
 
     def __bytes__(self) -> bytes:
         return bytes(self.proof)

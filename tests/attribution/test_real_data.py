@@ -69,8 +69,9 @@ def test_quarantining_the_labelled_step_of_real_transcripts(ledger, data):
         assert ledger.attribution(run)
         ledger.quarantine(f"m{number}", run=run, reason=transcript["mistake_reason"])
 
-        # Each message answers those before it, and the outcome is the last that an agent spoke.
-        outcome = max(at for at, speaker in enumerate(speakers) if speaker not in ("human", "Computer_terminal"))
+        # Each message answers those before it, and the outcome is the last in which an agent said something.
+        said = [each["content"].strip() not in ("", "TERMINATE") for each in transcript["history"]]
+        outcome = max(at for at, who in enumerate(speakers) if said[at] and who not in ("human", "Computer_terminal"))
         verified = verify_proof(ledger.prove(run=run, withhold=True), ledger.verifier_key)
         manifest = verified.attribution(run)
         assert manifest.proceed == ledger.attribution(run).proceed == (number > outcome), run

@@ -17,19 +17,19 @@ _ATTACKERS_NAMED = 3
 def label_nodes(count: int, attacks: Iterable[tuple[int, int]]) -> list[Label]:
     """Accept what has no attacker left and defeat what that attacks, until nothing changes."""
     victims: dict[int, list[int]] = {}
-    standing = [0] * count  # attackers that are not yet defeated
+    undefeated = [0] * count  # the number of such attackers of each node
     for attacker, victim in attacks:
         victims.setdefault(attacker, []).append(victim)
-        standing[victim] += 1
-    labels: list[Label] = ["undecided" if each else "accepted" for each in standing]
-    waiting = [node for node in victims if not standing[node]]
+        undefeated[victim] += 1
+    labels: list[Label] = ["undecided" if each else "accepted" for each in undefeated]
+    waiting = [node for node in victims if not undefeated[node]]
     while waiting:
         for victim in victims.get(waiting.pop(), ()):
             if labels[victim] == "undecided":
                 labels[victim] = "defeated"
                 for freed in victims.get(victim, ()):
-                    standing[freed] -= 1
-                    if not standing[freed]:
+                    undefeated[freed] -= 1
+                    if not undefeated[freed]:
                         labels[freed] = "accepted"
                         waiting.append(freed)
     return labels

@@ -206,8 +206,7 @@ def _warnings(survey: Survey, compressed: bool) -> Iterator[Caveat]:
     if compressed and not rules_out(view, Code.UNCHECKED_RULES, run):
         words = "It takes an audit of the whole log to show that each receipt matches all the records that it covers."
         yield Caveat(Code.UNCHECKED_RULES, words)
-    if run is not None:
-        yield from replacement(list(outcomes_in(view, view.run_entries(run))))
+    yield from replacement(list(outcomes_in(view, survey.concluding)))
     if survey.withheld:
         yield Caveat(Code.UNREAD_TEXTS, f"The withheld texts ({survey.withheld:,}) may no longer exist.")
     if survey.gaps:

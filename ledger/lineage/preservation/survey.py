@@ -38,6 +38,7 @@ class Survey:
         self.damage: list[str] = []
         self.decisions = self.exempt = self.withheld = self.gaps = 0
         self.malformed: list[Entry] = []  # lost to decisions, but no damage that would stop a compression
+        self.concluding: list[Entry] = []  # the records of `run` that may make a decision its outcome
         self.lost: list[Entry] = []
         self.erased: list[Entry] = []
         self.digest = sha256()
@@ -66,6 +67,8 @@ class Survey:
                 own |= self._check_binding(entry)
                 if self.run in (None, record.run):
                     self._count(entry, inherited | own & _LOST)
+            if record.kind in ("decision", "outcome") and record.run == self.run:
+                self.concluding.append(entry)
             self.gaps += type(record) is Gap
             if own or inherited:
                 marks[entry.hash] = own | inherited
