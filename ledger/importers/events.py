@@ -50,7 +50,7 @@ def _continuation(run: str, continues: str) -> Handle:
 
 _DERIVED = "derived_from metadata inferred"
 _WEIGHED = f"rejected confidence {_DERIVED}"
-_KINDS = {
+EVENT_KINDS = {
     "evidence": _contribution(Author.evidence, "content", f"source {_DERIVED}"),
     "step": _contribution(Author.propose, "content", _WEIGHED),
     "edit": _contribution(Author.edit, "of content", f"action reason {_WEIGHED}"),
@@ -90,9 +90,9 @@ def _unknown(what: str, word: Any, known: Iterable[str]) -> InputError:
 @lru_cache(maxsize=256)
 def _checked_shape(word: str, fields: tuple[str, ...]) -> tuple[_Kind, tuple[str, ...]]:
     """Return the kind, and those fields whose type is checked here. A file has many events and few shapes."""
-    kind = _KINDS.get(word.lower())
+    kind = EVENT_KINDS.get(word.lower())
     if kind is None:
-        raise _unknown("kind", word, _KINDS)
+        raise _unknown("kind", word, EVENT_KINDS)
     for field in fields:
         if field not in kind.allowed:
             raise _unknown(f"{word} field", field, kind.allowed)
@@ -107,7 +107,7 @@ def _shape_error(event: Any) -> InputError:
         return InputError(f"an event is a JSON object, not {event!r:.80}")
     if "kind" not in event:
         return InputError(f"the event lacks the field 'kind'; it has {list(event)!r:.200}")
-    return _unknown("kind", event["kind"], _KINDS)
+    return _unknown("kind", event["kind"], EVENT_KINDS)
 
 
 @lru_cache(maxsize=1024)
