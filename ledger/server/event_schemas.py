@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from ledger.importers.events import EVENT_KINDS as EVENT_KINDS
+from ledger.importers.events import EVENT_KINDS
 from ledger.records.kinds.base import Actor
 from ledger.records.kinds.reasoning import Action, Exemption
 
