@@ -12,6 +12,7 @@ from ledger.mapping.contexts import Contexts
 from ledger.mapping.drafter import Drafter, names_of
 from ledger.mapping.messages import Message, key_of, texts_in
 from ledger.mapping.redact import Cleaner
+from ledger.mapping.requests import is_definition
 from ledger.mapping.state import Call
 from ledger.records.kinds.base import Actor
 
@@ -178,12 +179,12 @@ class Binder:
     def _is_given(self, showing: _Showing, message: Message) -> bool:
         """Tell whether the caller handed in this very message. Where that is not known, only what came first is."""
         branch, given = self._drafter.branch, self._drafter.invocation.given
-        if showing.is_input or branch is None:
+        if showing.is_input or branch is None or is_definition(message):
             return True
         if given is None:
             return not (showing.is_output or branch.has_past())
         if showing.given is None:
-            inputs = [each.content for each in given if each.role == INPUT]
+            inputs = [branch.invocation.turns, *(each.content for each in given if each.role == INPUT)]
             showing.given = {*map(_key, given), *(key_of("user", text) for text in texts_in(inputs))}
         return _key(message) in showing.given
 

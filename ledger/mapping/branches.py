@@ -10,9 +10,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
+from uuid import UUID
 
 from msgspec import Struct
 
+from ledger.errors import InputError
 from ledger.mapping.messages import Message
 
 
@@ -40,8 +42,18 @@ class Invocation:
     subjects: Sequence[str] = ()
     resumes: bool = False
     id: str | None = None
+    turns: list[str] = field(default_factory=list, init=False)  # other texts that a person gave, such as approvals
     earlier: list[RecordRef] | None = field(default=None, init=False)  # covers those earlier invocations
     inputs: list[RecordRef] | None = field(default=None, init=False)  # covers `given`
+
+    def concerns(self, subjects: object) -> None:
+        """Add the one or several people that the caller's metadata names. Raises InputError for anything else."""
+        if subjects is None:
+            return
+        listed = list(subjects) if isinstance(subjects, list | tuple | set | frozenset) else [subjects]
+        if not all(type(each) is int or (isinstance(each, str | UUID) and each) for each in listed):
+            raise InputError("ledger_subjects must be a text or a number, or a list of those, and none may be empty")
+        self.subjects = list(dict.fromkeys([*self.subjects, *map(str, listed)]))
 
 
 class Branch:

@@ -29,6 +29,11 @@ def check_fields(fields: object) -> dict[str, Any]:
     return given
 
 
+def declared_in(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields that a caller's metadata gives as `ledger_act`, `ledger_relationship` and `ledger_thesis`."""
+    return check_fields({field: metadata.get(f"ledger_{field}") for field in ("act", "relationship", "thesis")})
+
+
 def voice(drafter: Drafter, call: str, fields: Fields) -> str:
     """Record the message for a model call, in response to the latest answer by another agent that it rests on."""
     state = drafter.state

@@ -27,7 +27,7 @@ from ledger.mapping.messages import NOT_SENT, Document, Message, ToolCall, key_o
 from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name, safe_settings
 from ledger.mapping.state import END, Call, Lane, RunState, is_stop_word
 from ledger.recording.agent import Metadata
-from ledger.recording.marks import draft_outcome
+from ledger.recording.marks import draft_outcome, draft_seal
 from ledger.records.handle import Handle
 from ledger.records.names import check_name, fresh_name
 from ledger.records.view import LogView
@@ -52,6 +52,7 @@ Failure = BaseException | str
 Made = RecordRef
 
 _NO_CONTENT = "{} was not recorded: the framework was set to send no content."
+_HELD = "The provider holds the earlier messages of this conversation, if there are any. They were not recorded."
 
 
 class Mapper:
@@ -76,6 +77,7 @@ class Mapper:
     ) -> None:
         self.clean = Cleaner(redact)
         self._discourse = discourse
+        self.refused: list[Exception] = []  # errors of `discourse`, each of which cost a message but not its call
         self._start(Drafter((recall or state)(check_name(run, "run's name")), emit, imported, keys or {}))
 
     def _start(self, drafter: Drafter) -> None:
@@ -140,6 +142,7 @@ class Mapper:
         settings: Metadata = None,
         usage: Metadata = None,
         response_id: str | None = None,
+        continues: str | None = None,
         error: Failure | None = None,
         prompted_by: Call | None = None,
         places: Sequence[str] = (),
@@ -153,6 +156,7 @@ class Mapper:
 
         `prompted_by` is the call inside which this agent runs: the caller then wrote its prompt, and no person.
         `places` are other names under which handoffs reach the agent, such as the nodes of a graph that it runs in.
+        `continues` is the id of the response or conversation whose messages the provider puts before `context`.
         `structured` says that a tool call in the output is the answer itself. `discourse` has the answer's `act`,
         `relationship` and `thesis`. A call that another layer has reported under the same `response_id`, or with the
         same id on its answer, drafts nothing and gives that layer's record.
@@ -174,6 +178,9 @@ class Mapper:
         else:
             bound = self._binder.bind(agent, name, context, prompted_by)
         causes += bound.voiced
+        if continues:
+            earlier = self.state.by_id.get(continues)
+            causes.append(earlier or drafter.gap(agent, f"{name}/earlier", _HELD, continues=self.clean(continues)).name)
         for number, message in enumerate(sent):
             if message.missing:
                 causes.append(drafter.gap(agent, f"{name}/missing/{number}", message.missing).name)
@@ -228,8 +235,11 @@ class Mapper:
     def _voice(self, agent: str | None, call: str, answer: Message, declared: Fields) -> None:
         fields = check_fields(declared)
         said = answer.calls[0].arguments if answer.calls else answer.content
-        if self._discourse and (found := self._discourse(agent, said)) is not None:
-            fields |= check_fields(found)
+        try:
+            if self._discourse and (found := self._discourse(agent, said)) is not None:
+                fields |= check_fields(found)
+        except Exception as error:
+            self.refused.append(error)
         if fields:
             if "thesis" in fields:
                 fields["thesis"] = self.clean(fields["thesis"])
@@ -427,11 +437,15 @@ class Mapper:
         self._drafter.emit(handle := draft_outcome(self.run, decision.name, name))
         self.state.note("outcome", handle.name, None, None, {}, [decision.name])
 
-    def end(self, invocation: str) -> None:
-        """Record that the invocation of this id is over, as a set of its last records, unless it recorded nothing."""
-        if (lane := self.state.unended.get(invocation)) is not None:
-            agent = next(reversed(lane.latest), APPLICATION)
-            self._drafter.group(agent, END + invocation, list(lane.heads))
+    def end(self, agent: str | None) -> None:
+        """Record that the invocation is over, as a set of its last records, unless it has no id or recorded nothing."""
+        invocation = self._drafter.invocation.id or ""
+        if self.state.unended.get(invocation) is not None and self.run in map(self.state.names.get, self.lane.heads):
+            self._drafter.group(fit_name(agent or APPLICATION), END + invocation, list(self.lane.heads))
+
+    def seal(self, note: Any = None) -> None:
+        """Draft the run's seal. Nothing may follow before `catch_up`."""
+        self._drafter.emit(draft_seal(self.run, note))
 
     def failure(
         self,

@@ -26,23 +26,26 @@ _SETTINGS = frozenset(
     {
         *("frequency_penalty", "max_completion_tokens", "max_output_tokens", "max_tokens", "n", "parallel_tool_calls"),
         *("presence_penalty", "reasoning_effort", "seed", "stop", "stop_sequences", "temperature", "tool_choice"),
-        *("top_k", "top_p", "truncation", "verbosity"),
+        *("reasoning", "thinking", "top_k", "top_p", "truncation", "verbosity"),
     }
 )
 _CREDENTIAL = (
     r"api[-_]?key|secret(?:[-_]?access)?[-_]?key|private[-_]?key|subscription[-_]?key|client[-_]?secret|passw(?:or)?d"
-    r"|(?:access|api|auth|bearer|id|refresh|security|session)[-_]?token"
+    r"|(?:access|api|auth|bearer|(?<![a-z])id|(?-i:Id)|refresh|security|session)[-_]?token"
 )
-_CREDENTIAL_NAME = re.compile(
-    rf"(?:{_CREDENTIAL})$|(?:^|\.)(?:(?:proxy[-_])?authorization|(?:set[-_])?cookie)$|(?:^|\.)x-.*(?:key|token|secret)$",
-    re.IGNORECASE,
-)
+_CREDENTIAL_NAME = re.compile(rf"(?:{_CREDENTIAL})$|(?:^|\.)x-.*(?:key|token|secret)$", re.IGNORECASE)
+# These are everyday words too, so outside headers the value decides.
+_HEADER_NAME = re.compile(r"(?:^|\.)(?:(?:proxy[-_])?authorization|(?:set[-_])?cookie)$", re.IGNORECASE)
+_SCHEME = r"(?:api-?key|basic|bearer|digest|negotiate|ntlm|oauth|token|aws4-\S+)\s+"
+_TOKEN = r"(?=[a-z_-]*[\d+/=.])[\w+/=.~-]{16}"
+_HEADER_VALUE = re.compile(rf"\s*(?:{_SCHEME}(?:\S+\s*$|\w+=)|{_TOKEN}\S*$|[\w.-]+=)", re.IGNORECASE)
 _SECRET_HEADER = re.compile(
     "auth(?!or(?:s|ity)?$)|cookie|credential|key(?!words?$)|passw|secret|signature|token(?!s)", re.IGNORECASE
 )
+_IS = r"""\\*["']?\s*[:=]\s*\\*["']?"""
 _CREDENTIAL_TEXT = re.compile(
-    rf"""((?:{_CREDENTIAL}|authorization|cookie|[?&]key)"""
-    r"""\\*["']?\s*[:=]\s*\\*["']?(?:(?:bearer|basic)\s+)?|\bbearer\s+)"""
+    rf"""((?:{_CREDENTIAL}|[?&]key){_IS}(?:{_SCHEME})?|\bbearer\s+(?![a-z]{{1,15}}(?![\w+/=~-]|\.\w))"""
+    rf"""|(?:authorization|cookie){_IS}(?:{_SCHEME}|(?={_TOKEN}|[\w.-]+=)))"""
     r"""[^\s"',&)}\\]+|\bsk-[\w*-]{8,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)""",
     re.IGNORECASE,
 )
@@ -50,17 +53,30 @@ _MOST_CACHED_NAMES = 256
 _DEEPEST = MAX_JSON_DEPTH - 8  # the mapping wraps content in a few levels of its own
 
 
-@lru_cache(maxsize=4096)
-def is_credential(name: str) -> bool:
-    """Tell whether a header, field or attribute of this name holds a credential."""
+def is_credential(name: str, value: Any) -> bool:
+    """Tell whether a header, field or attribute holds a credential."""
+    if not isinstance(value, str | bytes | list | tuple):
+        return False
+    if _HEADER_NAME.search(name):
+        values = value if isinstance(value, list | tuple) else [value]
+        return "header" in name.lower() or any(not isinstance(each, str | dict) or _is_header(each) for each in values)
     return _CREDENTIAL_NAME.search(name) is not None
+
+
+def _is_header(value: object) -> bool:
+    return isinstance(value, str) and _HEADER_VALUE.match(value) is not None
+
+
+@lru_cache(maxsize=4096)
+def _is_suspect(name: str) -> bool:
+    return bool(_CREDENTIAL_NAME.search(name) or _HEADER_NAME.search(name))
 
 
 @lru_cache(maxsize=1024)
 def _harmless(names: tuple[Any, ...]) -> tuple[str, ...]:
     """Return the names as plain text if none needs cleaning, and otherwise none."""
     plain = all(
-        type(name) is str and name.isascii() and not is_credential(name) and not name.lower().endswith("headers")
+        type(name) is str and name.isascii() and not _is_suspect(name) and not name.lower().endswith("headers")
         for name in names
     )
     return names if plain else ()
@@ -150,7 +166,7 @@ class Cleaner:
             name = self.text(given)
             if name in copy:  # redaction, or 1 beside "1", made two keys alike
                 name = f"{name} ({len(copy)})"
-            secret = isinstance(item, str | bytes | list | tuple) and is_credential(given)
+            secret = _is_suspect(given) and is_credential(given, item)
             copy[name] = (
                 MASK
                 if secret

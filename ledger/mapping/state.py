@@ -29,6 +29,7 @@ class Call(NamedTuple):
     tool: str
     decision: RecordRef
     id: str | None = None
+    lane: str | None = None
 
 
 class Spoken(NamedTuple):
@@ -282,7 +283,7 @@ class RunState:
         # A call that this agent has moved on from will get no result.
         lane.waiting = [call for call in lane.waiting[-_ANSWERS:] if call.agent != agent or asked]
         for call_id, tool in facts.get("calls", {}).items():
-            lane.waiting.append(call := Call(agent, tool, record, call_id))
+            lane.waiting.append(call := Call(agent, tool, record, call_id, facts.get("lane")))
             self.calls[call_id] = lane.calls[call_id] = call
             lane.results.pop(call_id, None)  # scripted and local models use an id again
         lane.waiting += [Call(agent, str(call.get("name")), record) for call in asked if not call.get("id")]

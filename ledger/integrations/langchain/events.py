@@ -10,9 +10,9 @@ from langchain_core.documents import Document as FoundDocument
 from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 
-from ledger.integrations.langchain.objects import commands_in, read_answers
+from ledger.integrations.langchain.objects import commands_in, read_answers, read_message, read_reports, read_streamed
 from ledger.integrations.langchain.span import Span
-from ledger.mapping.mapper import Document, Mapper, Message, RecordRef
+from ledger.mapping.mapper import Call, Document, Mapper, Message, RecordRef
 
 Prefix = Callable[[Span], str]
 
@@ -22,27 +22,38 @@ _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 def model_call(
     span: Span,
     context: list[Message],
-    model: str | None,
-    settings: Mapping[str, Any],
+    request: Mapping[str, Any],
     mapper: Mapper,
     response: LLMResult | None = None,
     error: BaseException | str | None = None,
 ) -> RecordRef:
+    answers, (usage, reported) = list(read_answers(response)), read_reports(response)
+    if error is not None and span.streamed:
+        answers = read_streamed(span.streamed)
     return mapper.model_call(
         span.agent,
         context,
-        list(read_answers(response)),
-        model=model,
-        settings=settings,
+        answers,
+        usage=usage,
+        response_id=str(reported.get("id") or "") or None,
         error=error,
-        prompted_by=mapper.caller(span.call_id),
+        prompted_by=_caller(span, mapper),
         places=span.places,
+        metadata=reported,
+        **request,
     )
+
+
+def _caller(span: Span, mapper: Mapper) -> Call | None:
+    """Return the model's call of the tool that `span` is, or runs in."""
+    if (tool := span.tool) is None:
+        return None
+    return mapper.caller(tool.call_id) or mapper.lane.waiting_call(tool.agent, tool.label)
 
 
 def _attribute(span: Span, mapper: Mapper) -> RecordRef | None:
     """Give a tool, and the node that it runs in, to the agent that called it. Return that agent's decision."""
-    call = mapper.caller(span.call_id)
+    call = _caller(span, mapper)
     outer: Span | None = span
     while call and call.agent and outer:
         outer.agent = call.agent
@@ -62,7 +73,7 @@ def tool_result(
     reported = None
     if isinstance(output, ToolMessage):
         reported = {"status": "error"} if output.status == "error" else None
-        output = output.content
+        output = read_message(output)[0].content
     return mapper.tool_result(
         span.label,
         output,
@@ -87,25 +98,25 @@ def retrieval(
     documents: Sequence[FoundDocument] = (),
     error: BaseException | str | None = None,
 ) -> RecordRef:
-    call = mapper.caller(span.call_id)
+    call = _caller(span, mapper)
     agent, after = (call.agent, [call.decision]) if call else (span.agent, [])
     if error is not None:
         return mapper.failure(agent, error, after=after, metadata={"query": query})
     found = [
-        Document(each.page_content, str(each.metadata.get("source") or each.id or "") or None, each.metadata)
+        Document(
+            each.page_content,
+            str(each.metadata.get("source") or each.id or "") or None,
+            {"id": each.id, **each.metadata} if each.id else each.metadata,
+        )
         for each in documents
     ]
-    return mapper.documents(agent, found, query=query, after=after)
+    ids = [each.id for each in documents]
+    return mapper.documents(agent, found, query=query, after=after, metadata={"ids": ids} if any(ids) else None)
 
 
 def question(prefix: Prefix, span: Span, interrupt: Any, mapper: Mapper) -> RecordRef:
     called = _attribute(span, mapper) if span.tool is span else None
-    outer: Span | None = span
-    while outer and not outer.last:
-        outer = outer.parent
-    cause = called or (outer.last if outer else None)
-    # Outside a tool, nothing shows what led to a question but the order of events.
-    return mapper.question(span.agent, interrupt.value, prefix(span) + interrupt.id, after=[cause])
+    return mapper.question(span.agent, interrupt.value, prefix(span) + interrupt.id, after=[called])
 
 
 def approve(prefix: Prefix, span: Span, command: Any, approver: object, mapper: Mapper) -> None:
@@ -120,5 +131,9 @@ def approve(prefix: Prefix, span: Span, command: Any, approver: object, mapper: 
         mapper.approval(content, questions, identity=identity)
 
 
-def node_messages(span: Span, messages: Sequence[Message], mapper: Mapper) -> None:
-    mapper.written(span.agent, messages)
+def state(
+    span: Span, name: str, messages: Sequence[Message], changed: Any, extended: list[str], mapper: Mapper
+) -> None:
+    mapper.written(span.agent, messages, name=name)
+    if changed:
+        mapper.output(span.agent, changed, name=name, metadata={"extends": extended} if extended else None)

@@ -16,21 +16,27 @@ from langchain_core.documents import Document as FoundDocument
 from langchain_core.outputs import LLMResult
 
 from ledger.integrations.langchain import events
-from ledger.integrations.langchain.objects import commands_in, is_graph, read_message, written_by
-from ledger.integrations.langchain.span import INNER_NODE, Span, node_path
-from ledger.integrations.recorder import Begun, LossError, Recorder, Result
+from ledger.integrations.langchain.objects import callers_metadata, commands_in, is_graph, read_all, read_context
+from ledger.integrations.langchain.span import INNER_NODE, Invoked, Span, node_path
+from ledger.integrations.recorder import Begun, Event, LossError, Recorder, Result
 from ledger.limits import MAX_OPEN_CALLS
-from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef
-from ledger.records.names import check_name
+from ledger.mapping.discourse import declared_in
+from ledger.mapping.mapper import Invocation, Mapper, Message, RecordRef
+from ledger.mapping.messages import texts_in
+from ledger.records.names import check_name, fresh_name
 
 Metadata = Mapping[str, Any] | None
 
+_PULLED = "__pregel_pull"  # starts the path of a node that reads the state, and was not sent something else
+
 
 class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
-    """Pass it in `config={"callbacks": [handler]}`. One handler serves any number of threads and graphs at once.
+    """Records LangChain's runnables and LangGraph's graphs. Pass it in `config={"callbacks": [handler]}`.
 
-    A config's `metadata` may give `ledger_run`, `ledger_agent`, and for `Command(resume=...)` `ledger_approver`.
-    `agent` names the agent of calls outside any graph. The other options are those of `Recorder`.
+    One handler serves any number of threads and graphs at once. A config's `metadata` may give `ledger_run`,
+    `ledger_agent`, `ledger_subjects`, `ledger_act`, `ledger_relationship`, `ledger_thesis`, and for
+    `Command(resume=...)` `ledger_approver`. `agent` names the agent of calls outside any graph. The other options are
+    those of `Recorder`.
     """
 
     def __init__(self, ledger: Any, run: str | None = None, *, agent: str = "agent", **options: Any) -> None:
@@ -54,46 +60,73 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
         metadata: Metadata = None,
         **kwargs: Any,
     ) -> None:
-        span = self._start(run_id, parent_run_id, metadata)
-        span.is_node = any(tag.startswith("graph:step:") for tag in tags or ())
-        span.inputs = inputs
+        span = self._start(run_id, parent_run_id, tags, metadata)
+        invoked = span.invoked
+        self._receive(span, inputs)
         if span.parent is None:
-            self.reread(span.run)
+            invoked.invocation.id = fresh_name()
+        elif span.is_node:
+            span.inputs = inputs
+            if not invoked.has_nodes and invoked.thread and (metadata or {}).get("langgraph_path", "-")[0] == _PULLED:
+                invoked.changes.restore(inputs)
+            invoked.has_nodes = True
         if not span.is_node and is_graph(inputs, "Command") and inputs.resume is not None and span.first_sight(inputs):
+            invoked.invocation.turns += texts_in(inputs.resume)
+            approver = (metadata or {}).get("ledger_approver")
             try:
-                self._write(
-                    span,
-                    partial(events.approve, self._questions_of, span, inputs, (metadata or {}).get("ledger_approver")),
-                )
+                self._write(span, partial(events.approve, self._questions_of, span, inputs, approver))
             except Exception:
                 del self._spans[run_id]  # no end follows a start that failed
                 raise
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if (span := self._spans.pop(run_id, None)) and span.is_node:
-            if written := written_by(span.inputs, outputs):
-                self._write(span, partial(events.node_messages, span, written))
+        if (span := self._spans.pop(run_id, None)) is None:
+            return
+        if "inputs" in kwargs:
+            self._receive(span, kwargs["inputs"])
+        if span.is_node:
+            self._add_to_state(span, outputs)
             for command in commands_in(outputs):
                 self._hand_off(span, command, span.nodes[:-1])
+        span.join()
+        if span.parent is None:
+            invoked = span.invoked
+            has_result = (invoked.has_nodes or invoked.has_calls) and not invoked.is_interrupted
+            self._end(span, invoked.changes.result(outputs) if has_result else None)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if (span := self._spans.pop(run_id, None)) is None:
             return
+        if span.parent is None and not isinstance(error, Exception):  # a cancelled call reports no end
+            self.give_up(list(span.invoked.calls), error)
         if is_graph(error, "ParentCommand"):
             if span.is_node and span.first_sight(error):
+                self._add_to_state(span, error.args[0])
                 self._hand_off(span, error.args[0], [node for node in span.nodes if not node.isdigit()][:-2])
         elif is_graph(error, "GraphBubbleUp"):
             self._ask(span, error)
         elif not isinstance(error, GeneratorExit) and span.first_sight(error):  # a reader may stop early
             self._record(span, lambda mapper: mapper.failure(span.agent, error, after=[span.last]), quietly=True)
+        span.join()
+        if span.parent is None:
+            self._end(span, succeeded=False)
 
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[Any]], *, run_id: UUID, **kwargs: Any
     ) -> None:
-        self._start_model([read_message(message) for prompt in messages for message in prompt], run_id, **kwargs)
+        self._start_model([each for prompt in messages for each in read_all(prompt)], run_id, **kwargs)
 
     def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], *, run_id: UUID, **kwargs: Any) -> None:
         self._start_model([Message("user", prompt) for prompt in prompts], run_id, **kwargs)
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **kwargs: Any) -> None:
+        if span := self._spans.get(run_id):
+            span.streamed.append(chunk or token)
+
+    def on_stream_event(self, event: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        match event:
+            case {"delta": {"text": str(text)} | {"reasoning": str(text)}}:
+                self.on_llm_new_token(text, run_id=run_id)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         self._finish(run_id, response=response)
@@ -108,12 +141,13 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
         *,
         run_id: UUID,
         parent_run_id: UUID | None = None,
+        tags: list[str] | None = None,
         metadata: Metadata = None,
         inputs: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        span = self._start(run_id, parent_run_id, metadata)
-        span.tool, span.call_id = span, kwargs.get("tool_call_id")
+        span = self._start(run_id, parent_run_id, tags, metadata)
+        span.tool, span.call_id = span, kwargs.get("tool_call_id") or None
         span.label = (serialized or {}).get("name") or kwargs.get("name") or "tool"
         self._follow(run_id, span, partial(events.tool_result, span, input_str if inputs is None else inputs))
 
@@ -126,6 +160,7 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
         elif span := self._spans.pop(run_id, None):
             self.end(run_id)
             self._ask(span, error)
+            span.join()
 
     def on_retriever_start(
         self,
@@ -134,10 +169,11 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
         *,
         run_id: UUID,
         parent_run_id: UUID | None = None,
+        tags: list[str] | None = None,
         metadata: Metadata = None,
         **kwargs: Any,
     ) -> None:
-        span = self._start(run_id, parent_run_id, metadata)
+        span = self._start(run_id, parent_run_id, tags, metadata)
         self._follow(run_id, span, partial(events.retrieval, span, query))
 
     def on_retriever_end(self, documents: Sequence[FoundDocument], *, run_id: UUID, **kwargs: Any) -> None:
@@ -146,62 +182,134 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
     def on_retriever_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._finish(run_id, error=error)
 
-    def _start(self, run_id: UUID, parent_id: UUID | None, metadata: Metadata) -> Span:
+    def _start(self, run_id: UUID, parent_id: UUID | None, tags: list[str] | None, metadata: Metadata) -> Span:
         parent, metadata = self._spans.get(parent_id) if parent_id else None, metadata or {}
-        if parent is not None:
-            run, thread = parent.run, parent.thread
-        else:
-            thread = str(metadata.get("thread_id", ""))
-            named = metadata.get("ledger_run") or self.named_run
-            run = named or (self.enter(thread) if thread else str(parent_id or run_id))
-        span = self._spans[run_id] = Span(parent, check_name(run, "run's name"), thread, metadata, self._agent)
-        if parent is None and named:
-            span.lane = thread or str(parent_id or run_id)
+        invoked = parent.invoked if parent else self._invoke(str(parent_id or run_id), tags or [], metadata)
+        invoked.invocation.concerns(metadata.get("ledger_subjects"))
+        span = self._spans[run_id] = Span(parent, invoked, metadata, self._agent)
+        for tag in tags or () if parent else ():
+            if tag.startswith("graph:step:"):
+                span.is_node = metadata.get("langgraph_node") != "__start__"
+                # A task of the functional API is in its caller's step, and yet may follow another.
+                is_task = any(isinstance(part, tuple | list) for part in metadata.get("langgraph_path", ()))
+                span.step = None if is_task else (parent_id, tag)
+                span.fork()
+            elif tag.startswith("map:key:"):
+                span.step = parent_id
         if len(self._spans) > MAX_OPEN_CALLS:  # cancelled calls may never report an end
             for oldest in list(self._spans)[: MAX_OPEN_CALLS // 100]:
                 self._spans.pop(oldest, None)
         return span
 
+    def _invoke(self, root: str, tags: list[str], metadata: Mapping[str, Any]) -> Invoked:
+        self.seal_due()
+        thread, named = str(metadata.get("thread_id", "")), metadata.get("ledger_run") or self.named_run
+        run = check_name(named or (self.enter(thread) if thread else root), "run's name")
+        lane = root if named and not thread else None
+        invocation = Invocation(lane, metadata=callers_metadata(metadata), tags=tags, resumes=bool(thread))
+        invoked = Invoked(run, thread, bool(named), invocation)
+        self.reread(run)
+        if invoked.is_own:
+            self.opened(run)
+        return invoked
+
+    def _receive(self, span: Span, inputs: Any) -> None:
+        """A chain that streams does not know its input when it starts. Its first step does."""
+        invoked = span.invoked
+        match inputs:
+            case {"input": str(""), **others} if not others:
+                pass
+            case _ if invoked.invocation.given is None and not span.tool and not invoked.branch.has_past():
+                invoked.changes.receive(inputs)
+
     def _start_model(
         self,
-        context: list[Message],
+        messages: list[Message],
         run_id: UUID,
         parent_run_id: UUID | None = None,
+        tags: list[str] | None = None,
         metadata: Metadata = None,
         invocation_params: Metadata = None,
+        options: Metadata = None,
         **_: Any,
     ) -> None:
-        span, settings = self._start(run_id, parent_run_id, metadata), invocation_params or {}
-        model = (metadata or {}).get("ls_model_name") or settings.get("model") or settings.get("model_name")
-        self._follow(run_id, span, partial(events.model_call, span, context, model and str(model), settings))
+        metadata, settings = metadata or {}, invocation_params or {}
+        model = settings.get("model") or metadata.get("ls_model_name") or settings.get("model_name")
+        conversation = settings.get("conversation")
+        request = {
+            "model": model and str(model),
+            "settings": settings,
+            "continues": settings.get("previous_response_id") or (conversation and str(conversation)),
+            "structured": any("ls_structured_output_format" in each for each in (settings, options or {}, metadata)),
+            "discourse": declared_in(metadata),
+        }
+        span = self._start(run_id, parent_run_id, tags, metadata)
+        self._follow(run_id, span, partial(events.model_call, span, read_context(messages, settings), request))
 
     def _follow(self, run_id: UUID, span: Span, finish: Callable[..., RecordRef]) -> None:
-        span.finish = finish
-        self.begin(run_id, Begun(span.run, finish))
+        def fail(mapper: Mapper, error: BaseException | str) -> None:
+            self._in_place(span, partial(finish, error=error))(mapper)
+            span.join()
+
+        span.finish, span.invoked.has_calls = finish, True
+        span.fork()
+        span.invoked.calls.add(run_id)
+        self.begin(run_id, Begun(span.invoked.run, fail))
 
     def _finish(self, run_id: UUID, error: BaseException | None = None, **outcome: Any) -> None:
-        self.end(run_id)
         span = self._spans.pop(run_id, None)
         if span is None or span.finish is None:
             self.lose(self.named_run or str(run_id), LossError("a call ended whose start is not known"))
+            self.end(run_id)
             return
+        span.invoked.calls.discard(run_id)
         if error is not None:
             span.first_sight(error)
-        # A failed write must not hide the error that is being recorded.
-        self._record(span, partial(span.finish, error=error, **outcome), quietly=error is not None)
+        if error is None or run_id in self._begun:  # or it was given up already
+            # A failed write must not hide the error that is being recorded.
+            self._record(span, partial(span.finish, error=error, **outcome), quietly=error is not None, ends=run_id)
+        span.join()
+        if span.parent is None and span.invoked.is_own:
+            self.finished(span.invoked.run, error is None)
 
-    def _write(self, span: Span, event: Callable[[Mapper], Result], quietly: bool = False) -> Result | None:
-        def in_lane(mapper: Mapper) -> Result:  # a thread's id may name a person
-            with mapper.at(Branch(Invocation(self.pseudonym(span.lane) if span.lane and span.thread else span.lane))):
+    def _add_to_state(self, span: Span, outputs: Any) -> None:
+        """It costs no commit of its own: nothing outside the program has seen it yet."""
+        messages, changed, extended = span.invoked.changes.added(span.inputs, outputs)
+        if messages or changed:
+            span.invoked.writer = span.agent
+            event = partial(events.state, span, fresh_name(), messages, changed, extended)
+            self.defer(span.invoked.run, self._in_place(span, event))
+
+    def _end(self, span: Span, result: Any = None, succeeded: bool = True) -> None:
+        invoked = span.invoked
+
+        def end(mapper: Mapper) -> None:
+            agent = invoked.writer or span.agent
+            if result is not None:
+                mapper.result(agent, result)
+            mapper.end(agent)
+
+        if invoked.is_own:
+            self.finished(invoked.run, succeeded)
+        self._write(span, end, quietly=not succeeded)
+
+    def _in_place(self, span: Span, event: Event[Result]) -> Event[Result]:
+        def in_place(mapper: Mapper) -> Result:
+            if (invoked := span.invoked).is_named and invoked.thread:  # its id may name a person
+                invoked.invocation.lane = self.pseudonym(invoked.thread)
+            with mapper.at(span.branch):
                 return event(mapper)
 
-        return self.record(span.run, in_lane, quietly=quietly)
+        return in_place
 
-    def _record(self, span: Span, event: Callable[[Mapper], RecordRef], quietly: bool = False) -> None:
-        made = self._write(span, event, quietly)
+    def _write(self, span: Span, event: Event[Result], **options: Any) -> Result | None:
+        return self.record(span.invoked.run, self._in_place(span, event), **options)
+
+    def _record(self, span: Span, event: Event[RecordRef], **options: Any) -> None:
+        record = self._write(span, event, **options)
         outer: Span | None = span
-        while made and outer:
-            outer.last = made
+        while record and outer:
+            outer.last = record
             outer = outer.parent
 
     def _hand_off(self, span: Span, command: Any, graph: Sequence[str]) -> None:
@@ -221,9 +329,11 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
 
     def _questions_of(self, span: Span) -> str:
         """Return how the ids of a thread's questions start, which keeps apart threads that share a run."""
-        return f"{self.pseudonym(span.thread)}/"
+        return f"{self.pseudonym(span.invoked.thread)}/"
 
     def _ask(self, span: Span, error: BaseException) -> None:
-        for interrupt in error.args[0] if is_graph(error, "GraphInterrupt") else ():
-            if span.first_sight(interrupt):
-                self._write(span, partial(events.question, self._questions_of, span, interrupt))
+        if is_graph(error, "GraphInterrupt"):
+            span.invoked.is_interrupted = True
+            for interrupt in error.args[0]:
+                if span.first_sight(interrupt):
+                    self._write(span, partial(events.question, self._questions_of, span, interrupt))

@@ -1,37 +1,108 @@
-"""Reads LangChain's messages and LangGraph's commands and state."""
+"""Reads LangChain's messages and parameters, and LangGraph's commands."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from langchain_core.messages import convert_to_messages
-from langchain_core.outputs import LLMResult
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, Generation, LLMResult
 
+from ledger.mapping.json_text import as_data
+from ledger.mapping.layouts import read_messages
 from ledger.mapping.mapper import Message, ToolCall
+from ledger.mapping.redact import Cleaner
+from ledger.mapping.requests import beside_messages
 
-_ROLES = {
-    **dict.fromkeys(("human", "HumanMessageChunk", "user"), "user"),
-    **dict.fromkeys(("system", "SystemMessageChunk", "developer"), "system"),
-    **dict.fromkeys(("ai", "AIMessageChunk", "assistant"), "assistant"),
-    **dict.fromkeys(("tool", "ToolMessageChunk", "function", "FunctionMessageChunk"), "tool"),
-}
+_ROLES = {"human": "user", "system": "system", "ai": "assistant", "tool": "tool"}
+_NEVER_SHOWN = ("artifact", "response_metadata", "usage_metadata", "tool_call_chunks", "chunk_position")
+_OWN_METADATA = ("langgraph_", "ls_", "lc_", "ledger_", "checkpoint_", "__")
+
+copy_of = Cleaner()  # of data that the program may go on changing
 
 
-def read_message(message: Any) -> Message:
-    role = _ROLES.get(message.type) or _ROLES.get(getattr(message, "role", ""), "user")
-    if role == "assistant":
-        calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
-        made = [ToolCall(call.get("id"), call["name"] or "", call["args"]) for call in calls] if calls else ()
-        return Message(role, message.content, made, None, message.id)
-    return Message(role, message.content, (), getattr(message, "tool_call_id", None) if role == "tool" else None)
+def read_message(message: BaseMessage) -> list[Message]:
+    """Return the message, or several if it holds tools' results beside its text."""
+    role = _ROLES.get(message.type)
+    if role and type(message.content) is str and not any(message.additional_kwargs.values()):
+        # Most messages, in a fraction of the general reader's time.
+        if isinstance(message, ToolMessage):
+            failed = message.status == "error"
+            return [Message(role, message.content, (), message.tool_call_id or None, name=message.name, failed=failed)]
+        if not isinstance(message, AIMessage):
+            return [Message(role, message.content, name=message.name)]
+        if not message.invalid_tool_calls:
+            asked = [ToolCall(call["id"] or None, call["name"], call["args"]) for call in message.tool_calls]
+            return [Message(role, message.content, asked, None, message.id, message.name)]
+    if message.type == "remove":
+        return []
+    fields = {name: value for name, value in vars(message).items() if name not in _NEVER_SHOWN}
+    if isinstance(message, AIMessage) and isinstance(raw := message.additional_kwargs.get("tool_calls"), list):
+        fields["tool_calls"] = [_with_all_digits(call, raw) for call in fields["tool_calls"]]
+    return read_messages([fields])
+
+
+def _with_all_digits(call: dict[str, Any], raw: list[Any]) -> dict[str, Any]:
+    """LangChain parses arguments into floats. The provider's text counts, unless the program has changed the call."""
+    for each in raw:
+        match each:
+            case {"id": call_id, "function": {"arguments": str(text)}} if call_id == call.get("id"):
+                with suppress(ValueError):
+                    if json.loads(text) == call["args"]:
+                        return {**call, "args": as_data(text)}
+    return call
+
+
+def read_all(messages: Sequence[BaseMessage]) -> list[Message]:
+    return [each for message in messages for each in read_message(message)]
+
+
+def as_messages(value: Any) -> list[BaseMessage] | None:
+    """Return the messages that LangGraph's `add_messages` would make of `value`, or None if it holds other things."""
+    try:
+        return convert_to_messages(value if isinstance(value, list) else [value])
+    except (ValueError, NotImplementedError, TypeError, KeyError):
+        return None
+
+
+def read_context(messages: list[Message], parameters: Mapping[str, Any]) -> list[Message]:
+    """Return all that a model is shown: also what `bind` put beside the messages."""
+    before, after = beside_messages(parameters)
+    return [*before, *messages, *after]
 
 
 def read_answers(response: LLMResult | None) -> Iterator[Message]:
     for generations in response.generations if response else ():
         for each in generations:
-            yield read_message(each.message) if hasattr(each, "message") else Message("assistant", each.text)
+            yield from (
+                read_message(each.message) if isinstance(each, ChatGeneration) else [Message("assistant", each.text)]
+            )
+
+
+def read_streamed(chunks: Sequence[Any]) -> list[Message]:
+    """Return what a model had said when its stream broke off."""
+    parts = [chunk.message for chunk in chunks if isinstance(chunk, ChatGenerationChunk)]
+    if parts and all(isinstance(part, AIMessageChunk) for part in parts):
+        return read_message(parts[0] + parts[1:])
+    return [
+        Message("assistant", "".join(chunk.text if isinstance(chunk, Generation) else str(chunk) for chunk in chunks))
+    ]
+
+
+def read_reports(response: LLMResult | None) -> tuple[Any, dict[str, Any]]:
+    """Return a call's token usage, and what else the provider said of its answer."""
+    first = response.generations[0][0] if response and response.generations and response.generations[0] else None
+    output = (response and response.llm_output) or {}
+    usage = output.get("token_usage") or output.get("usage")
+    if isinstance(first, ChatGeneration) and isinstance(first.message, AIMessage):
+        return first.message.usage_metadata or usage, first.message.response_metadata
+    return usage, (first and first.generation_info) or {}
+
+
+def callers_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in metadata.items() if not str(key).startswith(_OWN_METADATA)}
 
 
 def is_graph(value: object, kind: str) -> bool:
@@ -40,23 +111,3 @@ def is_graph(value: object, kind: str) -> bool:
 
 def commands_in(output: Any) -> list[Any]:
     return [each for each in (output if isinstance(output, list | tuple) else [output]) if is_graph(each, "Command")]
-
-
-def _messages_in(state: Any) -> Sequence[Any]:
-    found = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", None)
-    return found if isinstance(found, list) else [] if found is None else [found]
-
-
-def written_by(inputs: Any, outputs: Any) -> list[Message]:
-    """Return the assistant's messages that a node added to the state. A subgraph returns those it was given too."""
-    updates = [command.update for command in commands_in(outputs)] or [outputs]
-    returned = [each for update in updates for each in _messages_in(update)]
-    if not returned:
-        return []
-    given = {getattr(each, "id", None) or id(each) for each in _messages_in(inputs)}
-    written: list[Message] = []
-    for each in returned:
-        if (getattr(each, "id", None) or id(each)) not in given:
-            with suppress(ValueError, NotImplementedError, TypeError, KeyError):  # a state may hold anything there
-                written += map(read_message, convert_to_messages([each]))
-    return [message for message in written if message.role == "assistant"]

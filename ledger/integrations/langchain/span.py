@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
+from uuid import UUID
 
-from ledger.mapping.mapper import RecordRef
+from ledger.integrations.langchain.state import Changes
+from ledger.mapping.mapper import Branch, Invocation, RecordRef
 from ledger.mapping.redact import fit_name
 
 # The nodes inside a prebuilt agent, which are parts of it and no agents themselves.
@@ -17,15 +19,33 @@ def node_path(nodes: Sequence[str]) -> str:
     return "/".join(node for node in nodes if not INNER_NODE.fullmatch(node))
 
 
+class Invoked:
+    """One call of `invoke`, `stream` or the like, with all that runs inside it."""
+
+    def __init__(self, run: str, thread: str, is_named: bool, invocation: Invocation) -> None:
+        self.run = run
+        self.thread = thread
+        self.is_named = is_named
+        self.invocation = invocation
+        self.branch = Branch(invocation)
+        self.changes = Changes(invocation)
+        self.seen: list[object] = []  # errors, which pass through every enclosing span
+        self.calls: set[UUID] = set()  # that have not ended
+        self.writer: str | None = None  # the agent of the last node that changed the state
+        self.has_nodes = self.has_calls = self.is_interrupted = False
+
+    @property
+    def is_own(self) -> bool:
+        """Whether its run is the adapter's to seal."""
+        return not (self.is_named or self.thread)
+
+
 class Span:
     """A chain, node, tool, retriever or model call that is running."""
 
-    def __init__(self, parent: Span | None, run: str, thread: str, metadata: Mapping[str, Any], default: str) -> None:
+    def __init__(self, parent: Span | None, invoked: Invoked, metadata: Mapping[str, Any], default: str) -> None:
         self.parent = parent
-        self.run = run
-        self.thread = thread
-        self.lane: str | None = parent.lane if parent else None  # its thread or invocation, if others share the run
-        self.seen: list[object] = parent.seen if parent else []  # errors, which pass through every enclosing span
+        self.invoked = invoked
         self.tool: Span | None = parent and parent.tool  # the tool that it runs in, or is
         self.label: str = parent.label if parent else ""  # that tool's name
         self.call_id: str | None = parent.call_id if parent else None
@@ -37,16 +57,35 @@ class Span:
             self.agent = self.label
         self.is_node = False
         self.inputs: Any = None  # a node's
+        self.step: Hashable = None  # which it shares with the spans that run beside it
+        self.streamed: list[Any] = []  # a model's chunks so far
         self.last: RecordRef | None = None  # the latest record made inside it
         self.finish: Callable[..., RecordRef] | None = None
+        self._forked: dict[None, Branch] = {}
 
     @property
     def places(self) -> list[str]:
         paths = dict.fromkeys(node_path(self.nodes[: depth + 1]) for depth in range(len(self.nodes)))
         return [fit_name(path) for path in paths if path and path != self.agent]
 
+    @property
+    def branch(self) -> Branch:
+        """A plain chain shares its parent's, and a parallel one forks late: in a stream both start too early."""
+        if self._forked or self.step is not None:
+            return self.fork()
+        return self.parent.branch if self.parent else self.invoked.branch
+
+    def fork(self) -> Branch:
+        if not self._forked:
+            self._forked.setdefault(None, (self.parent.branch if self.parent else self.invoked.branch).fork(self.step))
+        return self._forked[None]
+
+    def join(self) -> None:
+        for branch in self._forked.values():
+            branch.join()
+
     def first_sight(self, thing: object) -> bool:
-        if any(thing is earlier for earlier in self.seen):
+        if any(thing is earlier for earlier in self.invoked.seen):
             return False
-        self.seen.append(thing)
+        self.invoked.seen.append(thing)
         return True

@@ -1,0 +1,128 @@
+"""What goes into a chain or a graph, what its nodes add to the state, and what comes out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage
+from langchain_core.prompt_values import PromptValue
+from pydantic import BaseModel
+
+from ledger.integrations.langchain.objects import as_messages, commands_in, copy_of, is_graph, read_all
+from ledger.mapping.mapper import INPUT, Invocation, Message
+from ledger.mapping.messages import key_of
+from ledger.mapping.state import is_stop_word
+
+_LONG_LIST = 4  # items; of a longer one that grew, only the new end is recorded
+_LONG_TEXT = 1_024  # letters; likewise
+
+
+class State(NamedTuple):
+    messages: list[BaseMessage]
+    rest: Any  # as it came, or for an object with fields a dict of the others
+
+
+def _is_messages(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return bool(items) and all(isinstance(item, BaseMessage) for item in items)
+
+
+def split(value: Any) -> State:
+    """Take the messages out of a state, an update or any other value."""
+    if isinstance(value, PromptValue):
+        return State(value.to_messages(), None)
+    if _is_messages(value):
+        return State(as_messages(value) or [], None)
+    if isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value)):
+        if not isinstance(getattr(value, "messages", None), list):
+            return State([], value)
+        value = dict(value) if isinstance(value, BaseModel) else vars(value)
+    if not isinstance(value, Mapping):
+        return State([], value)
+    messages, rest = [], {}
+    for key, item in value.items():
+        if (key == "messages" or _is_messages(item)) and (found := as_messages(item)) is not None:
+            messages += found
+        elif not str(key).startswith("__"):
+            rest[key] = item
+    return State(messages, rest)
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, str | list | dict) and not value)
+
+
+def _grown(old: Any, new: Any) -> bool:
+    shortest = _LONG_TEXT if type(old) is str else _LONG_LIST
+    return type(old) is type(new) in (str, list) and shortest <= len(old) < len(new) and new[: len(old)] == old
+
+
+class Changes:
+    """Follows one invocation's state, so that a node which returns all of it does not have all of it stored again."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self._invocation = invocation
+        self._given: Any = None
+        self._recorded: dict[str, Any] = {}  # the latest value of each key
+
+    def receive(self, inputs: Any) -> None:
+        """Note what the caller handed in."""
+        messages, rest = State([], None) if is_graph(inputs, "Command") else split(inputs)
+        self._given = copy_of(rest)
+        given = read_all(messages)
+        if isinstance(self._given, dict):
+            self._recorded.update(self._given)
+        if not all(map(_is_empty, self._given.values() if isinstance(self._given, dict) else [self._given])):
+            given.append(Message(INPUT, self._given))
+        self._invocation.given = given
+
+    def restore(self, state: Any) -> None:
+        """Note the state as the first node finds it, with a thread's earlier turns."""
+        messages, rest = split(state)
+        if messages and (given := self._invocation.given) is not None:
+            known = read_all(messages)
+            keys = {key_of(each.role, each.body, each.call_id) for each in known}
+            given[:] = [*known, *(each for each in given if key_of(each.role, each.body, each.call_id) not in keys)]
+        if isinstance(rest := copy_of(rest), dict):
+            self._recorded.update(rest)
+
+    def added(self, inputs: Any, outputs: Any) -> tuple[list[Message], Any, list[str]]:
+        """Return a node's new messages, its other changes, and the keys for which those are only a new end."""
+        updates = [split(each) for each in [command.update for command in commands_in(outputs)] or [outputs]]
+        before = split(inputs)
+        given = {message.id or id(message) for message in before.messages}
+        messages = [each for update in updates for each in update.messages if (each.id or id(each)) not in given]
+        changed: dict[str, Any] = {}
+        extended = []
+        for update in updates:
+            rest = copy_of(update.rest)
+            for key, value in (rest if isinstance(rest, dict) else {} if rest is None else {"value": rest}).items():
+                old: Any = self._recorded.get(key)
+                self._recorded[key] = value
+                if _grown(old, value):
+                    changed[key] = value[len(old) :]
+                    extended.append(key)
+                elif value != old or value != _field(before.rest, key):  # a reducer may add the same again
+                    changed[key] = value
+        return read_all(messages), changed, extended
+
+    def result(self, outputs: Any) -> Any:
+        """Return the last answer if the program made nothing else, and otherwise all that it returned, or None."""
+        messages, rest = split(outputs)
+        invocation, rest = self._invocation, copy_of(rest)
+        turns = {key_of("user", each.content) for each in invocation.given or () if each.role == "user"}
+        turns.update(key_of("user", text) for text in invocation.turns)
+        said = (each for message in reversed(messages) for each in reversed(read_all([message])))
+        answers = (each for each in said if key_of(each.role, each.body) not in turns and not is_stop_word(each.body))
+        if (answer := next(answers, None)) is None:
+            return None if _is_empty(rest) else rest
+        given = self._given if isinstance(self._given, dict) else {}
+        if not rest or all(_is_empty(value) or value == given.get(key) for key, value in rest.items()):
+            return answer
+        return {**rest, "messages": [answer.body]}
+
+
+def _field(state: Any, key: str) -> Any:
+    return copy_of(state.get(key) if isinstance(state, Mapping) else getattr(state, key, None))

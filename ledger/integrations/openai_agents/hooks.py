@@ -1,0 +1,389 @@
+"""Run hooks for the OpenAI Agents SDK."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, finalize
+
+from agents import (
+    ItemHelpers,
+    RunContextWrapper,
+    RunHooks,
+    RunState,
+    default_tool_error_function,
+    get_current_span,
+    get_current_trace,
+)
+
+from ledger.integrations.openai_agents.items import read_context, read_items
+from ledger.integrations.openai_agents.watching import (
+    Frame,
+    Request,
+    current_frame,
+    watch_models,
+    watch_runner,
+    watchers,
+)
+from ledger.integrations.recorder import UNFINISHED, Begun, Event, Recorder, Result
+from ledger.mapping.json_text import as_data
+from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef, ToolCall
+from ledger.records.hashing import topic
+from ledger.records.names import fresh_name
+
+Context = RunContextWrapper[Any]
+Failure = BaseException | str | None
+
+
+def _span_error(span: Any) -> str | None:
+    error = span and span.error
+    return f"{error['message']}: {(error['data'] or {}).get('error', '')}".removesuffix(": ") if error else None
+
+
+class _Call:
+    """A model call or a tool call that has begun."""
+
+    def __init__(self, branch: Branch, tool: ToolCall | None = None) -> None:
+        self.branch = branch
+        self.tool = tool
+        self.span = get_current_span()
+        self.inner: RecordRef | None = None  # the last decision of an agent that ran inside it
+        self.finish: Callable[..., RecordRef]
+
+
+class _Followed:
+    """One `Runner.run`. One that a tool or a guardrail starts is a branch of the same invocation."""
+
+    def __init__(self, frame: Frame, outer: _Followed | None) -> None:
+        self.frame = frame
+        self.root: _Followed = outer.root if outer else self
+        self.within = next((call for call in outer.tools if call.span is frame.span), None) if outer else None
+        if outer is not None:
+            self.branch: Branch = (self.within.branch if self.within else outer.branch).fork()
+        else:
+            given = read_items(frame.given) if isinstance(frame.given, str | list) else None
+            self.branch = Branch(Invocation(lane := fresh_name(), given, id=lane if frame.agent else None))
+        self.agent: str | None = frame.agent and frame.agent.name
+        self.run: str | None = None
+        self.trace: Any = None
+        self.is_own = False
+        self.model: _Call | None = None
+        self.tools: list[_Call] = []
+        self.turn = 0
+        self.conversation: list[Message] = []
+        self.block: tuple[str, dict[str, Any]] | None = None  # the guardrail that stopped it, and its verdict
+        self.waiting: list[Event[object]] = []  # what happened where nothing could be committed
+        self.succeeded: bool | None = None  # None while it runs, or waits for approval
+
+    def at(self, branch: Branch, event: Event[Result]) -> Event[Result]:
+        def in_place(mapper: Mapper) -> Result:
+            invocation, given = branch.invocation, self.root.frame.given
+            if isinstance(given, RunState) and not invocation.resumes:  # it goes on in the lane where it stopped
+                calls = (mapper.caller(each.call_id) for each in given.get_interruptions())
+                invocation.lane = next((call.lane for call in calls if call), invocation.lane)
+                invocation.resumes = True
+            with mapper.at(branch):
+                return event(mapper)
+
+        return in_place
+
+
+class LedgerHooks(Recorder, RunHooks[Any]):
+    """Records runs of the OpenAI Agents SDK. Pass it as `Runner.run(agent, ..., hooks=hooks)`.
+
+    One instance serves any number of runs at once. `approver` says who answers the requests for approval, or is a
+    function of the run's context that does. The other options are those of `Recorder`. To add hooks of your own,
+    subclass it and call `super()`.
+    """
+
+    def __init__(
+        self, ledger: Any, run: str | None = None, *, approver: str | Callable[[Any], str] | None = None, **options: Any
+    ) -> None:
+        super().__init__(ledger, run, **options)
+        self._approver = approver
+        self._unwatched: dict[int, Frame] = {}  # of another runner than the SDK's, by the id of their Usage
+        self._untraced: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        watch_runner()
+        watchers.add(self)
+
+    async def on_llm_start(self, context: Context, agent: Any, system_prompt: str | None, input_items: Any) -> None:
+        followed, run = await self._enter(context)
+        if followed.model is not None:
+            await asyncio.to_thread(self.give_up, [followed.model])
+        shown, invocation = read_items(input_items), followed.branch.invocation
+        is_continued = bool(shown and followed.conversation) and shown[0].role == "tool"
+        if is_continued:  # the server keeps the conversation, and is sent only what is new
+            shown = followed.conversation + shown
+        if followed.root is followed and not followed.turn and followed.frame.options.get("session"):
+            invocation.given, invocation.inputs = shown[:], None  # with the session's earlier turns
+        followed.conversation, followed.agent = shown[:], agent.name
+        if refused := _refusals(context, shown):
+            await self._record(followed, followed.branch, partial(self._verdicts, context, refused, False))
+        watch_models()
+        followed.turn += 1
+        followed.frame.request = request = Request()
+        followed.model = call = _Call(followed.branch.fork())
+        call.finish = partial(_model_call, followed, agent.name, system_prompt, shown, request, followed.turn == 1)
+        self._follow(followed, run, call)
+
+    async def on_llm_end(self, context: Context, agent: Any, response: Any) -> None:
+        followed, _ = await self._enter(context)
+        # With no call open, the SDK is reporting again, after a resumption, an end that is recorded already.
+        call, followed.model, followed.frame.request = followed.model, None, None
+        if call is not None:
+            followed.conversation += (output := read_items(response.to_input_items()))
+            record = await self._finish(followed, call, response=response, output=output)
+            if followed.within is not None:
+                followed.within.inner = record
+
+    async def on_tool_start(self, context: Context, agent: Any, tool: Any) -> None:
+        followed, run = await self._enter(context)
+        arguments = as_data(getattr(context, "tool_arguments", None))
+        asked = ToolCall(call_id := getattr(context, "tool_call_id", None), tool.name, arguments)
+        if call_id and getattr(tool, "needs_approval", False) and context.is_tool_approved(tool.name, call_id):
+            await self._record(followed, followed.branch, partial(self._verdicts, context, [asked], True))
+        followed.tools.append(call := _Call(followed.branch.fork(followed.turn), asked))
+        call.finish = partial(_tool_result, call, agent.name, asked)
+        self._follow(followed, run, call)
+
+    async def on_tool_end(self, context: Context, agent: Any, tool: Any, result: object) -> None:
+        followed, _ = await self._enter(context)
+        wanted = getattr(context, "tool_call_id", None), tool.name
+        call = next((each for each in followed.tools if each.tool and (each.tool.id, each.tool.name) == wanted), None)
+        if call is None:
+            return
+        followed.tools.remove(call)
+        # The SDK turns a tool's exception into a result. Only that text, or the span if tracing is on, tells of it.
+        failed = isinstance(result, str) and result == default_tool_error_function(context, Exception())
+        handled = _span_error(get_current_span()) or (result if failed else None)
+        if (item := getattr(context, "tool_call", None)) is not None:
+            result = read_items([ItemHelpers.tool_call_output_item(item, result)])[0].content
+        await self._finish(followed, call, result=result, handled=handled)
+
+    async def on_handoff(self, context: Context, from_agent: Any, to_agent: Any) -> None:
+        followed, _ = await self._enter(context)
+        await self._record(followed, followed.branch, lambda mapper: mapper.handoff(from_agent.name, to_agent.name))
+
+    def adopt(self, frame: Frame) -> RunHooks[Any]:
+        self._followed(frame)
+        own = frame.options.get("hooks")
+        return self if own is None or own is self else _Both(own, self)
+
+    def blocked(self, frame: Frame, guardrail: str, verdict: dict[str, Any], stops_run: bool) -> None:
+        followed = self._followed(frame)
+        followed.root.trace = followed.root.trace or get_current_trace()
+        if stops_run and followed.root is followed:
+            followed.block = guardrail, verdict
+        else:
+            event = partial(Mapper.output, agent=followed.agent, content=verdict, source="guardrail", name=fresh_name())
+            followed.waiting.append(followed.at(followed.branch, event))
+
+    def ended(self, frame: Frame, result: Any, error: BaseException | None) -> None:
+        followed, name = self._followed(frame), fresh_name()
+        is_paused = bool(result and result.interruptions)
+        unfinished = [call for call in (followed.model, *followed.tools) if call and self.end(call) and not is_paused]
+        output = None if result is None or error or is_paused else result.final_output
+
+        def end(mapper: Mapper) -> None:
+            for number, call in enumerate(unfinished):
+                with mapper.at(call.branch):
+                    call.finish(mapper, error=error or UNFINISHED, name=f"{name}/{number}")
+                call.branch.join()
+            if followed.root is not followed:
+                return
+            if followed.block is not None:
+                mapper.result(followed.agent, followed.block[1], name=name, metadata={"guardrail": followed.block[0]})
+            elif output is not None and not _is_answer(output, followed.conversation):
+                mapper.result(followed.agent, output, name=name)
+            elif output is not None:
+                mapper.result(followed.agent, followed.conversation[-1], name=name)
+            elif error is not None and not unfinished:
+                mapper.failure(followed.agent, error, name=name, after=[mapper.lane.decision])
+            mapper.end(followed.agent)
+
+        followed.succeeded = None if is_paused else output is not None or followed.block is not None
+        followed.waiting.append(followed.at(followed.branch, end))
+        followed.branch.join()
+        if followed.root.run is not None:
+            self._hand_over(followed, followed.root.run)
+
+    async def commit(self, frame: Frame) -> None:
+        await asyncio.to_thread(self._commit_end, self._followed(frame))
+
+    def commit_soon(self, frame: Frame) -> None:
+        with suppress(RuntimeError):  # the loop is shutting down, and `close` will commit it
+            asyncio.get_running_loop().run_in_executor(None, self._commit_end, self._followed(frame), True)
+
+    def _commit_end(self, followed: _Followed, quietly: bool = False) -> None:
+        self._hand_over(followed, run := self._name_run(followed.root))
+        if followed.root is followed:
+            self.commit_deferred(run, quietly=quietly or not followed.succeeded or followed.block is not None)
+
+    def _hand_over(self, followed: _Followed, run: str) -> None:
+        while followed.waiting:
+            self.defer(run, followed.waiting.pop(0))
+        if followed.is_own and not followed.frame.is_open:
+            followed.is_own = False
+            if followed.succeeded is None:
+                self.suspended(run)
+            else:
+                self.finished(run, followed.succeeded)
+
+    def _followed(self, frame: Frame) -> _Followed:
+        if self not in frame.watchers:
+            frame.watchers[self] = _Followed(frame, frame.outer.watchers.get(self) if frame.outer else None)
+        followed: _Followed = frame.watchers[self]
+        return followed
+
+    async def _enter(self, context: Context) -> tuple[_Followed, str]:
+        if (frame := current_frame.get()) is None and (frame := self._unwatched.get(id(context.usage))) is None:
+            frame = self._unwatched[id(context.usage)] = Frame(None, None, {}, None)
+            finalize(context.usage, self._unwatched.pop, id(context.usage), None)
+        root = (followed := self._followed(frame)).root
+        if (run := root.run) is None:
+            root.trace = root.trace or get_current_trace()
+            run = await asyncio.to_thread(self._name_run, root)
+        self._hand_over(followed, run)
+        return followed, run
+
+    def _name_run(self, root: _Followed) -> str:
+        if root.run is not None:
+            return root.run
+        self.seal_due()
+        trace, config = root.trace, root.frame.options.get("run_config") or {}
+        config = config if isinstance(config, dict) else vars(config)
+        metadata = {**(getattr(trace, "metadata", None) or {}), **(config.get("trace_metadata") or {})}
+        group = getattr(trace, "group_id", None) or config.get("group_id")
+        invocation = root.branch.invocation
+        invocation.concerns(metadata.get("ledger_subjects"))
+        invocation.metadata = {key: value for key, value in metadata.items() if not key.startswith("ledger_")}
+        invocation.metadata |= {"thread_id": group} if group else {}
+        if self.named_run or group or (trace and trace.trace_id != "no-op"):
+            run = self.enter(group or (trace and trace.trace_id))
+        else:  # with tracing off, a trace has no id
+            run = self._untraced.setdefault(trace, fresh_name()) if trace else fresh_name()
+        root.run = run = root.run or run  # a guardrail's agent may have asked at the same time
+        self.reread(run)
+        if not (self.named_run or group):
+            root.is_own = True
+            self.opened(run)
+        return run
+
+    def _follow(self, followed: _Followed, run: str, call: _Call) -> None:
+        def fail(mapper: Mapper, error: Failure) -> None:
+            followed.at(call.branch, partial(call.finish, error=error))(mapper)
+            call.branch.join()
+
+        self.begin(call, Begun(run, fail))
+
+    async def _finish(self, followed: _Followed, call: _Call, **outcome: Any) -> RecordRef | None:
+        try:
+            return await self._record(followed, call.branch, partial(call.finish, **outcome), ends=call)
+        finally:
+            call.branch.join()
+
+    async def _record(self, followed: _Followed, branch: Branch, event: Event[Result], **options: Any) -> Result | None:
+        assert followed.root.run is not None
+        write = partial(self.record, followed.root.run, followed.at(branch, event), **options)
+        # A cancelled run would take a write that has not started out of the executor's queue.
+        return await asyncio.shield(asyncio.to_thread(write))
+
+    def _verdicts(self, context: Context, calls: Sequence[ToolCall], approved: bool, mapper: Mapper) -> None:
+        identity = self._approver(context.context) if callable(self._approver) else self._approver
+        for call in calls:
+            caller = mapper.caller(call.id)
+            # An answer for all calls of a tool was given once, on seeing the first of them.
+            standing = context.is_tool_approved(call.name, fresh_name()) is not None
+            about = f"{approved}/{call.name}" if standing else f"{caller and caller.decision.name}/{call.id}"
+            name = f"approval/{topic(about)}"
+            if mapper.find(name) is None:
+                shown = {"tool": call.name, "arguments": call.arguments}
+                mapper.question(caller and caller.agent, shown, name, after=[caller and caller.decision])
+                mapper.approval({"approved": approved, "always": standing}, [name], identity=identity, name=name)
+
+
+def _is_answer(output: Any, conversation: Sequence[Message]) -> bool:
+    """Tell whether a run's output is its last answer: as text, or as the data that the SDK parsed from it."""
+    last = conversation[-1] if conversation else None
+    if last is None or last.role != "assistant" or last.calls:
+        return False
+    return not isinstance(output, str) or output == last.content
+
+
+def _refusals(context: Context, shown: Sequence[Message]) -> list[ToolCall]:
+    """Return the calls of the last turn that a person rejected. No hook reports them."""
+    answered = False
+    calls: list[ToolCall] = []
+    for message in reversed(shown):
+        if message.role == "tool":
+            if calls:
+                break
+            answered = True
+        elif message.role != "assistant" or not answered:
+            break
+        calls += message.calls
+    return [call for call in calls if call.id and context.is_tool_approved(call.name, call.id) is False]
+
+
+def _model_call(
+    followed: _Followed,
+    agent: str,
+    instructions: str | None,
+    shown: list[Message],
+    request: Request,
+    is_first: bool,
+    mapper: Mapper,
+    response: Any = None,
+    output: Sequence[Message] = (),
+    error: Failure = None,
+    name: str | None = None,
+) -> RecordRef:
+    sent, within, usage = request.arguments, followed.within, response and response.usage
+    if error is not None and request.streamed:
+        output = [Message("assistant", "".join(request.streamed))]
+    settings = sent.get("model_settings")
+    return mapper.model_call(
+        agent,
+        read_context(instructions, shown, sent),
+        output,
+        name=name,
+        model=request.model,
+        settings=settings and {**vars(settings), **(settings.extra_args or {})},
+        usage=usage and {field: getattr(usage, field) for field in ("input_tokens", "output_tokens", "total_tokens")},
+        response_id=response and response.response_id,
+        continues=sent.get("previous_response_id") or sent.get("conversation_id") if is_first else None,
+        error=error and (request.error or error),
+        prompted_by=mapper.caller(within.tool.id) if within and within.tool else None,
+    )
+
+
+def _tool_result(
+    call: _Call,
+    agent: str,
+    asked: ToolCall,
+    mapper: Mapper,
+    result: Any = None,
+    handled: Failure = None,
+    error: Failure = None,
+    name: str | None = None,
+) -> RecordRef:
+    record = partial(mapper.tool_result, asked.name, result, call_id=asked.id, agent=agent, arguments=asked.arguments)
+    cause = call.inner or (None if asked.id else mapper.latest(agent))
+    return record(name=name, error=error, after=[record(error=handled, after=[cause]) if handled else cause])
+
+
+class _Both(RunHooks[Any]):
+    """The hooks that a run inside a tool was given, and the adapter's."""
+
+    def __init__(self, own: RunHooks[Any], adapter: LedgerHooks) -> None:
+        for name in dir(self):
+            if name.startswith("on_"):
+                setattr(self, name, partial(self._call, getattr(adapter, name), getattr(own, name)))
+
+    @staticmethod
+    async def _call(first: Any, second: Any, *args: Any, **kwargs: Any) -> None:
+        await first(*args, **kwargs)
+        await second(*args, **kwargs)
