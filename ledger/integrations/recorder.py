@@ -23,7 +23,7 @@ from ledger.mapping.discourse import Discourse
 from ledger.mapping.mapper import Mapper, RecordRef
 from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name
 from ledger.recording import marks
-from ledger.recording.adapters import adapters_of, attach
+from ledger.recording.adapters import CallRecorder, adapters_of, attach
 from ledger.recording.agent import choice
 from ledger.recording.batch import Sink
 from ledger.recording.run import AsyncRun, Run
@@ -71,10 +71,11 @@ class _Slot:
         self.lock = Mutex()
         self.mapper: Mapper | None = None  # None while its drafts are not known to be committed
         self.stale = False
+        self.is_shared = False  # the program writes to the run too, so it is always stale
         self.drafts: list[Handle] = []
 
 
-class Recorder:
+class Recorder(CallRecorder):
     """The base of the adapters.
 
     Args:
@@ -118,6 +119,7 @@ class Recorder:
         self.pseudonym = lru_cache(_RUNS_REMEMBERED)(self.sink.pseudonym)
         self._subjects = [subjects] if isinstance(subjects, str) else list(subjects or ())
         self._new_mapper = partial(Mapper, imported=self.imported, redact=redact, keys=keys, discourse=discourse)
+        self.keys = keys or {}
         self._keep_open = keep_open
         self._used: set[str] = set()  # at most two: enough to tell whether there is just one
         self._mutex = Mutex()
@@ -221,6 +223,11 @@ class Recorder:
         names = (run, run.rpartition("+")[0])
         self.give_up([key for key, begun in self._begun.copy().items() if begun.run in names])
         self._settle(names)
+
+    def before_declaration(self, run: str) -> None:
+        for name in (run, run.rpartition("+")[0]):
+            if slot := self._slots.get(name):
+                slot.is_shared = True
 
     def before_close(self) -> None:
         try:
@@ -370,7 +377,7 @@ class Recorder:
         while True:
             mapper, slot.mapper = slot.mapper, None
             slot.drafts.clear()
-            if mapper is None or slot.stale:
+            if mapper is None or slot.stale or slot.is_shared:
                 slot.stale = False
                 mapper = mapper or self._new_mapper(run, slot.drafts.append)
                 mapper.catch_up(self.sink.view())

@@ -15,7 +15,7 @@ from ledger.mapping.redact import Redact
 from ledger.recording.adapters import observer
 from ledger.recording.agent import Author, Result
 from ledger.recording.batch import Sink
-from ledger.recording.run import AsyncRun, Run
+from ledger.recording.run import Agent, AsyncAgent, AsyncRun, Run
 from ledger.records.handle import Handle
 from ledger.records.kinds.reasoning import Decision, Evidence, Gap
 
@@ -23,10 +23,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def run_of(agent: Author[Any]) -> Run | AsyncRun:
-    run = getattr(getattr(agent, "_emit", None), "__self__", None)
-    if not isinstance(run, Run | AsyncRun):
+    if not isinstance(agent, Agent | AsyncAgent):
         raise InputError(f"expected an agent, as `run.agent(name)` returns it, not {agent!r:.80}")
-    return run
+    return agent.owner
 
 
 class Scope(Generic[Result]):

@@ -39,7 +39,7 @@ class Bound(NamedTuple):
     """What stands for a context."""
 
     shown: list[str]
-    voiced: list[str]  # the argument's messages for the answers in it
+    causes: list[str]  # what else the call rests on
     is_guess: bool
 
 
@@ -63,7 +63,7 @@ class Binder:
         self._drafter = drafter
         self._state = drafter.state
         self._clean = clean
-        self._contexts, self._voices, self._declared = (Contexts(drafter.group) for _ in range(3))
+        self._contexts, self._companions, self._declared = (Contexts(drafter.group) for _ in range(3))
         self._as_shown: dict[Hashable, Hashable] = {}  # a message's key before cleaning, where that changed it
 
     def bind(self, agent: str | None, name: str, context: Sequence[Message], prompted_by: Call | None) -> Bound:
@@ -130,10 +130,13 @@ class Binder:
         for cited in (members, instructions) if state.embedded else ():
             cited.update({found: None for holder in list(cited) for found in state.embedded.get(holder, ())})
         shown = [*instructions, *self._contexts.cite(showing.reader, f"{name}/context", members.keys())]
-        voiced = {state.voiced[each]: None for each in members if each in state.voiced} if state.voiced else {}
-        return Bound(
-            shown, self._voices.cite(showing.reader, f"{name}/voiced", voiced.keys()) if voiced else [], is_guess
-        )
+        if not state.companions:
+            return Bound(shown, [], is_guess)
+        companions = dict.fromkeys(self._companions_of([*instructions, *members]))
+        return Bound(shown, self._companions.cite(showing.reader, f"{name}/same", companions.keys()), is_guess)
+
+    def _companions_of(self, names: list[str]) -> list[str]:
+        return [each for name in names for each in self._state.companions.get(name, ())]
 
     def _in_sight(self, names: Sequence[str], most: int) -> list[str]:
         """Return the last of the lane's records that no parallel branch made."""
@@ -214,11 +217,13 @@ class Binder:
             original = state.by_id.get(message.id or "")
             repeated = [original] if original else quoted(content, state.answers)
         documents = quoted(content, state.documents)
-        agent, actor, cause = self._speaker(showing, number, is_given, bool(repeated or documents))
+        agent, actor, cause = self._speaker(showing, number, is_given, [*repeated, *documents])
         if spoken and role == "assistant":
             agent, actor, cause = spoken.agent, _ACTORS.get(spoken.agent, "model"), spoken.record
+        if role == "user" and showing.prompter and not is_given:  # the caller's own words, passed on
+            is_given = content in texts_in(showing.prompter.arguments)
         past = [] if is_given or self._shows_all(showing) else self.past(agent, name)
-        cited = [*names_of([cause]), *repeated, *map(state.voiced.get, repeated), *documents, *past]
+        cited = [*names_of([cause]), *repeated, *self._companions_of(repeated), *documents, *past]
         if message.missing:
             cited.append(drafter.gap(agent, f"{name}/missing", message.missing).name)
         call = self._caller(message) if role == "tool" else None
@@ -232,15 +237,16 @@ class Binder:
             failed=message.failed or None,
             extras=self._clean(message.extras or None),
         )
-        is_guess = bool(past or repeated or (spoken and spoken.is_repeat))
+        is_guess = bool(past or repeated or (spoken.is_repeat if spoken else role == "assistant" and actor == "model"))
+        is_guess = is_guess and (agent is not None or bool(cited))
         source = call.tool if call else role
-        drafter.evidence(agent, name, content, source, facts, [each for each in cited if each], is_guess, actor)
+        drafter.evidence(agent, name, content, source, facts, cited, is_guess, actor)
         if past and drafter.branch:
             state.branches[name] = drafter.branch
         return key, name
 
     def _speaker(
-        self, showing: _Showing, number: int, is_given: bool, is_quoting: bool
+        self, showing: _Showing, number: int, is_given: bool, quotes: list[str]
     ) -> tuple[str | None, Actor, RecordRef | None]:
         """Return whose a new message is, and the record that is known to have caused it."""
         message, lane = showing.messages[number], self._drafter.lane
@@ -256,11 +262,17 @@ class Binder:
             return showing.prompter.agent, "model", showing.prompter.decision
         if role == "user":
             is_known_turn = self._drafter.invocation.given is not None
-            return ("user", "human", None) if is_given and (is_known_turn or not is_quoting) else (maker, "tool", None)
+            return ("user", "human", None) if is_given and (is_known_turn or not quotes) else (maker, "tool", None)
         if showing.is_output:
             return maker, "tool", None
         if role == "assistant":
-            agent = HISTORY if self._is_history(showing, number) else None
+            if self._is_history(showing, number):
+                return HISTORY, "tool", None
+            if any(self._state.answered.get(each, [None])[0] == maker for each in quotes):  # its code added to it
+                return maker, "tool", None
+            # An agent that is alone, and goes on from a turn of its tool loop, was only not recorded making it.
+            is_own = (message.calls or message.reasoning is not None) and lane.latest.keys() <= {showing.reader}
+            agent = showing.reader if is_own else None
         else:
             agent = {"system": "system", INPUT: APPLICATION}.get(role)
         return agent, _ACTORS.get(agent, "model"), None

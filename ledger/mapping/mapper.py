@@ -41,7 +41,6 @@ __all__ = [
     "Call",
     "Document",
     "Invocation",
-    "Made",
     "Mapper",
     "Message",
     "RecordRef",
@@ -49,7 +48,6 @@ __all__ = [
 ]
 
 Failure = BaseException | str
-Made = RecordRef
 
 _NO_CONTENT = "{} was not recorded: the framework was set to send no content."
 _HELD = "The provider holds the earlier messages of this conversation, if there are any. They were not recorded."
@@ -73,17 +71,15 @@ class Mapper:
         keys: Mapping[str, Signer] | None = None,
         discourse: Discourse | None = None,
         state: type[RunState] = RunState,
-        recall: type[RunState] | None = None,
     ) -> None:
         self.clean = Cleaner(redact)
         self._discourse = discourse
         self.refused: list[Exception] = []  # errors of `discourse`, each of which cost a message but not its call
-        self._start(Drafter((recall or state)(check_name(run, "run's name")), emit, imported, keys or {}))
+        self._start(Drafter(state(check_name(run, "run's name")), emit, imported, keys or {}))
 
     def _start(self, drafter: Drafter) -> None:
         self._drafter, self.state = drafter, drafter.state
         self._binder = Binder(drafter, self.clean)
-        self.recall = self.state
         self.concerns = drafter.concerns
 
     @property
@@ -174,10 +170,10 @@ class Mapper:
         if context is NOT_SENT:
             gap = drafter.gap(agent, f"{name}/context", _NO_CONTENT.format("The model's context"))
             bound = Bound([gap.name], self._binder.past(agent, name), False)
-            inferred = inferred or bool(bound.voiced)
+            inferred = inferred or bool(bound.causes)
         else:
             bound = self._binder.bind(agent, name, context, prompted_by)
-        causes += bound.voiced
+        causes += bound.causes
         if continues:
             earlier = self.state.by_id.get(continues)
             causes.append(earlier or drafter.gap(agent, f"{name}/earlier", _HELD, continues=self.clean(continues)).name)
@@ -412,7 +408,7 @@ class Mapper:
     ) -> RecordRef | None:
         """Record what the program returned, a message or any data, and return the lane's default outcome.
 
-        If it is just the last answer, that model call stands for it and nothing is drafted.
+        If it is just the last answer, that model call stands for it, unless the outcome must rest on an argument too.
         """
         if found := self.find(name):
             return found
@@ -421,10 +417,9 @@ class Mapper:
         if is_stop_word(content):
             return lane.outcome
         last = lane.outcome
-        if last and last == lane.decision and last.name in lane.said.get(key_of("assistant", content), ()):
-            later = (self.state.links[each][0] > self.state.links[last.name][0] for each in reversed(lane.declared))
-            if not next(later, False):
-                return last
+        is_last_word = last == lane.decision and not lane.has_declarations
+        if last and is_last_word and last.name in lane.said.get(key_of("assistant", content), ())[-1:]:
+            return last
         past = self._binder.past(agent, name)
         facts, cited = self._facts("result", metadata, **self._callers_facts()), [*names_of(after), *past]
         drafter.author(agent, "tool").decide(
@@ -442,6 +437,19 @@ class Mapper:
         invocation = self._drafter.invocation.id or ""
         if self.state.unended.get(invocation) is not None and self.run in map(self.state.names.get, self.lane.heads):
             self._drafter.group(fit_name(agent or APPLICATION), END + invocation, list(self.lane.heads))
+
+    def give_up(self) -> None:
+        """Record a gap for each invocation of the run that never ended, and for each of its tool calls with no result.
+
+        It is for a run whose program is gone, and needs only what `catch_up` has read.
+        """
+        for invocation, lane in self.state.unended.items():
+            for number, call in enumerate(lane.waiting):
+                reason = "A tool was called, and its result was never recorded."
+                about = {"tool": call.tool, "call_id": call.id, "asked_by": call.decision.name}
+                self.gap(call.agent, reason, name=f"{call.decision.name}/unfinished/{number}", metadata=about)
+            reason = "An invocation began and never ended. A model call that was under way was not recorded."
+            self.gap(None, reason, name=f"{invocation}/unfinished")
 
     def seal(self, note: Any = None) -> None:
         """Draft the run's seal. Nothing may follow before `catch_up`."""

@@ -18,8 +18,9 @@ END = "end/"  # starts the name of the set that closes an invocation
 
 _DOCUMENTS = 512  # the latest ones are looked for in each new message
 _ANSWERS = 64  # likewise
+_WAITING = 256  # calls with no result, from before the latest model call
 _SHORTEST_QUOTE = 16  # letters; a shorter answer turns up in other text by chance
-_WITH_TEXT = ("evidence", "step", "edit", "decision", "subjects")
+_WITH_TEXT = ("evidence", "step", "edit", "message", "decision", "subjects")
 
 
 class Call(NamedTuple):
@@ -30,6 +31,7 @@ class Call(NamedTuple):
     decision: RecordRef
     id: str | None = None
     lane: str | None = None
+    arguments: Any = None
 
 
 class Spoken(NamedTuple):
@@ -56,6 +58,7 @@ class Lane(Struct):
     said: dict[Hashable, list[str]] = {}  # the answers and results of each wording
     assembled: dict[Hashable, list[str]] = {}  # messages that rest on this lane's work, and so serve no other
     declared: dict[str, None] = {}  # the edits and messages that the program itself made of this lane's records
+    has_declarations: bool = False  # those, or answers that have a part in the argument
     heads: dict[str, None] = {}  # the records that no later one of the lane rests on
 
     def handoffs_to(self, agent: str | None, places: Iterable[str]) -> list[RecordRef]:
@@ -102,7 +105,6 @@ class RunState:
         self.branches: dict[str, Branch] = {}  # where assembled messages and answers were made, by this process
         self.questions: dict[str, RecordRef] = {}  # those that nobody has answered, oldest first
         self.unended: dict[str, Lane] = {}  # invocations, by id
-        self.results = self.lanes[None].results
         self.subjects: set[str] = set()  # of the run and its continuations
         self.unread = 0  # model calls whose text was withheld, so that what follows from them cannot be told
         self._lane_of: dict[str, Lane] = {}
@@ -119,7 +121,7 @@ class RunState:
         self.embedded: dict[str, list[str]] = {}  # the documents in a message
         self.documents: deque[tuple[str, str]] = deque(maxlen=_DOCUMENTS)
         self.answers: deque[tuple[str, str]] = deque(maxlen=_ANSWERS)
-        self.voiced: dict[str, str] = {}  # the message that stands for a model call in the argument
+        self.companions: dict[str, list[str]] = {}  # the edits and messages that have a record's text
         for lane in self.lanes.values():
             lane.said, lane.assembled, lane.returned = {}, {}, {}
 
@@ -162,7 +164,7 @@ class RunState:
             self._read_until = 0
             self._continuations += 1
             self.sealed_run, self.run = self.run, continuation_name(self.first_run, self._continuations)
-            self.marked = None
+            self.marked, self.unended = None, {}
             self._forget_content()
 
     def note(
@@ -235,18 +237,24 @@ class RunState:
         elif kind == "outcome" and cited:
             self.marked = self.ref(cited[0])
         elif kind in ("step", "edit", "message"):
-            if cited and name == f"{cited[-1]}/message":
-                self.voiced[cited[-1]] = name
-                return
-            spoken_for = [each.removesuffix("/message") for each in cited]
-            if lane := next(filter(None, map(self._lane_of.get, spoken_for)), None):
-                self._lane_of[name] = lane
-                lane.declared[name] = None
-            if kind == "edit" and content is not None:
-                for role in ("assistant", "user", "system"):
-                    self.known[key := key_of(role, content)] = name
-                    self.repeats.pop(key, None)
-                self._note_quotable(name, content)
+            self._note_declared(kind, name, content, cited)
+
+    def _note_declared(self, kind: str, name: str, content: Any, cited: tuple[str, ...]) -> None:
+        """Whatever is later shown the text of an edit or a message rests on it."""
+        if lane := next(filter(None, map(self._lane_of.get, cited)), None):
+            self._lane_of[name] = lane
+            lane.has_declarations = True
+        if cited and name == f"{cited[-1]}/{kind}":  # it stands in for that model call
+            if kind == "message":
+                self.companions.setdefault(cited[-1], []).append(name)
+            return
+        if lane:
+            lane.declared[name] = None
+        if kind != "step" and content is not None:
+            self._note_quotable(name, content)
+            for role in ("assistant", "user", "system"):
+                if (said := self.known.setdefault(key_of(role, content), name)) != name:
+                    self.companions.setdefault(said, []).append(name)
 
     def _note_message(
         self, record: RecordRef, agent: str | None, content: Any, facts: Mapping[str, Any], lane: Lane
@@ -281,12 +289,14 @@ class RunState:
         if not asked or facts.get("structured"):
             self.answered[record.name] = agent, content
         # A call that this agent has moved on from will get no result.
-        lane.waiting = [call for call in lane.waiting[-_ANSWERS:] if call.agent != agent or asked]
+        lane.waiting = [call for call in lane.waiting[-_WAITING:] if call.agent != agent or asked]
+        arguments = {str(call.get("id")): call.get("arguments") for call in asked}
         for call_id, tool in facts.get("calls", {}).items():
-            lane.waiting.append(call := Call(agent, tool, record, call_id, facts.get("lane")))
+            call = Call(agent, tool, record, call_id, facts.get("lane"), arguments.get(call_id))
+            lane.waiting += [] if facts.get("structured") else [call]
             self.calls[call_id] = lane.calls[call_id] = call
             lane.results.pop(call_id, None)  # scripted and local models use an id again
-        lane.waiting += [Call(agent, str(call.get("name")), record) for call in asked if not call.get("id")]
+        lane.waiting += [Call(agent, str(each.get("name")), record) for each in asked if not each.get("id")]
 
     def _note_quotable(self, name: str, content: Any) -> None:
         if isinstance(content, str) and len(quote := content.strip()) >= _SHORTEST_QUOTE:
@@ -297,7 +307,3 @@ class RunState:
             self.repeats.setdefault(key, [earlier]).append(name)
         self.known[key] = name
         lane.said.setdefault(key, []).append(name)
-
-
-Made = RecordRef
-Recall = RunState

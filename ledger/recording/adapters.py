@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 from weakref import WeakKeyDictionary, ref
 
 from ledger.records.handle import Handle
+from ledger.tlog.keys import Signer
 
 if TYPE_CHECKING:
     from ledger.recording.batch import Sink
@@ -18,6 +20,15 @@ class Adapter(Protocol):
 
     def before_close(self) -> None:
         """Commit all that is owed, and log what cannot be."""
+
+
+class CallRecorder:
+    """An adapter that records model calls."""
+
+    keys: Mapping[str, Signer]  # of the agents that hold their own
+
+    def before_declaration(self, run: str) -> None:
+        """Note that the program itself adds edits or messages to `run`, on which later calls may rest."""
 
 
 class Observer(Protocol):
@@ -38,3 +49,7 @@ def attach(sink: Sink, adapter: Adapter) -> None:
 
 def adapters_of(sink: Sink) -> list[Adapter]:
     return [adapter for held in _attached.get(sink, set()).copy() if (adapter := held()) is not None]
+
+
+def call_recorders_of(sink: Sink) -> list[CallRecorder]:
+    return [adapter for adapter in adapters_of(sink) if isinstance(adapter, CallRecorder)]

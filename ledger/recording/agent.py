@@ -100,7 +100,21 @@ class Author(Generic[Result]):
         metadata: Metadata = None,
         inferred: bool = False,
     ) -> Result:
-        """Record something observed: a document, a tool's result, a person's words."""
+        """Record something observed: a document, a tool's result, a person's words.
+
+        Args:
+            content: Text, bytes or JSON data.
+            name: Its permanent name in the run. By default it gets a fresh one.
+            source: Where it came from, such as an address or a tool's name.
+            derived_from: The earlier records that it was made from.
+            metadata: Other JSON data, for the body.
+            inferred: Whether its links are a guess.
+
+        Raises:
+            InputError: If an argument is not valid, or a cited record is not found.
+            ConflictError: If the name is taken by other data, or the run is sealed.
+            StorageError: If the commit failed.
+        """
         refs = () if derived_from is None else related("derived_from", derived_from)
         details = {} if source is None and metadata is None else {"source": source, "metadata": metadata}
         return self.record(Evidence(v=1, inferred=inferred), name, refs, content, details)
@@ -116,7 +130,22 @@ class Author(Generic[Result]):
         metadata: Metadata = None,
         inferred: bool = False,
     ) -> Result:
-        """Record a step of reasoning, with the alternatives that were `rejected`."""
+        """Record a step of reasoning.
+
+        Args:
+            content: Text, bytes or JSON data.
+            name: Its permanent name in the run. By default it gets a fresh one.
+            derived_from: The earlier records that it was made from.
+            rejected: The alternatives that were considered and not taken.
+            confidence: From 0 to 1.
+            metadata: Other JSON data, for the body.
+            inferred: Whether its links are a guess.
+
+        Raises:
+            InputError: If an argument is not valid, or a cited record is not found.
+            ConflictError: If the name is taken by other data, or the run is sealed.
+            StorageError: If the commit failed.
+        """
         draft = Step(None if confidence is None else _millionths(confidence), v=1, inferred=inferred)
         bare = rejected is None and metadata is None
         details = {} if bare else {"rejected": _alternatives(rejected), "metadata": metadata}
@@ -136,7 +165,25 @@ class Author(Generic[Result]):
         metadata: Metadata = None,
         inferred: bool = False,
     ) -> Result:
-        """Record the whole new text of a step. `of` is the revision that was edited, or a list of those to merge."""
+        """Record the whole new text of a step, or of a model's answer.
+
+        Args:
+            of: The step, revision or recorded model call that was edited, or a list of revisions to merge.
+            content: Text, bytes or JSON data.
+            action: "refine", "correct" or "reframe".
+            name: Its permanent name in the run. By default it gets a fresh one.
+            derived_from: The earlier records that it was made from.
+            rejected: The alternatives that were considered and not taken.
+            confidence: From 0 to 1.
+            reason: Why it was edited.
+            metadata: Other JSON data, for the body.
+            inferred: Whether its links are a guess.
+
+        Raises:
+            InputError: If an argument is not valid, or a cited record is not found.
+            ConflictError: If the name is taken by other data, or the run is sealed.
+            StorageError: If the commit failed.
+        """
         draft = Edit(choice(action, Action, "action"), "", _millionths(confidence), v=1, inferred=inferred)
         refs = related("revises", of) + related("derived_from", derived_from)
         details = {"rejected": _alternatives(rejected), "reason": reason, "metadata": metadata}
@@ -157,9 +204,25 @@ class Author(Generic[Result]):
         metadata: Metadata = None,
         inferred: bool = False,
     ) -> Result:
-        """Record a decision, bound for good to exactly this `evidence`.
+        """Record a decision, bound for good to exactly this evidence.
 
-        `shown` says that the evidence is what the agent had before it, and not only what it relied on.
+        Args:
+            content: Text, bytes or JSON data.
+            name: Its permanent name in the run. By default it gets a fresh one.
+            evidence: The records that it is bound to.
+            derived_from: The earlier records that it was made from.
+            rejected: The alternatives that were considered and not taken.
+            confidence: From 0 to 1.
+            outcome: Whether it is the run's outcome.
+            exemption: "exploratory" or "reverifiable", if it is not open to dispute and its evidence may be pruned.
+            shown: Whether the evidence is all that the agent had before it, and not only what it relied on.
+            metadata: Other JSON data, for the body.
+            inferred: Whether its links are a guess.
+
+        Raises:
+            InputError: If an argument is not valid, or a cited record is not found.
+            ConflictError: If the name is taken by other data, or the run is sealed.
+            StorageError: If the commit failed.
         """
         if exemption is not None:
             exemption = choice(exemption, Exemption, "exemption")
@@ -181,7 +244,25 @@ class Author(Generic[Result]):
         metadata: Metadata = None,
         inferred: bool = False,
     ) -> Result:
-        """Record a message in a debate. `relationship` is to the messages that it responds to."""
+        """Record a message in a debate.
+
+        Args:
+            content: Text, bytes or JSON data.
+            name: Its permanent name in the run. By default it gets a fresh one.
+            trigger: The message or recorded model call that prompted it.
+            responding_to: The messages or recorded model calls that it answers.
+            derived_from: The earlier records that it was made from.
+            act: Such as "assert", "question", "challenge" or "synthesise".
+            relationship: To what it answers: "supports", "contradicts", "qualifies", "synthesises" or "none".
+            thesis: Its point, in a line.
+            metadata: Other JSON data, for the body.
+            inferred: Whether its links are a guess.
+
+        Raises:
+            InputError: If an argument is not valid, or a cited record is not found.
+            ConflictError: If the name is taken by other data, or the run is sealed.
+            StorageError: If the commit failed.
+        """
         refs = [] if trigger is None else [("trigger", trigger)]
         refs += related("responding_to", responding_to) + related("derived_from", derived_from)
         draft = Message(act, relationship, v=1, inferred=inferred)
@@ -190,14 +271,48 @@ class Author(Generic[Result]):
     def link(
         self, source: Ref, target: Ref, relationship: str, *, name: str | None = None, reason: str | None = None
     ) -> Result:
-        """Relate one message to another after the fact."""
+        """Relate one message to another after the fact.
+
+        Args:
+            source: The message or recorded model call that bears on the other.
+            target: That other.
+            relationship: One of those that `message` takes.
+            name: Its permanent name in the run. By default it gets a fresh one.
+            reason: Why they are related.
+
+        Raises:
+            InputError: If an argument is not valid, or a cited record is not found.
+            ConflictError: If the name is taken by other data, or the run is sealed.
+            StorageError: If the commit failed.
+        """
         refs = [("from", source), ("to", target)]
         return self.record(MessageLink(relationship, v=1), name, refs, reason, None if reason is None else {})
 
     def group(self, members: Cited, *, name: str | None = None) -> Result:
-        """Record a set, to cite in place of its members. For a growing context, list the last set and what is new."""
+        """Record a set, to cite in place of its members.
+
+        Args:
+            members: Records and sets. For a growing context, list the last set and what is new.
+            name: Its permanent name in the run. By default it gets a fresh one.
+
+        Raises:
+            InputError: If an argument is not valid, or a cited record is not found.
+            ConflictError: If the name is taken by other data, or the run is sealed.
+            StorageError: If the commit failed.
+        """
         return self.record(Set(v=1), name, related("member", members), None, None)
 
     def gap(self, reason: str, *, name: str | None = None, metadata: Metadata = None) -> Result:
-        """Record that something existed and is missing, so that verdicts show it."""
+        """Record that something existed and is missing, so that verdicts show it.
+
+        Args:
+            reason: What is missing, and why.
+            name: Its permanent name in the run. By default it gets a fresh one.
+            metadata: Other JSON data, for the body.
+
+        Raises:
+            InputError: If an argument is not valid, or a cited record is not found.
+            ConflictError: If the name is taken by other data, or the run is sealed.
+            StorageError: If the commit failed.
+        """
         return self.record(Gap(v=1), name, (), reason, {"metadata": metadata})

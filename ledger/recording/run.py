@@ -7,9 +7,10 @@ from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 from ledger.recording import marks
-from ledger.recording.adapters import adapters_of, observer
+from ledger.recording.adapters import adapters_of, call_recorders_of, observer
 from ledger.recording.agent import Author, Result
 from ledger.recording.batch import Batch, Sink, enclosing_batch
+from ledger.recording.stand_ins import is_declaration, may_need_stand_ins, with_stand_ins
 from ledger.records.handle import Handle, Listed, Ref
 from ledger.records.kinds.base import Actor
 from ledger.records.names import SEAL, check_name, fresh_name
@@ -95,6 +96,14 @@ class _Run(ABC, Generic[Result, AgentType]):
         """Close the run for good. Sealing it again returns the first seal."""
         return self.record(marks.draft_seal(self.name, note))
 
+    def _declares(self, handle: Handle) -> bool:
+        """Tell the adapters of an edit or a message, and return whether it may refer to a model call."""
+        if not is_declaration(handle):
+            return False
+        for adapter in call_recorders_of(self.sink):
+            adapter.before_declaration(self.name)
+        return may_need_stand_ins(handle)
+
     def _before_seal(self) -> None:
         for adapter in adapters_of(self.sink):
             adapter.before_seal(self.name)
@@ -128,11 +137,13 @@ class Run(_Run[Handle, Agent]):
             self._before_seal()
         if (scope := observer.get()) is not None:
             scope.observe(self.sink, handle)
+        drafts = with_stand_ins(self.sink, handle) if self._declares(handle) else (handle,)
         batch = enclosing_batch(self.sink, self.name)
         if batch is None:
-            self.sink.commit((handle,))
+            self.sink.commit(drafts)
         else:
-            batch.add(handle)
+            for draft in drafts:
+                batch.add(draft)
         return handle
 
 
@@ -156,9 +167,15 @@ class AsyncRun(_Run[Pending, AsyncAgent]):
             await to_thread(self._before_seal)
         if (scope := observer.get()) is not None:
             scope.observe(self.sink, handle)
+        drafts: Sequence[Handle] = (handle,)
+        if self._declares(handle):
+            from asyncio import to_thread
+
+            drafts = await to_thread(with_stand_ins, self.sink, handle)
         batch = enclosing_batch(self.sink, self.name)
         if batch is None:
-            await self.sink.commit_async((handle,))
+            await self.sink.commit_async(drafts)
         else:
-            batch.add(handle)
+            for draft in drafts:
+                batch.add(draft)
         return handle

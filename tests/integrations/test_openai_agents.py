@@ -34,6 +34,9 @@ def pay(amount: int) -> str:
     return "paid"
 
 
+TOOLS = {"tools": [{"name": "bureau", "description": "", "parameters": bureau.params_json_schema}]}
+
+
 def agent(name, *steps, **options):
     script = [[assistant_message(step)] if isinstance(step, str) else step for step in steps]
     return Agent(name, model=ScriptedModel(script), **options)
@@ -62,10 +65,10 @@ def stream(start, hooks):
 @pytest.mark.parametrize("drive", [run, stream])
 def test_an_agent_with_a_tool(ledger, hooks, disk, drive):
     drive(analyst(), hooks)
-    assert len(disk.threads) == 3 and threading.main_thread() not in disk.threads
+    assert len(disk.threads) == 4 and threading.main_thread() not in disk.threads
     (first, last), [result] = mapped(ledger, "model_call"), mapped(ledger, "tool_result")
     assert (last.agent, last.content, result.agent, causes(result)) == ("ana", "No", "ana", [first])
-    assert shown(last) == ["Be fair", "May I borrow?", first.content, "{'score': 612}"]
+    assert shown(last) == ["Be fair", "May I borrow?", TOOLS, first.content, "{'score': 612}"]
     assert first.content["tool_calls"] == [{"id": "c1", "name": "bureau", "arguments": {"customer": 88}}]
     assert ledger.get(hooks.latest_decision()) == last
 
@@ -75,13 +78,13 @@ def test_an_answer_in_several_parts_is_found_again_by_new_hooks(ledger, hooks):
     result = run(agent("ana", parts, "No", tools=[bureau]), hooks)
     run(agent("ana", "Still no"), LedgerHooks(ledger, "r"), [*result.to_input_list(), {"role": "user", "content": "?"}])
     *earlier, last = mapped(ledger, "model_call")
-    assert [record.content for record in mapped(ledger, "message")] == ["May I borrow?", "?"]
+    assert [record.content for record in mapped(ledger, "message")] == ["May I borrow?", TOOLS, "?"]
     assert set(earlier) < set(last.linked("evidence"))
 
 
 def test_a_conversation_that_the_server_keeps(ledger, hooks):
     run(analyst(), hooks, auto_previous_response_id=True)
-    assert len(shown(mapped(ledger, "model_call")[-1])) == 4
+    assert len(shown(mapped(ledger, "model_call")[-1])) == 5
 
 
 @pytest.mark.parametrize("drive", [run, stream])
@@ -105,7 +108,7 @@ def test_an_agent_as_a_tool_is_recorded_once_whether_or_not_it_is_given_the_hook
     run(agent("boss", call("ask", "b1", input="Is it safe?"), "Decline", tools=[tool]), hooks)
     decisions = mapped(ledger, "model_call")
     assert [record.agent for record in decisions] == ["boss", "expert", "ana", "ana", "boss"]
-    [prompt] = decisions[1].linked("evidence")
+    prompt, _ = decisions[1].linked("evidence")
     assert (prompt.agent, prompt.content, causes(prompt)) == ("boss", "Is it safe?", decisions[:1])
     assert (len(mapped(ledger, "handoff")), len(mapped(ledger, "tool_result"))) == (1, 2)
     assert ledger.dispute(decisions[-1], decisions[-2]).relation == "indirect"
@@ -176,7 +179,7 @@ def test_the_default_run_follows_the_trace(ledger, tracing):
     asyncio.run(many())
     assert [len(mapped(ledger, "model_call", name)) for name in ledger.runs()] == [2] * 4
     run(analyst(), hooks, run_config=RunConfig(group_id="chat-1"))
-    assert (hooks.run_of("chat-1") in ledger.runs()) == tracing
+    assert hooks.run_of("chat-1") in ledger.runs()
 
 
 @pytest.mark.parametrize("drive", [run, stream])
