@@ -42,6 +42,12 @@ def test_every_layout_gives_the_same_speakers_and_links(read, layout):
     assert read(LAYOUTS[layout])[0].records == 0
 
 
+def test_instructions_that_each_request_repeats_are_stored_until_they_change(read):
+    request, *_, answer = LAYOUTS["Pydantic AI"]
+    _, found = read([request, answer, request, answer, {**request, "instructions": "Be kind"}, answer])
+    assert [each.content for each in found.values() if each.agent == "system"] == [RULE, "Be kind"]
+
+
 def test_damage_to_any_layout_is_read_or_refused(read, ledger):
     chance, outcomes = random.Random(2), set()
     for number in range(150):

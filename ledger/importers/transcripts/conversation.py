@@ -40,9 +40,13 @@ class Conversation:
     guesses: Counter[str] = field(default_factory=Counter)
     unread: Counter[str] = field(default_factory=Counter)
     items: int = 0
+    instructions: Any = None  # the latest that came with a request
 
     def add(self, messages: list[Message], fields: Fields | None = None, thread: str | None = None) -> None:
         """Add the messages of the file's next item as `mN`, `mN.1` and so on. `fields` stood around them."""
+        if len(messages) > 1 and messages[0].label == "instructions":  # Pydantic AI repeats them with each request
+            latest, self.instructions = self.instructions, messages[0].content
+            messages = messages[1:] if latest == self.instructions else messages
         self.add_as(f"m{self.items}", messages, fields, thread)
         self.items += bool(messages)
 

@@ -90,8 +90,8 @@ def _compare(view: StoredView, run: str, bodies: Bodies, people: Collection[str]
     return Match(run, gone, is_whole) if gone or (is_whole and not is_corrected) else None
 
 
-def is_free(view: StoredView, run: str) -> bool:
-    return not view.find(run, "m0") and next(iter(view.run_entries(run)), None) is None
+def is_taken(view: StoredView, run: str) -> bool:
+    return view.find(run, "m0") is not None or next(iter(view.run_entries(run)), None) is not None
 
 
 def _mark(bodies: Iterable[tuple[str, bytes]]) -> int:
@@ -115,7 +115,7 @@ class _Namesakes:
 
     def catch_up(self, view: StoredView) -> str:
         """Note the runs that are new, and return the first free name."""
-        while not is_free(view, run := self._name if self._number == 1 else f"{self._name}~{self._number}"):
+        while is_taken(view, run := self._name if self._number == 1 else f"{self._name}~{self._number}"):
             if sizes := _opening(view, run):
                 self._unread.setdefault(sizes, []).append(run)
             self._number += 1
@@ -146,7 +146,7 @@ def _namesakes(ledger: Core, view: StoredView, name: str) -> _Namesakes:
 
 
 def free_name(ledger: Core, view: StoredView, wanted: str) -> str:
-    return wanted if is_free(view, wanted) else _namesakes(ledger, view, wanted).catch_up(view)
+    return _namesakes(ledger, view, wanted).catch_up(view)
 
 
 def matches(ledger: Core, view: StoredView, wanted: str, bodies: Bodies, people: Collection[str]) -> list[Match]:

@@ -14,7 +14,7 @@ from ledger.importers.summary import Imported, Tally
 from ledger.importers.transcripts.agent_logs import is_claude_code, is_codex, read_claude_code, read_codex
 from ledger.importers.transcripts.chats import chats, is_chat, read_chat
 from ledger.importers.transcripts.conversation import Conversation
-from ledger.importers.transcripts.dedupe import Match, first_release_bodies, free_name, is_free, matches
+from ledger.importers.transcripts.dedupe import Match, first_release_bodies, free_name, is_taken, matches
 from ledger.importers.transcripts.drafting import Script
 from ledger.records.handle import Handle
 
@@ -97,8 +97,8 @@ class TranscriptImport:
         view, count = self.ledger.view(), 0
         self._tally.reset()
         self._runs, self._skipped, self._read_otherwise, self._undecided = [], [], [], []
-        for number, (place, conversations, chat) in enumerate(_sources(first, values), 1):
-            as_first = partial(self._as_first_release, view, numbered(self.name, number), chat)
+        for place, conversations, chat in _sources(first, values):
+            as_first = partial(self._as_first_release, view, numbered(self.name, count + 1), chat)
             try:
                 scripts = [Script(conversation, self.people) for conversation in conversations]
                 # The first release made one run of all the sessions in a list.
@@ -121,27 +121,26 @@ class TranscriptImport:
         self, view: StoredView, wanted: str, script: Script, as_first: Callable[[], list[Match]]
     ) -> list[Handle]:
         """`as_first` gives the runs in which the first release may have stored the conversation, in another form."""
-        drafts, found = self._counted(script, wanted), []
-        if not is_free(view, wanted):
+        run, drafts = wanted, self._counted(script, wanted)
+        if is_taken(view, wanted):
             bodies = {handle.name: handle.stored for handle in drafts if handle.stored}
             found = matches(self.ledger, view, wanted, bodies, script.declared_people)
-        same = next((match.run for match in found if not match.gone), None)
-        found += [] if same else as_first()
-        if (run := self._holder(found)) is None:
-            run = free_name(self.ledger, view, wanted)
-            drafts = drafts if run == wanted else script.drafts(run)
-        else:
-            is_read_alike = same and all(_is_stored_so(view, run, each) for each in drafts)
-            if not is_read_alike and not all(match.gone for match in found):
-                self._read_otherwise.append(run)
-            drafts = []
+            same = next((match.run for match in found if not match.gone), None)
+            found += [] if same else as_first()
+            if held := self._holder(found):
+                is_read_alike = same and all(_is_stored_so(view, held, each) for each in drafts)
+                if not is_read_alike and not all(match.gone for match in found):
+                    self._read_otherwise.append(held)
+                run, drafts = held, []
+            else:
+                drafts = script.drafts(run := free_name(self.ledger, view, wanted))
         self._runs.append(run)
         if script.outcome is None:
             self._undecided.append(run)
         return drafts
 
     def _as_first_release(self, view: StoredView, wanted: str, chat: Any, people: Collection[str]) -> list[Match]:
-        bodies = None if is_free(view, wanted) else first_release_bodies(chat)
+        bodies = first_release_bodies(chat) if is_taken(view, wanted) else None
         return matches(self.ledger, view, wanted, bodies, people) if bodies else []
 
     def _holder(self, found: list[Match]) -> str | None:

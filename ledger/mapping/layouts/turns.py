@@ -42,7 +42,11 @@ _LANGCHAIN_TYPES = {
     },
 }
 _PYDANTIC_AI_ROLES = {"system-prompt": "system", "user-prompt": "user", "tool-return": "tool", "retry-prompt": "tool"}
-_ITEM_ENDINGS = ("_call", "_call_output")  # of the types of the Responses API's items that concern tools
+_ITEM_ENDINGS = (
+    "_call",
+    "_call_output",
+    "tool_search_output",
+)  # of the types of the Responses API's items that concern tools
 _HOSTED_RESULTS = ("output", "outputs", "results", "result", "error")
 _BOOKKEEPING = frozenset({"finish_reason", "index", "status", "type"})
 
@@ -133,7 +137,8 @@ def _responses_item(item: Fields) -> list[Message] | None:
         return [Message("assistant", "", [piece], id=take_text(others, "id"), extras=others or None)]
     call_id = take_text(fields, "call_id")
     if kind.endswith("_output"):
-        return [Message("tool", take(fields, "output", default=""), call_id=call_id, extras=fields or None)]
+        content = take(fields, "output", "tools", default="")
+        return [Message("tool", content, call_id=call_id or take_text(dict(item), "id"), extras=fields or None)]
     if call_id:  # the application runs this tool, and a later item has the result
         return [Message("assistant", "", [ToolCall(call_id, kind.removesuffix("_call"), fields)])]
     call_id, name = take_text(dict(item), "id"), take_text(fields, "name") or kind.removesuffix("_call")
