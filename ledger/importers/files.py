@@ -24,10 +24,9 @@ if TYPE_CHECKING:
 
 Progress = Callable[[int, int], None]  # bytes read, and the file's size
 
-FORMATS = (
+_READ = (
     "events (objects with 'kind' and 'run'), chat transcripts (a list of messages, bare or in an object, as OpenAI, "
-    "Anthropic, Gemini, Bedrock, LangChain, Pydantic AI or ShareGPT write them), the logs of Claude Code and Codex, "
-    "and traces (OTLP JSON, downloads from Tempo, Jaeger and Langfuse, LangSmith's runs, the Python SDK's JSON)"
+    "Anthropic, Gemini, Bedrock, LangChain, Pydantic AI or ShareGPT write them), the logs of Claude Code and Codex"
 )
 _SUFFIXES = re.compile(r"(?<=.)(\.(jsonl?|ndjson|txt|gz))+$", re.IGNORECASE)
 _ROOM_FOR_NUMBERS = 24  # bytes of a run's name
@@ -92,6 +91,12 @@ def _reporting(values: Iterator[Placed], file: IO[bytes], progress: Progress) ->
             progress(reported := done, size)
 
 
+def _refusal(cause: str) -> InputError:
+    from ledger.importers.traces.layouts import READ
+
+    return InputError(f"{cause}. These are read: {_READ}, and traces ({READ})")
+
+
 def _import(
     ledger: Core,
     read: Callable[[bool], Iterator[Placed]],
@@ -113,7 +118,7 @@ def _import(
         yield from unread.pop() if unread else read(True)
 
     if foreign := foreign_layout(first):
-        raise InputError(f"its layout is not read: it is {foreign}. These are read: {FORMATS}")
+        raise _refusal(f"its layout is not read: it is {foreign}")
     is_usual = isinstance(first, dict) and ("role" in first or usual_list(first)) and is_transcript(first)
     if not is_usual and not is_event(first):
         from ledger.importers.traces import importing, layouts
@@ -122,7 +127,7 @@ def _import(
             return importing.import_traces(ledger, spread(values()), name, redact)
         if not is_transcript(first):
             found = f"an object with the fields {list(first)!r:.200}" if isinstance(first, dict) else f"{first!r:.80}"
-            raise InputError(f"its layout is not known: line {head[0]} has {found}. These are read: {FORMATS}")
+            raise _refusal(f"its layout is not known: line {head[0]} has {found}")
     if redact is not None:
         raise InputError("only traces can be redacted; events and transcripts are recorded as they are")
     if is_usual or not is_event(first):
