@@ -86,3 +86,10 @@ def test_a_log_goes_on_past_its_erased_conversation(ledger, address, cli, tmp_pa
     assert ledger.outcome("log.2").content == "Ask again tomorrow" and "Approved" not in all_text(ledger)
     assert "already in" not in cli("import", address, log, "--skip-erased").out
     assert cli("import", address, log, "--differs-from", "log", "--json").json["runs"] == ["log~2", "log.2"]
+
+
+def test_pruned_text_cannot_be_compared_either(ledger, address, cli, path):
+    assert cli("compress", address, "--run", "chat", "--summary", "A loan").code == 0
+    assert ledger.get("m2", run="chat").body == "pruned"
+    with pytest.raises(ConflictError, match="--skip-erased"):
+        load(ledger, path, chat("Approved", "Sorry!"))
