@@ -69,7 +69,7 @@ def serve_command(
     _allow_connections()
     ledger = open_ledger(address)
     intake_of(ledger).settle = settle
-    service = Service(ledger, max_request_bytes=max_request_mib * MiB, max_requests=max_requests, start_checker=True)
+    service = Service(ledger, max_request_bytes=max_request_mib * MiB, max_requests=max_requests)
     listener = Listener(service, host, port, (tls_cert, tls_key) if tls_cert else None, allow_plaintext=allow_plaintext)
     for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again, and the ledger is yet to be closed
         signal.signal(stop, lambda *_: listener.stop())

@@ -20,7 +20,6 @@ from ledger.errors import ConflictError, InputError, LedgerError, NotFoundError,
 from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_UPLOAD_SECONDS
 from ledger.server import reading, traces, verdicts, writing
 from ledger.server.access import Admissions, token_in
-from ledger.server.checker import Checker
 from ledger.server.endpoint import TEXT, Call, Endpoint, Query, as_problem, require
 from ledger.server.intake import Intake, Share
 from ledger.server.metrics import Metrics
@@ -46,15 +45,12 @@ class Service:
         max_request_bytes: int = MAX_REQUEST_BYTES,
         max_requests: int = MAX_REQUESTS,
         upload_seconds: float = MAX_UPLOAD_SECONDS,
-        start_checker: bool = False,
     ) -> None:
         ledger.require_writable()
         self._ledger = ledger
         self._admissions = Admissions(ledger)
         self.intake = Intake(max_request_bytes, max_requests, upload_seconds)
         self._metrics = Metrics(ledger, self.intake)
-        self.checker = Checker()
-        self._start_checker = start_checker  # before the first request, for the clients that wait out a restart
         self.endpoints = [
             *writing.ENDPOINTS,
             *traces.ENDPOINTS,
@@ -67,7 +63,6 @@ class Service:
 
     def close(self) -> None:
         """Call it on the event loop, once no request is under way."""
-        self.checker.close()
         self.intake.close()
 
     def get_description(self, _: Call) -> dict[str, Any]:
@@ -77,8 +72,6 @@ class Service:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await receive()
-            if self._start_checker:
-                await self.checker.start()
             traces.resume_traces(self._ledger)
             await send({"type": "lifespan.startup.complete"})
             await receive()
@@ -139,8 +132,6 @@ class Service:
             body = await share.read(headers, receive)
             await self._grant(headers)  # it may have been revoked during the upload
         call = Call(self._ledger, token, grant, share, path, query, _media_type(headers), body)
-        if self.intake.requests > 1:
-            call.checker = self.checker
         result = await (endpoint.handle(call) if endpoint.is_awaited else call.in_thread(lambda: endpoint.handle(call)))
         if isinstance(result, Response):
             response = result

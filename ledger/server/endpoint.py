@@ -14,7 +14,6 @@ from starlette.exceptions import HTTPException
 
 from ledger.api.ledger import Ledger
 from ledger.errors import InputError
-from ledger.server.checker import Checker
 from ledger.server.intake import Share
 from ledger.server.values import json_values, protobuf_values
 from ledger.wire import JSON, MSGPACK, ForbiddenError, Grant, Problem
@@ -59,7 +58,6 @@ class Call:
     query: Any
     media_type: str
     body: bytes
-    checker: Checker | None = None  # None while no other request is under way, which it could run beside
 
     async def in_thread(self, work: Callable[[], Parsed]) -> Parsed:
         """Do work that blocks or takes long, in the token's share of the threads."""

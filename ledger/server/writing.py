@@ -45,8 +45,6 @@ async def append_records(call: Call) -> Appended:
         return request, submission
 
     request, submission = await _in_proportion(call, read)
-    if call.checker:
-        submission.signatures_checked = await call.checker.vouches(submission.signatures(call.ledger.origin))
     await settle_traces(call, submission.records)
     entries: Sequence[Entry | None] = ()
 

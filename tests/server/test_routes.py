@@ -1,4 +1,3 @@
-import asyncio
 import gzip
 import re
 from base64 import b64decode
@@ -6,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ledger import Ed25519Signer, InputError, verify_proof
-from ledger.server.checker import Checker
+from ledger import InputError, verify_proof
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import check_consistency, check_inclusion
 from tests.server.helpers import EVERYTHING, begin, event, make_token, serving, signed, until
@@ -148,45 +146,3 @@ def test_a_stalled_upload_gives_up_its_place(ledger, tmp_path):
     with serving(ledger, tmp_path, upload_seconds=0.05) as site:
         assert begin(site, site.token(**EVERYTHING), 10).getresponse().status == 408
         assert (site.service.intake.requests, site.service.intake.held) == (0, 0)
-
-
-def test_a_wrong_signature_is_refused_with_the_second_process_and_after_its_death(site, token):
-    key, checker = Ed25519Signer.generate(), site.service.checker
-    stalled = begin(site, token, 10)  # so that no request is alone
-    until(lambda: site.service.intake.requests)
-
-    def statuses(name):
-        good, bad = (
-            signed(origin, lambda author, run=run: author.evidence("text", name=name), key=key, run=run)
-            for origin, run in ((site.ledger.origin, "good"), ("example.com/other", "bad"))
-        )
-        start = 1 if site.ledger.size else 0  # the agent's key is sent once
-        replies = [{field: items[start:] for field, items in each.items()} for each in (bad, good)]
-        return [site.post("/v1/records", token, each).status for each in replies]
-
-    assert statuses("a") == [400, 200]
-    until(lambda: checker.is_ready)
-    assert statuses("b") == [400, 200]
-    checker.process.kill()
-    assert statuses("c") == [400, 200]
-    stalled.close()
-    assert site.audit().runs() == ["good"]
-
-
-def test_the_second_process_answers_each_caller_for_all_its_signatures():
-    key = Ed25519Signer.generate()
-    good, bad = ((key.public_key, key.sign(b"text"), message) for message in (b"text", b"other"))
-
-    async def main():
-        checker = Checker()
-        try:
-            async with asyncio.timeout(30):
-                while not await checker.vouches([good]):
-                    await asyncio.sleep(0.01)
-            return await asyncio.gather(
-                *map(checker.vouches, [[good], [bad], [good, bad], [good] * 3, [bad, good]] * 9)
-            )
-        finally:
-            checker.close()
-
-    assert asyncio.run(main()) == [True, False, False, True, False] * 9
