@@ -1,5 +1,6 @@
 """PostgreSQL as people run it: published, pooled, replicated, far away, and with its own settings."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -11,6 +12,7 @@ from ledger.engine.keys import rollback
 from tests.faults.scenarios import check_prefixes
 from tests.postgres import Relay, Server, pgbouncer, pooler
 from tests.server.helpers import until
+from tests.store.test_postgres import files_holding
 from tests.support import needs, record_loan
 
 
@@ -162,3 +164,27 @@ def test_several_writers_make_one_log(postgres):
         records = list(ledger.verify(ledger.verifier_key, cores=1).records(kind="evidence"))
         assert len(records) == 150 and {(r.id, r.content) for r in records} == {(h.id, h.name) for h in handles}
         check_prefixes(ledger, [each.receipt.checkpoint for each in handles])
+
+
+def test_erased_text_leaves_recycled_wal_files_or_the_receipt_says_why_not(cli):
+    secret = os.urandom(24).hex()
+    with closing(Server("wal_recycle=on")) as server:
+        server.run("CREATE ROLE writer LOGIN; GRANT CREATE ON SCHEMA public TO writer")
+        address = server.address().replace("ledger@", "writer@")
+        with Ledger.create(address) as ledger:
+            for _ in range(3):  # some files are recycled before the erasure, and some by it
+                server.run("CHECKPOINT")
+                ledger.run("gone").agent("a").evidence(secret * 50_000)
+
+        def erase():
+            return cli("erase", address, "--run", "gone", "--reason", "asked", "--yes").out.splitlines()[0]
+
+        first_line = erase()
+        assert "not finished" in first_line and files_holding(server, secret.encode())
+        server.run(first_line[first_line.index("GRANT") :])
+        server.run("SELECT pg_create_physical_replication_slot('behind', true)")
+        first_line = erase()
+        assert "not finished" in first_line and "replication slot" in first_line
+        server.run("SELECT pg_drop_replication_slot('behind')")
+        assert "not finished" not in erase()
+        assert files_holding(server, secret.encode()) == []

@@ -137,7 +137,6 @@ class Tables:
             run(f"DROP TABLE {table}")
         if unused:
             time.sleep(LEASE_SECONDS)  # after which no reader on any host gives out what it read from them
-            self.purge()
 
     def purge(self) -> str | None:
         return clear_wal(self._connection)
