@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.export import peak_megabytes
 from benchmarks.harness import Row, duration, medians, shared_data, timed
 from ledger import Ledger
-from ledger.engine.retention.calls import DEFAULT_LEVEL
+from ledger.api.ledger import DEFAULT_LEVEL
 from ledger.importers import import_file
 from ledger.records.segment import FRAME_BYTES
 from ledger.records.zstd import zstd

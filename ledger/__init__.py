@@ -4,7 +4,7 @@ Names are imported on first use, so that verifying a proof loads no database.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ledger.errors import (
     ConflictError,
@@ -18,7 +18,7 @@ from ledger.errors import (
 )
 
 if TYPE_CHECKING:
-    from ledger.api.aio import AsyncLedger as AsyncLedger
+    from ledger.api.ledger import AsyncLedger as AsyncLedger
     from ledger.api.ledger import Ledger as Ledger
     from ledger.api.verified import Verified as Verified
     from ledger.api.verify import verify_path as verify_path
@@ -48,8 +48,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "client": ["AsyncClient", "Client"],
-    "api.aio": ["AsyncLedger"],
-    "api.ledger": ["Ledger"],
+    "api.ledger": ["AsyncLedger", "Ledger"],
     "recording.run": ["Agent", "AsyncAgent", "AsyncRun", "Run"],
     "integrations.swarm.tracer": ["SwarmTracer"],
     "api.verify": ["verify_path", "verify_proof"],
@@ -80,7 +79,13 @@ __all__ = [
 __all__ += list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'ledger' has no attribute {name!r}")
-    return getattr(import_module(f"ledger.{_HOMES[name]}"), name)
+if not TYPE_CHECKING:  # or a type checker would take any misspelt name for one of ours
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'ledger' has no attribute {name!r}")
+        return getattr(import_module(f"ledger.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

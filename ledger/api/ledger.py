@@ -1,71 +1,75 @@
-"""The ledger as a runtime sees it."""
+"""`Ledger`, with every call that a program can make on one, and its awaitable twin.
+
+Each call is its documentation and a line or two. The work is in `engine/`, which mostly loads on first use.
+"""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from datetime import timedelta
 from typing import TYPE_CHECKING, Self, Unpack
 
-import msgspec
-
+from ledger.api.awaitable import AsyncTwin, awaitable, awaitable_function, off_loop, opening
 from ledger.api.verified import Verified, verify_with
-from ledger.engine import prove as prover
-from ledger.engine.anchors.stored import AnnexedSource, cosigned_checkpoint
-from ledger.engine.backup import CopyCalls
-from ledger.engine.custody import CustodyCalls
-from ledger.engine.exporting import ExportCalls
-from ledger.engine.keys.keyring import derive_log_key, keys_place, load_secret, log_key, sign_checkpoint
-from ledger.engine.quarantine import ReviewCalls
-from ledger.engine.retention.calls import RetentionCalls
+from ledger.engine import prove, quarantine
+from ledger.engine.create import create
+from ledger.engine.engine import Engine
+from ledger.engine.keys import rotation
+from ledger.engine.keys.keyring import log_key_series
+from ledger.engine.retention.hold import log_hold
 from ledger.errors import ConflictError, InputError
-from ledger.lineage.reading import find_record
-from ledger.recording.batch import Batch
+from ledger.lineage.caveats import Listing
+from ledger.lineage.queries import Queries
+from ledger.lineage.reading import Criteria, RunRef
+from ledger.lineage.source import Source
+from ledger.recording.batch import Batch, Destination
 from ledger.recording.run import Run
-from ledger.records.handle import Ref
-from ledger.records.names import check_name
-from ledger.store.address import (
-    FORMAT,
-    IDENTITY_KEY,
-    Address,
-    Identity,
-    create_backend,
-    exists,
-    local_folder,
-    public_name,
-)
-from ledger.store.index import check_index
-from ledger.store.log import CHECKPOINT_KEY
-from ledger.store.source import retry_if_erased
-from ledger.store.view import StoredView
-from ledger.tlog.checkpoint import Checkpoint
-from ledger.tlog.keys import Signer, VerifierKey, check_key_name
-from ledger.tlog.merkle import EMPTY_ROOT
-from ledger.verify.findings import Findings
-from ledger.verify.proof_file import Proof
-from ledger.verify.receipt import Receipt
-from ledger.verify.trust import Keys, Trust, TrustOptions, load_checkpoint
+from ledger.store.backend import UNFINISHED_KEY
+from ledger.store.scan import ScanView
+from ledger.verify.trust import Trust
 
 if TYPE_CHECKING:
-    from ledger.api.aio import AsyncLedger
+    from ledger.engine.anchors.anchor import Anchored, Anchoring
+    from ledger.engine.backup import Copied
+    from ledger.engine.export import Exported
+    from ledger.engine.keys.recovery import Recovered
+    from ledger.engine.keys.rotation import Rotated
+    from ledger.engine.retention.compress import Compressed
+    from ledger.engine.retention.erase import ErasureReceipt
+    from ledger.engine.retention.prune import Summariser
+    from ledger.errors import LedgerError
+    from ledger.lineage.preservation.attestation import Attestation
+    from ledger.lineage.recorded import Recorded
+    from ledger.lineage.selection import Moment
+    from ledger.records.handle import Handle, Ref
+    from ledger.store.address import Address
+    from ledger.tlog.keys import Signer, VerifierKey
+    from ledger.tlog.policy import Policy
+    from ledger.util.durations import Duration
     from ledger.verify.audit.audit import Progress
+    from ledger.verify.proof_file import Proof
+    from ledger.verify.receipt import Receipt
+    from ledger.verify.trust import Files, Keys, TrustOptions
+
+DEFAULT_LEVEL = 12  # the last of zstd's levels before its speed drops to a third
 
 
-def _create(address: Address, origin: str | None, keys: Address | None, signer: Signer | None) -> bool:
-    ledger_id = os.urandom(16).hex()
-    origin = f"ledger.invalid/{ledger_id[:16]}" if origin is None else check_name(origin, "origin")
-    check_key_name(origin)
-    secret = load_secret(keys_place(local_folder(address), keys), create=True)
-    signer = signer or derive_log_key(secret, ledger_id)
-    key = VerifierKey.ed25519(origin, signer.public_key)
-    items = {
-        IDENTITY_KEY: msgspec.json.encode(Identity(FORMAT, origin, ledger_id, key.public_key)),
-        CHECKPOINT_KEY: sign_checkpoint(Checkpoint(origin, 0, EMPTY_ROOT), key, signer),
-    }
-    return create_backend(address, items)
+class Ledger(Queries, Destination):
+    """An open ledger: an append-only log of what agents saw and decided, in a folder or in PostgreSQL.
 
+    Get one from `create` or `open`. Threads can share it, a forked child can use it, and several processes can have
+    the same ledger open. Any call raises StorageError if the disk or the database fails, and InputError if the ledger
+    is closed, or is read-only and the call writes. Its questions are those of `Queries`.
 
-class Ledger(ReviewCalls, RetentionCalls, CustodyCalls, ExportCalls, CopyCalls):
-    """Safe to share between threads, to use after a fork, and to open in several processes at once."""
+    Attributes:
+        origin: The log's permanent, public name.
+    """
+
+    # Opening and closing
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = self._sink = engine
+        self.origin = engine.origin
 
     @classmethod
     def create(
@@ -78,10 +82,20 @@ class Ledger(ReviewCalls, RetentionCalls, CustodyCalls, ExportCalls, CopyCalls):
         state: Address | None = None,
         signer: Signer | None = None,
     ) -> Self:
-        """Create a ledger, and its secret if there is none, and open it. `origin` is its permanent, public name."""
-        created = not exists(address) and _create(address, origin, keys, signer)
-        if not created and not exist_ok:
-            raise ConflictError(f"{public_name(address)} is a ledger already")
+        """Create a ledger, and its secret if there is none, and open it.
+
+        Args:
+            address: A folder, or a postgresql:// address.
+            origin: The log's permanent, public name. By default it gets a random one.
+            exist_ok: Open the ledger if it is there already. Any number of workers may then call this at once.
+            keys: As for `open`.
+            state: As for `open`.
+            signer: As for `open`.
+
+        Raises:
+            ConflictError: Something is there already, or the ledger that is there has another origin.
+        """
+        create(address, origin, exist_ok, keys, signer)
         ledger = cls.open(address, keys=keys, state=state, signer=signer)
         if origin not in (None, ledger.origin):
             ledger.close()
@@ -98,8 +112,30 @@ class Ledger(ReviewCalls, RetentionCalls, CustodyCalls, ExportCalls, CopyCalls):
         state: Address | None = None,
         signer: Signer | None = None,
     ) -> Self:
-        """Open a ledger. Reading needs no secret. `signer` holds the log's key, if the secret does not."""
-        return cls(address, readonly=readonly, keys=keys, state=state, signer=signer)
+        """Open a ledger. To write, it first finishes any erasure or compression that was cut short.
+
+        Args:
+            address: A folder, or a postgresql:// address.
+            readonly: Only read, which needs no secret.
+            keys: The secret's folder or file. By default `LEDGER_KEYS`, or the folder's name with ".keys" added.
+            state: The folder for the rollback guard's note. By default `LEDGER_STATE`, or beside the secret.
+            signer: What holds the log's key, if the secret does not.
+
+        Raises:
+            NotFoundError: There is no ledger.
+            InputError: The secret or the signer is missing or wrong.
+            RollbackError: The store lacks records that this host has committed.
+        """
+        engine = Engine(address, readonly=readonly, keys=keys, state=state, signer=signer)
+        if not readonly and engine.backend.get(UNFINISHED_KEY):
+            from ledger.engine.retention.destroy import finish_if_idle
+
+            finish_if_idle(engine)
+        return cls(engine)
+
+    def close(self) -> None:
+        """Let go of the store, once adapters have committed what they owe and the writes under way have ended."""
+        self._engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -107,69 +143,98 @@ class Ledger(ReviewCalls, RetentionCalls, CustodyCalls, ExportCalls, CopyCalls):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __repr__(self) -> str:
+        return f"<ledger {self.origin!r}>"
+
     @property
     def aio(self) -> AsyncLedger:
         """The same ledger, with calls to await."""
-        from ledger.api.aio import AsyncLedger
-
         return AsyncLedger(self)
 
+    if not TYPE_CHECKING:  # TRANSITIONAL
+
+        def __getattr__(self, name):
+            return getattr(self._engine, name)
+
+    # The log as it is now
+
     @property
-    def verifier_key(self) -> str:
-        """The log's public key as a C2SP vkey. Auditors must get it by another route than the proofs."""
-        return str(log_key(self.identity, self.view()))
+    def size(self) -> int:
+        """The number of leaves in the log, signatures and notices included."""
+        return self._engine.view().size
 
     @property
     def checkpoint(self) -> str:
         """The latest signed checkpoint, without cosignatures."""
-        return self.view().snapshot.checkpoint.decode()
+        return self._engine.view().snapshot.checkpoint.decode()
 
     @property
-    def size(self) -> int:
-        return self.view().size
+    def verifier_key(self) -> str:
+        """The log's public key as a C2SP vkey. Auditors must get it by another route than the proofs."""
+        return self.verifier_keys[-1]
+
+    @property
+    def verifier_keys(self) -> list[str]:
+        """All keys that the log has had, oldest first. A proof made before a rotation needs a key of its time."""
+        return list(map(str, log_key_series(self._engine.identity, self._engine.view())))
+
+    def _source(self) -> Source:
+        return Source(self._engine.view())
+
+    def _view_for_one_pass(self) -> ScanView:
+        return ScanView(self.origin, self._engine.view().snapshot)
+
+    # Recording
 
     def run(
         self, name: str | None = None, *, subjects: str | Iterable[str] | None = None, continues: str | None = None
     ) -> Run:
-        """Begin a run, or go on with it. `subjects` are the people whom it concerns; `continues` names a sealed run."""
-        return Run(self, name, subjects=subjects, continues=continues)
+        """Begin a run, or go on with it.
+
+        Args:
+            name: Its permanent, public name. By default it gets an opaque one.
+            subjects: The people whom it concerns, by which it can be found and erased.
+            continues: The sealed run that it follows on from.
+
+        Raises:
+            ConflictError: The run began with other subjects, or is sealed.
+        """
+        return Run(self._engine, name, subjects=subjects, continues=continues)
 
     def batch(self) -> Batch:
         """Make all records in a `with` block, of any run, one atomic commit."""
-        return Batch(self, None)
+        return Batch(self._engine, None)
 
-    def receipt(self, record: Ref, *, run: str | None = None) -> Receipt:
+    # Proving and verifying
+
+    def receipt(self, record: Ref, *, run: RunRef | None = None) -> Receipt:
         """Return a record's receipt, at the latest checkpoint that witnesses cosigned if that holds the record."""
-        view = self.view()
-        entry = find_record(view, record, run)
-        return Receipt.of(entry, cosigned_checkpoint(view, entry.index), view.snapshot.read_node)
+        return prove.receipt(self._engine.view(), record, run)
 
     def prove(
         self,
-        record: Ref | Run | None = None,
+        record: Ref | RunRef | None = None,
         *,
-        run: str | None = None,
+        run: RunRef | None = None,
         history: bool = False,
         withhold: bool = False,
         other_runs: bool = False,
         since: bytes | Address | None = None,
     ) -> Proof:
-        """Prove a record with all that it rests on, or with `history` all revisions of its step, or a whole run.
+        """Return a self-contained proof of a record with all that it rests on, or of a whole run.
 
-        `withhold` leaves all bodies out; those of other runs are left out unless `other_runs` is set. `since` adds the
-        proof that the log extends that checkpoint.
+        Args:
+            record: The record, or a `Run`.
+            run: The record's run, or with no record the run to prove.
+            history: Prove all revisions of the record's step against the seal, and show no other step.
+            withhold: Leave all bodies out.
+            other_runs: Include the bodies of other runs that it rests on.
+            since: An earlier checkpoint, or its file. The proof then also shows that the log extends it.
+
+        Raises:
+            NotFoundError: There is no such run or record.
         """
-        view = self.view()
-        scope: prover.Scope = "history" if history else "record"
-        if record is None or isinstance(record, Run) or hasattr(record, "sink"):
-            run = run if record is None else getattr(record, "name", None)
-            if run is None or history:
-                raise InputError("say which record or which run to prove; a history needs a record")
-            view.require_run(run)
-            scope, entry = "run", next(iter(view.run_entries(run)))
-        else:
-            entry = find_record(view, record, run)
-        return prover.prove(view, scope, entry, withhold, other_runs, None if since is None else load_checkpoint(since))
+        return prove.prove(self._engine.view(), prove.Request.of(record, run, history), withhold, other_runs, since)
 
     def verify(
         self,
@@ -179,22 +244,436 @@ class Ledger(ReviewCalls, RetentionCalls, CustodyCalls, ExportCalls, CopyCalls):
         cores: int | None = None,
         **options: Unpack[TrustOptions],
     ) -> Verified:
-        """Audit the whole ledger against `key`, which the caller must bring. Raises VerificationError."""
-        from ledger.engine.retention.destroy import check_destroyed
-        from ledger.verify.audit.audit import audit
+        """Audit the whole ledger, and check its index.
 
-        def check(trust: Trust) -> Findings:
-            def audit_view(view: StoredView) -> Findings:
-                audited = audit(AnnexedSource(self.backend.address, view), trust, progress=progress, cores=cores)
-                check_index(view.snapshot)
-                return audited
+        Args:
+            key: The log's vkey, which the caller must bring; or a `Trust`, which then holds all options.
+            progress: Called with the number of records done and their total.
+            cores: How many to use. By default, all.
+            options: Those of `Trust`.
 
-            self._require_open()
-            self.backend.check_structure()
-            findings = retry_if_erased(self.backend, self.view, audit_view)
-            return msgspec.structs.replace(findings, is_destroying=not check_destroyed(self, findings.view))
+        Raises:
+            VerificationError: It does not verify.
+        """
+        from ledger.engine.audit import audit_store
 
-        return verify_with(Trust.of(key, **options), check)
+        return verify_with(Trust.of(key, **options), lambda trust: audit_store(self._engine, trust, progress, cores))
 
-    def __repr__(self) -> str:
-        return f"<ledger {self.origin!r}>"
+    # Quarantines and exemptions. Each call commits at once, even inside a batch.
+
+    def quarantine(
+        self,
+        record: Ref | None = None,
+        *,
+        run: RunRef | None = None,
+        agent: str | None = None,
+        reason: str,
+        by: str | None = None,
+    ) -> Handle:
+        """Mark contributions as faulty, so that what rests on them gets HALT.
+
+        Args:
+            record: One contribution.
+            run: The record's run. With `agent`, mark only what it did in this run.
+            agent: All that this agent has made and will make.
+            reason: Why. It goes into the notice's erasable body, with `by`.
+            by: Who decided it.
+        """
+        return quarantine.place(self._engine, record, run, agent, reason, by)
+
+    def lift_quarantine(
+        self,
+        record: Ref | None = None,
+        *,
+        run: RunRef | None = None,
+        agent: str | None = None,
+        reason: str,
+        by: str | None = None,
+    ) -> list[Handle]:
+        """End the quarantines that were placed with the same arguments, or the one whose notice is `record`.
+
+        Raises:
+            NotFoundError: No such quarantine is in force.
+        """
+        return quarantine.lift(self._engine, record, run, agent, reason, by)
+
+    def declare_informational(self, run: RunRef, *, reason: str, by: str | None = None) -> Handle:
+        """Declare that no action depends on a run. The declaration is void once a decision derives from the run.
+
+        Raises:
+            ConflictError: A decision derives from it already.
+        """
+        return quarantine.declare_informational(self._engine, run, reason, by)
+
+    def declare_rederived(
+        self, original: Ref, again: Ref, *, reason: str = "Re-derived independently", by: str | None = None
+    ) -> Handle:
+        """Declare that agents who had no part in `original` reached the same conclusion, `again`, in another run.
+
+        Raises:
+            InputError: The two differ, or are not independent.
+        """
+        return quarantine.declare_rederived(self._engine, original, again, reason, by)
+
+    # Compression, erasure and holds
+
+    def compress(
+        self,
+        *,
+        older_than: timedelta | str | None = None,
+        level: int = DEFAULT_LEVEL,
+        summary: Summariser = None,
+        run: RunRef | None = None,
+        drop: Ref | Iterable[Ref] | None = None,
+        skip_held: bool = False,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Compressed:
+        """Compress bodies without loss, and judge the lineage of those records afterwards.
+
+        Args:
+            older_than: Only records of this age, such as "90d".
+            level: zstd's level.
+            summary: Text, or a function of a run's name and records that returns it. With this, the bodies that no
+                disputable decision rests on are first pruned, and the summary is recorded in their place.
+            run: The sealed run to prune. By default, every run that was sealed `older_than` ago.
+            drop: Prune only these records.
+            skip_held: Leave out what is on hold, and do not refuse.
+            dry_run: Return the plan, and change nothing.
+            progress: Called with the work done and its total.
+
+        Raises:
+            LineageLostError: A decision needs one of the records in `drop`.
+            ConflictError: A run to prune is on hold.
+        """
+        from ledger.engine.retention.compress import Request, compress
+
+        return compress(self._engine, Request.of(older_than, level, summary, run, drop, skip_held), dry_run, progress)
+
+    def add_attestations(self, attestations: Iterable[Attestation]) -> list[Handle]:
+        """Log the signatures that a second party made with `attest`. Each is checked, and a repeat is harmless."""
+        from ledger.engine.retention.compress import add_attestations
+
+        return add_attestations(self._engine, attestations)
+
+    def erase(
+        self,
+        record: Ref | Iterable[Ref] | None = None,
+        *,
+        reason: str,
+        by: str | None = None,
+        run: RunRef | None = None,
+        subject: str | None = None,
+        grep: str | None = None,
+        after: Moment | None = None,
+        before: Moment | None = None,
+        older_than: timedelta | str | None = None,
+        skip_held: bool = False,
+        dry_run: bool = False,
+    ) -> ErasureReceipt:
+        """Log who erases what and why, then destroy those bodies for good. Read the receipt's `warnings`.
+
+        Name the records, or give criteria, which must all hold.
+
+        Args:
+            record: The records to erase.
+            reason: Why. It goes into the notice's erasable body, with `by`.
+            by: Who does it. By default, this process's user.
+            run: The records' run, or the run to erase.
+            subject: The runs that concern this person.
+            grep: The bodies that hold this text, in any letter case.
+            after: Records from this time on.
+            before: Records before this time.
+            older_than: Records of this age, such as "7y".
+            skip_held: Leave out what is on hold, and do not refuse.
+            dry_run: Return the receipt, and change nothing.
+
+        Raises:
+            ConflictError: Some of it is on hold.
+            VerificationError: The index is damaged; see `reindex`.
+        """
+        from ledger.engine.retention.erase import erase
+
+        return erase(
+            self._engine,
+            record,
+            reason=reason,
+            by=by,
+            run=run,
+            subject=subject,
+            grep=grep,
+            after=after,
+            before=before,
+            older_than=older_than,
+            skip_held=skip_held,
+            dry_run=dry_run,
+        )
+
+    def scrub(self) -> None:
+        """Destroy again all that was ever erased or pruned, as is needed after a file was restored from a backup."""
+        from ledger.engine.retention.destroy import scrub
+
+        scrub(self._engine)
+
+    def hold(self, run: RunRef, *, reason: str | None = None, by: str | None = None) -> Handle:
+        """Place a legal hold: nothing that the run holds or rests on can be erased or pruned until `release`."""
+        return log_hold(self._engine, run, reason, by, release=False)
+
+    def release(self, run: RunRef, *, reason: str | None = None, by: str | None = None) -> Handle:
+        """Lift every hold on the run. Raises ConflictError if there is none."""
+        return log_hold(self._engine, run, reason, by, release=True)
+
+    # Exports and copies
+
+    def export(
+        self,
+        folder: Address,
+        *,
+        withhold: bool = False,
+        all_texts: bool = False,
+        run: RunRef | Iterable[RunRef] | None = None,
+        subject: str | Iterable[str] | None = None,
+        after: Moment | None = None,
+        before: Moment | None = None,
+        anchor: Policy | bytes | Address | None = None,
+        progress: Progress | None = None,
+    ) -> Exported:
+        """Write the whole log to a folder for an auditor, or bring an earlier export there up to date.
+
+        Every leaf is written. A body is written if its record meets all the criteria.
+
+        Args:
+            folder: Where to.
+            withhold: Write no bodies.
+            all_texts: Write all bodies, although the earlier export withheld some.
+            run: Only the bodies of these runs.
+            subject: Only those of the runs that concern these people.
+            after: Only those from this time on.
+            before: Only those before this time.
+            anchor: A policy whose witnesses must first cosign the very checkpoint that is exported.
+            progress: Called with the number of records done and their total.
+
+        Raises:
+            ConflictError: The folder holds something else, or an export that withheld bodies and no choice is given.
+        """
+        from ledger.engine.disclosure import Disclosure
+        from ledger.engine.export import export
+
+        disclosure = Disclosure(withhold, all_texts, run, subject, after, before)
+        return export(self._engine, folder, disclosure, anchor, progress)
+
+    def backup(self, to: Address, *, progress: Progress | None = None) -> Copied:
+        """Copy the ledger, without its secret, to a new folder or database, and audit the copy. Writers go on.
+
+        Raises:
+            ConflictError: There is a ledger at `to` already.
+        """
+        from ledger.engine.backup import backup
+
+        return backup(self._engine, to, progress)
+
+    @staticmethod
+    def move(
+        address: Address,
+        to: Address,
+        *,
+        progress: Progress | None = None,
+        keys: Address | None = None,
+        state: Address | None = None,
+        signer: Signer | None = None,
+    ) -> Copied:
+        """Copy a ledger to a new folder or database, and close the old one to writers for good.
+
+        Writers wait, and then get a ConflictError. `keys`, `state` and `signer` are as for `open`.
+        """
+        from ledger.engine.backup import move
+
+        return move(address, to, progress, {"keys": keys, "state": state, "signer": signer})
+
+    def reindex(self) -> int:
+        """Rebuild the index from the log, and return the number of keys that were missing, extra or changed.
+
+        Writers wait meanwhile. No record changes, and nothing is logged.
+        """
+        from ledger.engine.reindex import reindex
+
+        return reindex(self._engine)
+
+    # Witnesses and time stamps
+
+    def anchor(
+        self,
+        policy: Policy | bytes | Address | None = None,
+        *,
+        tsa: str | Iterable[str] = (),
+        time_roots: Files | None = None,
+        timeout: Duration = 10,
+    ) -> Anchored:
+        """Ask witnesses to cosign the log and authorities to stamp it. One that fails is named in the result.
+
+        Args:
+            policy: A tlog-policy, or its file, that gives the witnesses' addresses.
+            tsa: The addresses of RFC 3161 authorities.
+            time_roots: Certificates. A token that they do not vouch for is dropped.
+            timeout: How long to wait for the answers. No write waits for them.
+        """
+        from ledger.engine.anchors.anchor import Anchorer
+
+        return Anchorer(self._engine, policy, tsa, time_roots, timeout).round()
+
+    def keep_anchored(
+        self,
+        policy: Policy | bytes | Address | None = None,
+        *,
+        every: Duration,
+        tsa: str | Iterable[str] = (),
+        time_roots: Files | None = None,
+        timeout: Duration = 10,
+        report: Callable[[Anchored | LedgerError], None] | None = None,
+    ) -> Anchoring:
+        """Do as `anchor` on a thread: now, `every` so long, and a last time when the result or the ledger is closed.
+
+        `report` is told of each round. By default failures go to the logger "ledger".
+        """
+        from ledger.engine.anchors.anchor import Anchorer, Anchoring
+
+        return Anchoring(Anchorer(self._engine, policy, tsa, time_roots, timeout), every, report)
+
+    # Keys
+
+    def rotate_key(self, signer: Signer | None = None, *, secret: Address | None = None) -> Rotated:
+        """Hand the log over to a new key: `signer`'s, or that of the file `secret`, or of a secret that is made now."""
+        return rotation.hand_over(self._engine, signer, secret)
+
+    def agent_key(self, agent: str) -> str:
+        """Return, as a vkey, the key that the log has for an agent. Raises NotFoundError if it has none."""
+        return rotation.agent_vkey(self._engine.view(), agent)
+
+    def rotate_agent_key(
+        self, agent: str, key: Signer | VerifierKey | str | None = None, *, old: Signer | None = None
+    ) -> Handle:
+        """Give an agent a new key. Its present key signs the change.
+
+        Args:
+            agent: The agent's name.
+            key: The new key. By default one is derived from the secret.
+            old: The present key, if it is the agent's own.
+
+        Raises:
+            ConflictError: The present key is not at hand.
+        """
+        return rotation.rotate_agent(self._engine, agent, key, old)
+
+    def revoke_agent_key(self, agent: str) -> Handle:
+        """End an agent's key. What it has signed stands, and the agent records nothing until it gets another."""
+        return rotation.revoke_agent(self._engine, agent)
+
+    @staticmethod
+    def recover(
+        address: Address,
+        *,
+        lost: bytes | Address | None = None,
+        dry_run: bool = False,
+        keys: Address | None = None,
+        state: Address | None = None,
+        signer: Signer | None = None,
+        new_signer: Signer | None = None,
+        secret: Address | None = None,
+    ) -> Recovered:
+        """Go on from an old copy, for good: log what was lost, and hand the log over to a new key.
+
+        Args:
+            address: The restored ledger.
+            lost: A checkpoint from the lost part, for when the rollback guard knows of none or of an earlier one.
+            dry_run: Say what was lost, and change nothing.
+            keys: As for `open`.
+            state: As for `open`.
+            signer: As for `open`.
+            new_signer: As `signer` for `rotate_key`.
+            secret: As for `rotate_key`.
+        """
+        from ledger.engine.keys.recovery import recover
+
+        engine = Engine(address, keys=keys, state=state, signer=signer, recovering=True)
+        return recover(engine, lost, dry_run, new_signer, secret)
+
+
+def engine_of(ledger: Ledger) -> Engine:
+    """Return what is behind a ledger, for the importers and the service. Raises InputError for anything else."""
+    if not isinstance(ledger, Ledger):
+        raise InputError(f"this needs an open Ledger, not {ledger!r:.80}")
+    return ledger._engine
+
+
+def _twin(ledger: Ledger) -> AsyncLedger:
+    return AsyncLedger(ledger)
+
+
+class AsyncLedger(AsyncTwin[Ledger]):
+    """A ledger whose calls are awaited. It has those of `Ledger`, and none waits for the store on the event loop."""
+
+    create = staticmethod(opening(Ledger.create, _twin))
+    open = staticmethod(opening(Ledger.open, _twin))
+    move = staticmethod(awaitable_function(Ledger.move))
+    recover = staticmethod(awaitable_function(Ledger.recover))
+
+    async def records(self, *, run: RunRef | None = None, **criteria: Unpack[Criteria]) -> Listing[Recorded]:
+        """Return as a list what `Ledger.records` iterates over."""
+
+        def listed() -> Listing[Recorded]:
+            found = self.blocking.records(run=run, **criteria)
+            return Listing(list(found), found.warnings)
+
+        return await off_loop(listed)
+
+    @property
+    def verifier_keys(self) -> list[str]:
+        """All keys that the log has had, oldest first, as of the last write or `refresh`."""
+        return list(self._sink.last_seen().keys)
+
+    add_attestations = awaitable(Ledger.add_attestations)
+    agent_key = awaitable(Ledger.agent_key)
+    anchor = awaitable(Ledger.anchor)
+    argument = awaitable(Ledger.argument)
+    attest = awaitable(Ledger.attest)
+    attribution = awaitable(Ledger.attribution)
+    attribution_dag_hash = awaitable(Ledger.attribution_dag_hash)
+    backup = awaitable(Ledger.backup)
+    blame = awaitable(Ledger.blame)
+    collaborative_edit_lineage_signature = awaitable(Ledger.collaborative_edit_lineage_signature)
+    compress = awaitable(Ledger.compress)
+    compression_transformation_receipts = awaitable(Ledger.compression_transformation_receipts)
+    contribution_confidence_receipt = awaitable(Ledger.contribution_confidence_receipt)
+    credit = awaitable(Ledger.credit)
+    declare_informational = awaitable(Ledger.declare_informational)
+    declare_rederived = awaitable(Ledger.declare_rederived)
+    dispute = awaitable(Ledger.dispute)
+    erase = awaitable(Ledger.erase)
+    erasures = awaitable(Ledger.erasures)
+    export = awaitable(Ledger.export)
+    find_contradictions = awaitable(Ledger.find_contradictions)
+    get = awaitable(Ledger.get)
+    get_argument_chain = awaitable(Ledger.get_argument_chain)
+    hold = awaitable(Ledger.hold)
+    holds = awaitable(Ledger.holds)
+    impact = awaitable(Ledger.impact)
+    impact_analysis = awaitable(Ledger.impact_analysis)
+    keep_anchored = awaitable(Ledger.keep_anchored)
+    lift_quarantine = awaitable(Ledger.lift_quarantine)
+    lineage = awaitable(Ledger.lineage)
+    outcome = awaitable(Ledger.outcome)
+    per_step_contribution_receipt = awaitable(Ledger.per_step_contribution_receipt)
+    prove = awaitable(Ledger.prove)
+    quarantine = awaitable(Ledger.quarantine)
+    quarantines = awaitable(Ledger.quarantines)
+    receipt = awaitable(Ledger.receipt)
+    reindex = awaitable(Ledger.reindex)
+    release = awaitable(Ledger.release)
+    revoke_agent_key = awaitable(Ledger.revoke_agent_key)
+    rotate_agent_key = awaitable(Ledger.rotate_agent_key)
+    rotate_key = awaitable(Ledger.rotate_key)
+    runs = awaitable(Ledger.runs)
+    scrub = awaitable(Ledger.scrub)
+    step_history = awaitable(Ledger.step_history)
+    trace_lineage = awaitable(Ledger.trace_lineage)
+    verify = awaitable(Ledger.verify)

@@ -13,7 +13,7 @@ from ledger.lineage.caveats import warnings_json
 from ledger.lineage.phrases import plural
 from ledger.lineage.queries import Queries
 from ledger.lineage.reading import RunRef, find_record
-from ledger.lineage.source import Source
+from ledger.lineage.source import Source, unpinned
 from ledger.records.handle import Ref
 from ledger.records.stretches import signature_of
 from ledger.records.view import Assurance, Entry, LogView
@@ -48,7 +48,7 @@ class Verified(Queries):
         self.run = subject.record.run if subject else None
         self.name = subject.record.name if subject and self.scope != "run" else None
         self.count = findings.records
-        self.bodies = Counter(findings.bodies)
+        self.bodies = +Counter(findings.bodies)
         said = list(claims.claims(findings))
         self.shown = [claim for is_shown, claim in said if is_shown]
         self.not_shown = [claim for is_shown, claim in said if not is_shown]
@@ -64,7 +64,7 @@ class Verified(Queries):
 
     def assurance(self, entry: Entry) -> Assurance:
         if self.scope == "receipt":
-            return super().assurance(entry)
+            return unpinned(entry)
         signature = signature_of(self.view(), entry)[1]
         return self._findings.signers.assurance(signature.agent, signature.key)
 

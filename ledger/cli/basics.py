@@ -2,7 +2,7 @@
 
 import click
 
-from ledger.api.ledger import Ledger
+from ledger.api.ledger import Ledger, engine_of
 from ledger.cli.output import json_option, print_json, say
 from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.tlog.checkpoint import Checkpoint
@@ -23,11 +23,16 @@ def init_command(address: str, origin: str | None, as_json: bool) -> None:
     fingerprint = VerifierKey.parse(key).fingerprint
     if as_json:
         print_json(
-            {"origin": ledger.origin, "key": key, "key_fingerprint": fingerprint, "keys": str(ledger.keys_place)}
+            {
+                "origin": ledger.origin,
+                "key": key,
+                "key_fingerprint": fingerprint,
+                "keys": str(engine_of(ledger).keys_place),
+            }
         )
         return
     say(f"Created the ledger {ledger.origin}.")
-    say(f"Its secret is in {ledger.keys_place}. Back that up, and keep it apart from the ledger.")
+    say(f"Its secret is in {engine_of(ledger).keys_place}. Back that up, and keep it apart from the ledger.")
     say(f"Auditors need its public key: {key}")
     say(f"Key fingerprint: {fingerprint}")
 

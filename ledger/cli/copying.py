@@ -2,7 +2,7 @@
 
 import click
 
-from ledger.api.ledger import Ledger
+from ledger.api.ledger import Ledger, engine_of
 from ledger.cli.output import json_option, print_json, progress_bar, say
 from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.engine.keys.keyring import keys_place
@@ -22,7 +22,7 @@ def backup_command(address: str, output: str, as_json: bool) -> None:
         print_json(copied._asdict())
         return
     say(f"Copied {copied.records:,} records to {copied.place}, and verified them there.")
-    say(f"The secret is not in the copy. Back up {ledger.keys_place} apart from it.")
+    say(f"The secret is not in the copy. Back up {engine_of(ledger).keys_place} apart from it.")
 
 
 @click.command("move")

@@ -10,6 +10,7 @@ from typing import Any
 import click
 import msgspec
 
+from ledger.api.ledger import engine_of
 from ledger.cli.output import json_option, print_json, say, table
 from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.errors import InputError, extra
@@ -68,7 +69,7 @@ def serve_command(
         raise InputError("--tls-key needs --tls-cert")
     _allow_connections()
     ledger = open_ledger(address)
-    intake_of(ledger).settle = settle
+    intake_of(engine_of(ledger)).settle = settle
     service = Service(ledger, max_request_bytes=max_request_mib * MiB, max_requests=max_requests)
     listener = Listener(service, host, port, (tls_cert, tls_key) if tls_cert else None, allow_plaintext=allow_plaintext)
     for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again, and the ledger is yet to be closed

@@ -1,54 +1,50 @@
-"""The client as a runtime sees it."""
+"""`Client`, which records into a ledger over HTTP, and its awaitable twin."""
 
 from __future__ import annotations
 
-import hmac
 import os
 import ssl
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import lru_cache, partial
-from pathlib import Path
-from typing import Any, Self, cast
+from collections.abc import Iterable
+from typing import Any, Self
 
-from ledger.api.aio import AsyncLedger, Opening
-from ledger.api.ledger import Ledger
-from ledger.client.history import History
+from ledger.api.awaitable import AsyncTwin, awaitable, opening
+from ledger.api.verify import verify_proof
+from ledger.client.remote import Remote
 from ledger.client.transport import Transport
-from ledger.client.view import RemoteView
-from ledger.client.writer import RemoteWriter
-from ledger.engine.keys.keyring import load_secret
-from ledger.errors import InputError, LedgerError, NotFoundError, VerificationError
+from ledger.engine.keys.rotation import agent_key_change
+from ledger.engine.prove import Request
+from ledger.errors import InputError, NotFoundError, VerificationError
+from ledger.lineage.queries import source_of
+from ledger.lineage.reading import RunRef, run_name
 from ledger.lineage.recorded import Recorded
-from ledger.recording.adapters import adapters_of
-from ledger.recording.batch import Batch
-from ledger.recording.builder import Builder
-from ledger.recording.group_commit import job_for
+from ledger.recording.batch import Batch, Destination
 from ledger.recording.run import Run
 from ledger.records.handle import Handle, Ref, locate, resolve
-from ledger.records.hashing import message, tag, topic
-from ledger.records.kinds.signing import AgentKey, current_key
-from ledger.records.names import NO_RUN, check_name
+from ledger.records.names import NO_RUN
 from ledger.records.view import LogView
 from ledger.store.address import Address
-from ledger.tlog.keys import Ed25519Signer, Signer, VerifierKey
-from ledger.util.files import write_atomic
-from ledger.verify.proof import verify_proof
+from ledger.tlog.keys import Signer, VerifierKey
 from ledger.verify.proof_file import Proof
 from ledger.verify.receipt import Receipt
 from ledger.verify.trust import Keys, load_checkpoint, load_keys
-from ledger.wire import Described, Pseudonym
-
-_AGENT_KEY = tag("derive-remote-agent-key")
 
 
-class Client:
-    """Has the recording calls of `Ledger`. Safe to share between threads and to use after a fork.
+class Client(Destination):
+    """A ledger behind `ledger serve`, with the recording calls of `Ledger`. It checks every answer against `key`.
 
-    `key` is the log's vkey, which must come by another route than the service. `keys` is a folder on this host, made
-    on first use: agents that bring no key of their own get one from its secret, and it keeps the last checkpoint
-    between processes. `since` is another checkpoint that the log must extend. A request is retried for `timeout`
-    seconds.
+    Threads can share it, and a forked child can use it. A call raises ForbiddenError if the token does not allow it,
+    and VerificationError if the service's answer is not proved.
+
+    Args:
+        url: The service's address.
+        key: The log's vkey, which must come by another route than the service.
+        token: By default `LEDGER_TOKEN`.
+        keys: A folder on this host, made on first use. Agents that bring no key of their own get one from its
+            secret, and it keeps the last checkpoint between processes.
+        since: Another checkpoint that the log must extend.
+        timeout: The seconds for which a request is retried.
+        tls: How to check the service's certificate.
+        allow_plaintext: Allow http:// to another host.
     """
 
     def __init__(
@@ -67,50 +63,12 @@ class Client:
         if not trusted:
             raise InputError("a client checks every answer, so it needs the log's key; `ledger key DIR` prints it")
         token = (token or os.environ.get("LEDGER_TOKEN", "")).strip()
-        self._transport = Transport(url, token, timeout, tls, allow_plaintext)
-        self._keys = None if keys is None else Path(keys).resolve()
-        self._secret = None if self._keys is None else load_secret(self._keys, create=True)
-        self._state = self._keys / f"checkpoint-{topic(trusted[0].name)}" if self._keys else None
-        # Read before the log is asked, since another process may note a later checkpoint meanwhile.
-        kept = self._state if self._state and self._state.is_file() else None
-        earlier = [load_checkpoint(each) for each in (since, kept) if each is not None]
-        try:
-            self._history = History(self._transport, trusted)
-            for checkpoint in earlier:
-                self._history.require_extends(checkpoint)
-        except BaseException:
-            self._transport.close()
-            raise
-        self.origin = self._history.origin
-        self._remember()
-        self._agent_key = lru_cache(maxsize=4096)(self._derive_key)
-        self._writer = RemoteWriter(self._transport, self._history, self._agent_key)
+        self._remote = self._sink = Remote(Transport(url, token, timeout, tls, allow_plaintext), trusted, keys, since)
+        self.origin = self._remote.origin
 
-    def _derive_key(self, agent: str | None, generation: int) -> Signer:
-        """The generation is left out, so that the key can be registered after a revoked one."""
-        if self._secret is None:
-            raise InputError(f"agent {agent!r} has no key: give the client keys=FOLDER, or the agent key=")
-        return Ed25519Signer(hmac.digest(self._secret, message(_AGENT_KEY, self.origin, agent or ""), "sha256"))
-
-    def agent_key(self, agent: str) -> str:
-        """Return the vkey that this host derives for `agent`, for an auditor to pin."""
-        return str(VerifierKey.ed25519("agent", self._agent_key(agent, 0).public_key))
-
-    def rotate_agent_key(self, agent: str, key: Signer, *, old: Signer | None = None) -> Handle:
-        """Give an agent `key`. Its present key signs the change: pass that as `old` unless this host derives it."""
-        current = current_key(self.view(), check_name(agent, "agent's name"))
-        if current is None:
-            raise NotFoundError(f"the log has no key for an agent named {agent!r}")
-        generation = current.generation + 1
-        change = AgentKey(generation, key.public_key, v=1, name=AgentKey.name_of(agent, generation), agent=agent)
-        change.endorsement = (old or self._agent_key(agent, 0)).sign(change.endorsed_text(self.origin))
-        self.commit([handle := Handle(change)])
-        return handle
-
-    def _remember(self) -> None:
-        if self._state is not None:
-            with suppress(OSError):  # the keys may be read-only
-                write_atomic(self._state, self._history.latest.signed.encode())
+    def close(self) -> None:
+        """Let go of the service, once adapters have committed what they owe and the writes under way have ended."""
+        self._remote.close()
 
     def __enter__(self) -> Self:
         return self
@@ -118,119 +76,104 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        """Wait for commits that are under way. All that was recorded is already durable."""
-        if self._transport.closed:
-            return
-        try:
-            for adapter in adapters_of(self):
-                adapter.before_close()
-            with suppress(LedgerError):
-                self.commit(())
-        finally:
-            self._transport.close()
-            self._remember()
+    def __repr__(self) -> str:
+        return f"<client of {self.origin!r} at {self._remote.transport.url}>"
 
     @property
     def aio(self) -> AsyncClient:
         """The same client, with calls to await."""
-        return AsyncClient(cast(Ledger, self))
-
-    def run(
-        self, name: str | None = None, *, subjects: str | Iterable[str] | None = None, continues: str | None = None
-    ) -> Run:
-        return Run(self, name, subjects=subjects, continues=continues)
-
-    def batch(self) -> Batch:
-        return Batch(self, None)
-
-    def commit(self, handles: Sequence[Handle]) -> None:
-        self._writer.queue.submit(job_for(handles))
-
-    async def commit_async(self, handles: Sequence[Handle]) -> None:
-        await self._writer.queue.submit_async(job_for(handles))
-
-    def view(self) -> RemoteView:
-        return RemoteView(self._transport, self._history)
-
-    def rehearsal(self) -> Builder:
-        return self._writer.rehearsal()
-
-    def pseudonym(self, text: str) -> str:
-        """Return the ledger's opaque stand-in for `text`, which is the same on every host."""
-        return self._transport.call("/v1/pseudonym", Pseudonym, Pseudonym(text)).text
+        return AsyncClient(self)
 
     @property
     def checkpoint(self) -> str:
         """The log's latest checkpoint, fetched and checked."""
-        before = self._history.latest
-        return self._history.accept(
-            before, self._transport.call("/v1/log", Described, since=before.checkpoint.size)
-        ).signed
+        self._remote.refresh()
+        return self._remote.history.latest.signed
 
     @property
     def verifier_key(self) -> str:
         """The key that was given, or the latest that follows from it."""
-        return str(self._history.key)
+        return str(self._remote.history.key)
+
+    def run(
+        self, name: str | None = None, *, subjects: str | Iterable[str] | None = None, continues: str | None = None
+    ) -> Run:
+        """Begin a run, or go on with it, as `Ledger.run` does."""
+        return Run(self._remote, name, subjects=subjects, continues=continues)
+
+    def batch(self) -> Batch:
+        """Make all records in a `with` block, of any run, one atomic commit and one request."""
+        return Batch(self._remote, None)
+
+    def agent_key(self, agent: str) -> str:
+        """Return the vkey that this host derives for `agent`, for an auditor to pin."""
+        return str(VerifierKey.ed25519("agent", self._remote.agent_key(agent, 0).public_key))
+
+    def rotate_agent_key(self, agent: str, key: Signer, *, old: Signer | None = None) -> Handle:
+        """Give an agent `key`. Its present key signs the change: pass that as `old` unless this host derives it."""
+        handle = Handle(agent_key_change(self._remote.view(), self._remote.agent_key, agent, key, old))
+        self._remote.commit([handle])
+        return handle
 
     def runs(self) -> list[str]:
-        return self.view().runs()
+        """Return the names of the runs that the token may see."""
+        return self._remote.view().runs()
 
-    def get(self, record: Ref, *, run: str | None = None) -> Recorded:
+    def get(self, record: Ref, *, run: RunRef | None = None) -> Recorded:
         """Return a proved record. Its body is "withheld" unless the token may read bodies."""
-        view = self.view()
-        return Recorded(view, resolve(view, record, run or NO_RUN))
+        view = self._remote.view()
+        return Recorded(view, resolve(view, record, run_name(run or NO_RUN)))
 
-    def receipt(self, record: Ref, *, run: str | None = None) -> Receipt:
-        view = self.view()
-        return view.receipt(resolve(view, record, run or NO_RUN))
+    def receipt(self, record: Ref, *, run: RunRef | None = None) -> Receipt:
+        """Return a record's receipt, checked."""
+        view = self._remote.view()
+        return view.receipt(resolve(view, record, run_name(run or NO_RUN)))
 
     def prove(
         self,
-        record: Ref | Run | None = None,
+        record: Ref | RunRef | None = None,
         *,
-        run: str | None = None,
+        run: RunRef | None = None,
         history: bool = False,
         withhold: bool = False,
         other_runs: bool = False,
         since: bytes | Address | None = None,
     ) -> Proof:
-        """Fetch a proof file as `Ledger.prove` makes it, and verify it."""
-        name = None
-        if hasattr(record, "sink"):
-            run = getattr(record, "name", None)
-        elif record is not None:
-            run, name = locate(record, run or NO_RUN)
-        if run is None:
-            raise InputError("say which record or which run to prove")
-        before, earlier = self._history.latest, None if since is None else load_checkpoint(since)
+        """Fetch a proof as `Ledger.prove` makes it, and verify it."""
+        request, seen = Request.of(record, run, history), self._remote.history
+        run, name = (request.run, None) if request.record is None else locate(request.record, request.run or NO_RUN)
+        before, earlier = seen.latest, None if since is None else load_checkpoint(since)
         options: dict[str, Any] = {"history": history, "bodies": not withhold, "other_runs": other_runs}
-        raw = self._transport.fetch("/v1/proof", run=run, record=name, since=earlier, **options)
+        raw = self._remote.transport.fetch("/v1/proof", run=run, record=name, since=earlier, **options)
         proof = Proof.parse(raw)
-        self._history.accept_alone(before, proof.checkpoint)
-        verified = verify_proof(raw, key=self._history.key, since=earlier)
-        scope = "run" if name is None else "history" if history else "record"
-        if (proof.subject.scope, proof.subject.run) != (scope, run) or not _is_about(verified.view(), proof, record):
+        seen.accept_alone(before, proof.checkpoint)
+        view = source_of(verify_proof(raw, key=seen.key, since=earlier)).view
+        if (proof.subject.scope, proof.subject.run) != (request.scope, run) or not _is_about(view, proof, request):
             raise VerificationError("the service sent the proof of something else")
         return proof
 
-    def __repr__(self) -> str:
-        return f"<client of {self.origin!r} at {self._transport.url}>"
 
-
-def _is_about(view: LogView, proof: Proof, record: Ref | Run | None) -> bool:
+def _is_about(view: LogView, proof: Proof, request: Request) -> bool:
     subject = proof.subject
     try:
-        entry = None if subject.scope == "run" else resolve(view, record, subject.run)
+        entry = None if request.record is None else resolve(view, request.record, subject.run)
     except NotFoundError:
         return False
     return entry is None or subject.scope == "history" or entry.hash == subject.id
 
 
-class AsyncClient(AsyncLedger):
-    """Has every method of `Client` as a coroutine, apart from `run` and `batch`, which send nothing."""
+def _twin(client: Client) -> AsyncClient:
+    return AsyncClient(client)
 
-    @staticmethod
-    def connect(url: str, **options: Any) -> Opening:
-        """Await it, or use it with `async with`. The options are those of `Client`."""
-        return Opening(cast(Any, partial(Client, url, **options)))
+
+class AsyncClient(AsyncTwin[Client]):
+    """A client whose calls are awaited. `connect` takes the arguments of `Client`."""
+
+    connect = staticmethod(opening(Client, _twin))
+
+    agent_key = awaitable(Client.agent_key)
+    get = awaitable(Client.get)
+    prove = awaitable(Client.prove)
+    receipt = awaitable(Client.receipt)
+    rotate_agent_key = awaitable(Client.rotate_agent_key)
+    runs = awaitable(Client.runs)

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ledger.engine.anchors.stored import AnnexedSource
 from ledger.engine.copies import note_copy
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.engine.keys.keyring import log_key
-from ledger.engine.reindex import reindex
 from ledger.errors import ConflictError, InputError
 from ledger.store.address import (
     COPY_KEY,
@@ -42,28 +41,7 @@ class Copied(NamedTuple):
     records: int
 
 
-class CopyCalls(Core):
-    def backup(self, to: Address, *, progress: Progress | None = None) -> Copied:
-        """Copy the ledger, without its secret, to a new folder or database. Writers go on meanwhile."""
-        return backup(self, to, progress)
-
-    @staticmethod
-    def move(address: Address, to: Address, *, progress: Progress | None = None, **options: Any) -> Copied:
-        """Copy a ledger to a new folder or database, and close the old one to writers for good.
-
-        Writers wait, and then get a ConflictError. `options` are those of `open`.
-        """
-        return move(address, to, progress, options)
-
-    def reindex(self) -> int:
-        """Rebuild the index from the log, and return the number of keys that were missing, extra or changed.
-
-        Writers wait meanwhile. No record changes, and nothing is logged.
-        """
-        return reindex(self)
-
-
-def backup(ledger: Core, to: Address, progress: Progress | None) -> Copied:
+def backup(engine: Engine, to: Address, progress: Progress | None) -> Copied:
     from ledger.engine.retention import destroy
 
     def copy(target: Backend, start_dump: Dump) -> Copied:
@@ -71,18 +49,18 @@ def backup(ledger: Core, to: Address, progress: Progress | None) -> Copied:
             txn.tidy()
             return view, start_dump()
 
-        destroy.finish(ledger)  # or text that a killed erasure left behind would live on in the copy
-        note_copy(ledger, "backup", public_name(to), ledger.view().size, True)
-        view, keys = ledger.writer.update(pause)
-        _fill(ledger, view, keys, target, progress)
+        destroy.finish(engine)  # or text that a killed erasure left behind would live on in the copy
+        note_copy(engine, "backup", public_name(to), engine.view().size, True)
+        view, keys = engine.writer.update(pause)
+        _fill(engine, view, keys, target, progress)
         _finish(target)
         return Copied(public_name(to), view.size)
 
-    return _copying(ledger, to, copy)
+    return _copying(engine, to, copy)
 
 
 def move(address: Address, to: Address, progress: Progress | None, options: dict[str, Any]) -> Copied:
-    with closing(Core(address, readonly=True)) as old:
+    with closing(Engine(address, readonly=True)) as old:
         if old.retired:
             return _finish_interrupted_move(old, to)
 
@@ -99,33 +77,33 @@ def move(address: Address, to: Address, progress: Progress | None, options: dict
         _finish(target)
         return Copied(public_name(to), size)
 
-    with closing(Core(address, **options)) as old:
+    with closing(Engine(address, **options)) as old:
         return _copying(old, to, copy)
 
 
-def _copying(ledger: Core, to: Address, copy: Callable[[Backend, Dump], Copied]) -> Copied:
+def _copying(engine: Engine, to: Address, copy: Callable[[Backend, Dump], Copied]) -> Copied:
     def into_target() -> Copied:
-        with closing(_prepare(ledger, to)) as target:
-            return ledger.backend.dump(partial(copy, target))
+        with closing(_prepare(engine, to)) as target:
+            return engine.backend.dump(partial(copy, target))
 
-    ledger.require_writable()
-    return ledger.maintain(into_target)
+    engine.require_writable()
+    return engine.maintain(into_target)
 
 
-def _is_unfinished_copy(target: Backend, ledger: Core) -> bool:
+def _is_unfinished_copy(target: Backend, engine: Engine) -> bool:
     target.refresh()
-    return target.get(IDENTITY_KEY) is None and target.get(COPY_KEY) == ledger.backend.get(IDENTITY_KEY)
+    return target.get(IDENTITY_KEY) is None and target.get(COPY_KEY) == engine.backend.get(IDENTITY_KEY)
 
 
-def _prepare(ledger: Core, to: Address) -> Backend:
-    own, folder = local_folder(ledger.backend.address), local_folder(to)
+def _prepare(engine: Engine, to: Address) -> Backend:
+    own, folder = local_folder(engine.backend.address), local_folder(to)
     if own and folder and folder != own and folder.is_relative_to(own):
         raise InputError(f"{folder} is inside the ledger; choose a place outside it")
     if not exists(to):
-        create_backend(to, {COPY_KEY: ledger.backend.get(IDENTITY_KEY) or b""})
+        create_backend(to, {COPY_KEY: engine.backend.get(IDENTITY_KEY) or b""})
     with ExitStack() as stack:
         target = stack.enter_context(closing(open_backend(to, for_writing=True)))
-        if not _is_unfinished_copy(target, ledger):
+        if not _is_unfinished_copy(target, engine):
             raise ConflictError(f"{public_name(to)} is a ledger already; choose a new place")
         stack.pop_all()
     return target
@@ -143,11 +121,11 @@ def _put(target: Backend, items: dict[bytes, bytes], stream_end: int | None = No
 
 
 def _fill(
-    ledger: Core, view: StoredView, keys: Iterator[dict[bytes, bytes]], target: Backend, progress: Progress | None
+    engine: Engine, view: StoredView, keys: Iterator[dict[bytes, bytes]], target: Backend, progress: Progress | None
 ) -> None:
     from ledger.verify.audit.audit import audit
 
-    shelf, end = ledger.backend.shelf, view.body_end(view.size - 1) if view.size else 0
+    shelf, end = engine.backend.shelf, view.body_end(view.size - 1) if view.size else 0
 
     def copy_all() -> None:
         for container in target.shelf.containers():  # of an earlier attempt, perhaps from before an erasure
@@ -165,8 +143,8 @@ def _fill(
 
     with storage_errors(f"copy the ledger to {public_name(target.address)}"):
         target.maintain(copy_all)
-    copy = StoredView(ledger.origin, Log(target).snapshot())
-    trust = Trust(log_key(ledger.identity, view), since=view.snapshot.checkpoint)
+    copy = StoredView(engine.origin, Log(target).snapshot())
+    trust = Trust(log_key(engine.identity, view), since=view.snapshot.checkpoint)
     audit(AnnexedSource(target.address, copy), trust, progress=progress)
 
 
@@ -174,7 +152,7 @@ def _finish(target: Backend) -> None:
     _put(target, {IDENTITY_KEY: target.get(COPY_KEY) or b""})
 
 
-def _finish_interrupted_move(old: Core, to: Address) -> Copied:
+def _finish_interrupted_move(old: Engine, to: Address) -> Copied:
     view = old.view()
     if exists(to):
         with closing(open_backend(to, for_writing=True)) as target:

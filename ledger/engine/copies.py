@@ -12,7 +12,7 @@ from typing import Literal
 
 import msgspec
 
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.engine.keys.keyring import keys_place
 from ledger.engine.keys.rollback import state_places
 from ledger.errors import InputError, StorageError
@@ -33,9 +33,9 @@ class Copy(msgspec.Struct, frozen=True):
     time: int  # microseconds since 1970
 
 
-def note_copy(ledger: Core, kind: Literal["export", "backup"], place: str, size: int, has_bodies: bool) -> None:
+def note_copy(engine: Engine, kind: Literal["export", "backup"], place: str, size: int, has_bodies: bool) -> None:
     """Call it before the copy is written, so that one which stops half way is listed too."""
-    files = _files(ledger)
+    files = _files(engine)
 
     def note(txn: Transaction, _: object) -> None:
         stored = _in_store(txn)
@@ -44,12 +44,12 @@ def note_copy(ledger: Core, kind: Literal["export", "backup"], place: str, size:
         txn.put_many({_PREFIX + copy.time.to_bytes(8): msgspec.json.encode(copy) for copy in copies - stored})
         txn.commit()
 
-    ledger.writer.update(note)
+    engine.writer.update(note)
 
 
-def list_copies(ledger: Core) -> list[Copy]:
-    ledger.backend.refresh()
-    return _by_time(_in_store(ledger.backend) | _in_files(_files(ledger)))
+def list_copies(engine: Engine) -> list[Copy]:
+    engine.backend.refresh()
+    return _by_time(_in_store(engine.backend) | _in_files(_files(engine)))
 
 
 def _by_time(copies: Iterable[Copy]) -> list[Copy]:
@@ -60,15 +60,15 @@ def _in_store(reader: Reader) -> set[Copy]:
     return {msgspec.json.decode(value, type=Copy) for value in reader.scan(_PREFIX).values()}
 
 
-def _files(ledger: Core) -> list[Path]:
+def _files(engine: Engine) -> list[Path]:
     """Return the places of the second list, best first. A reader has no guard, and looks where one usually is."""
-    folder, places = local_folder(ledger.backend.address), []
+    folder, places = local_folder(engine.backend.address), []
     try:
-        places = [path.parent for path in ledger.writer.guard.paths]
+        places = [path.parent for path in engine.writer.guard.paths]
     except InputError:
         with suppress(InputError):
             places = state_places(folder, keys_place(folder, None), None)
-    return [place / f"{ledger.identity.id}.copies" for place in places]
+    return [place / f"{engine.identity.id}.copies" for place in places]
 
 
 def _in_files(files: list[Path]) -> set[Copy]:

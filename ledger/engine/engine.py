@@ -1,4 +1,4 @@
-"""An open ledger's store, keys and writer, on which each family of calls builds."""
+"""What is behind an open ledger: its store, its keys and its writer. Each operator's task is a function of it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from contextlib import suppress
 from threading import Thread
 from typing import TypeVar
 
-from ledger.engine.keys.keyring import Keyring, keys_place, load_secret
-from ledger.engine.keys.rollback import Guard, state_places
+from ledger.engine.keys.keyring import Keyring, keys_place, load_secret, log_key_series
+from ledger.engine.keys.rollback import RollbackGuard, state_places
 from ledger.engine.writer import Writer
 from ledger.errors import ClosedError, InputError, LedgerError, StorageError
-from ledger.lineage.queries import Queries
 from ledger.recording.adapters import adapters_of
+from ledger.recording.batch import Head
 from ledger.recording.builder import Builder
 from ledger.recording.group_commit import Job, job_for
 from ledger.records.handle import Handle
@@ -21,14 +21,14 @@ from ledger.records.view import Entry
 from ledger.store.address import Address, Identity, local_folder, open_backend
 from ledger.store.log import Log
 from ledger.store.view import StoredView
-from ledger.tlog.keys import Signer
+from ledger.tlog.keys import Signer, VerifierKey
 from ledger.util.locks import REENTERED, Mutex, ensure, holds_a_mutex
 
 T = TypeVar("T")
 
 
-class Core(Queries):
-    """Implements `Sink`."""
+class Engine:
+    """Implements `Sink`. While `recovering`, it opens a store that the rollback guard would refuse."""
 
     def __init__(
         self,
@@ -38,6 +38,7 @@ class Core(Queries):
         keys: Address | None = None,
         state: Address | None = None,
         signer: Signer | None = None,
+        recovering: bool = False,
     ) -> None:
         self.backend = open_backend(address, for_writing=not readonly)
         self.closed = False
@@ -45,28 +46,28 @@ class Core(Queries):
         self._unreleased = [self.backend]
         self._log = Log(self.backend)
         self._writer: Writer | None = None
+        self._keys: list[VerifierKey] = []  # of the log, as a reader last saw them
         try:
             self.identity = Identity.read(self.backend)
             self.origin = self.identity.origin
             if not readonly:
-                self._start_writing(address, keys, state, signer)
+                self._start_writing(address, keys, state, signer, recovering)
         except BaseException:
-            self._release()
+            self.release()
             raise
 
     def _start_writing(
-        self, address: Address, keys: Address | None, state: Address | None, signer: Signer | None
+        self, address: Address, keys: Address | None, state: Address | None, signer: Signer | None, recovering: bool
     ) -> None:
         folder = local_folder(address)
         self.keys_place = keys_place(folder, keys)
         keyring = Keyring(self.identity, load_secret(self.keys_place), signer)
-        guard = Guard(state_places(folder, self.keys_place, state), self.identity.id)
+        guard = RollbackGuard(state_places(folder, self.keys_place, state), self.identity.id)
+        guard.overruled = recovering
         self._writer = Writer(self.origin, self.backend, self._log, keyring, guard)
-        self._writer.update(
-            lambda *_: None
-        )  # a wrong key or a rolled-back store is refused here, not at the first record
+        self._writer.update(lambda *_: None)  # a wrong key or a rolled-back store is refused now
 
-    def _require_open(self) -> None:
+    def require_open(self) -> None:
         if self.closed:
             raise ClosedError
         if self.backend.is_reading():
@@ -74,7 +75,7 @@ class Core(Queries):
 
     def require_writable(self) -> Writer:
         """Return the writer. Raises InputError if the ledger is closed or read-only."""
-        self._require_open()
+        self.require_open()
         if self._writer is None:
             raise InputError("the ledger was opened read-only")
         return self._writer
@@ -87,15 +88,25 @@ class Core(Queries):
         """Do as `Backend.maintain`, and keep the ledger from being closed until the work has ended."""
 
         def if_open() -> T:
-            self._require_open()
+            self.require_open()
             return self.backend.maintain(work, wait)
 
         return self._maintaining.run(if_open)
 
     def view(self) -> StoredView:
-        self._require_open()
+        self.require_open()
         self.backend.refresh()
         return StoredView(self.origin, self._log.snapshot())
+
+    def refresh(self) -> None:
+        self._keys = log_key_series(self.identity, self.view())
+
+    def last_seen(self) -> Head:
+        if not (self._keys or self._writer):
+            self.refresh()
+        latest = self._log.latest or self.view().snapshot
+        keys = max(self._keys, self._writer.keyring.series if self._writer else [], key=len)
+        return Head(latest.size, latest.checkpoint.decode(), list(map(str, keys)))
 
     @property
     def retired(self) -> bool:
@@ -145,7 +156,7 @@ class Core(Queries):
             return
         for adapter in adapters_of(self):  # if this is interrupted the ledger stays open, for what they still owe
             adapter.before_close()
-        self._maintaining.run(ensure, self._finish_writing, self._release)
+        self._maintaining.run(ensure, self._finish_writing, self.release)
 
     def _finish_writing(self) -> None:
         if self._writer is not None:
@@ -153,9 +164,13 @@ class Core(Queries):
                 self._writer.queue.submit(Job(lambda _: ()))
                 self._writer.update(lambda txn, _: txn.tidy())
 
-    def _release(self) -> None:
+    def release(self) -> None:
+        """Let go of the store as it is."""
         self.closed = True
         if self._writer is not None:
             self._writer.close()
         with suppress(IndexError):  # a backend may be shared, and counts its closings
             self._unreleased.pop().close()
+
+
+Core = Engine  # TRANSITIONAL

@@ -17,7 +17,7 @@ from ledger.engine.anchors.anchor import Anchorer
 from ledger.engine.anchors.stored import annex_of
 from ledger.engine.copies import note_copy
 from ledger.engine.disclosure import DISCLOSED, KEPT_BACK, Disclosure
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.errors import ConflictError, InputError, VerificationError
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.records.body import commitment
@@ -68,45 +68,45 @@ class Exported(Struct, frozen=True):
 
 
 def export(
-    ledger: Core,
+    engine: Engine,
     address: Address,
     disclosure: Disclosure,
     anchor: Policy | bytes | Address | None,
     progress: Progress | None,
 ) -> Exported:
     """Carry out `Ledger.export`."""
-    anchorer = None if anchor is None else Anchorer(ledger, anchor)
-    ledger.require_writable()
-    root = _place(ledger, address)
+    anchorer = None if anchor is None else Anchorer(engine, anchor)
+    engine.require_writable()
+    root = _place(engine, address)
 
     def write(view: StoredView, marks: bytearray) -> Exported:
         folder = _Folder(str(root))
         old_size = folder.require_earlier_export(view, disclosure)
         if anchorer:
             anchorer.require(view.snapshot)
-        note_copy(ledger, "export", str(root), view.size, DISCLOSED in marks)
-        update = _Update(folder, view, StoredSource(ledger.backend.address, view.snapshot), marks)
+        note_copy(engine, "export", str(root), view.size, DISCLOSED in marks)
+        update = _Update(folder, view, StoredSource(engine.backend.address, view.snapshot), marks)
         update.run(disclosure.extent, progress)
         return Exported(str(root), view.size, view.size - old_size, update.disclosed, update.withheld)
 
     def select_and_write() -> Exported:
-        view = ledger.view()
+        view = engine.view()
         marks = disclosure.marks(view)
         make_folder(root)
         drop_draft = partial((root / _DRAFT).unlink, missing_ok=True)
         return with_file_lock(root, os.O_RDONLY, partial(ensure, partial(write, view, marks), drop_draft))
 
     with storage_errors(f"export to {root}"):
-        return ledger.maintain(select_and_write)  # so that no erasure finishes while its bodies are being copied
+        return engine.maintain(select_and_write)  # so that no erasure finishes while its bodies are being copied
 
 
-def _place(ledger: Core, address: Address) -> Path:
+def _place(engine: Engine, address: Address) -> Path:
     if not os.fspath(address) or "://" in os.fspath(address):
         raise InputError("an export goes to a local folder: give its path")
     root = Path(os.path.realpath(address))
     if root.exists() and not root.is_dir():
         raise InputError(f"{root} is a file; an export is a folder")
-    if (own := local_folder(ledger.backend.address)) and root.is_relative_to(own):
+    if (own := local_folder(engine.backend.address)) and root.is_relative_to(own):
         raise InputError(f"{root} is in the ledger's own folder; export to another")
     return root
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from ledger.engine.anchors.stored import annex_of
+from ledger.engine.anchors.stored import annex_of, cosigned_checkpoint
 from ledger.errors import InputError, VerificationError
+from ledger.lineage.reading import RunLike, RunRef, find_record, run_name
 from ledger.lineage.walk import in_log_order, upstream
 from ledger.records.codec import KINDS
+from ledger.records.handle import Ref
 from ledger.records.kinds.base import Contribution, Notice
 from ledger.records.kinds.compression import Compression, compressions_of, decision_leaves
 from ledger.records.kinds.reasoning import Decision, Edit
@@ -17,18 +19,52 @@ from ledger.records.kinds.retention import Summary
 from ledger.records.kinds.signing import AgentSignature, key_history
 from ledger.records.roots import RunTrees
 from ledger.records.stretches import covered_by, signature_of
-from ledger.records.view import Entry
+from ledger.records.view import Entry, LogView
+from ledger.store.address import Address
 from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.merkle import memory_reader, prove_consistency, prove_subset
 from ledger.verify.proof_file import FORMAT, Consistency, Membership, Proof, ProvedRecord, Subject, Tree
+from ledger.verify.receipt import Receipt
+from ledger.verify.trust import load_checkpoint
 
 Scope = Literal["record", "history", "run"]
 Sealed = dict[Tree, Membership]
 
 
-def prove(view: StoredView, scope: Scope, entry: Entry, withhold: bool, other_runs: bool, since: bytes | None) -> Proof:
-    """Prove `entry`, the history of its step, or its run."""
+class Request(NamedTuple):
+    """What a caller wants proved. `record` is None for a whole run."""
+
+    scope: Scope
+    run: str | None
+    record: Ref | None
+
+    @classmethod
+    def of(cls, record: Ref | RunRef | None, run: RunRef | None, history: bool) -> Request:
+        """Check the arguments of `Ledger.prove`."""
+        if isinstance(record, RunLike):
+            record, run = None, record
+        if record is None and (run is None or history):
+            raise InputError("say which record or which run to prove; a history needs a record")
+        scope: Scope = "run" if record is None else "history" if history else "record"
+        return cls(scope, None if run is None else run_name(run), record)
+
+    def entry(self, view: LogView) -> Entry:
+        """Return the record, or the run's first."""
+        if self.record is not None:
+            return find_record(view, self.record, self.run)
+        view.require_run(self.run or "")
+        return next(iter(view.run_entries(self.run or "")))
+
+
+def receipt(view: StoredView, record: Ref, run: RunRef | None) -> Receipt:
+    entry = find_record(view, record, run)
+    return Receipt.of(entry, cosigned_checkpoint(view, entry.index), view.snapshot.read_node)
+
+
+def prove(view: StoredView, request: Request, withhold: bool, other_runs: bool, since: bytes | Address | None) -> Proof:
+    """Prove a record, the history of its step, or a run."""
+    scope, entry = request.scope, request.entry(view)
     run = entry.record.run
     entry, entries, sealed = {"record": _record, "history": _history, "run": _run}[scope](view, entry)
     found = {each.index: each for each in entries}
@@ -54,7 +90,7 @@ def prove(view: StoredView, scope: Scope, entry: Entry, withhold: bool, other_ru
         path=prove_subset([each.index for each in ordered], snapshot.size, snapshot.read_node),
         signed=signed,
         sealed=sealed,
-        consistency=None if since is None else _consistency(view, since),
+        consistency=None if since is None else _consistency(view, load_checkpoint(since)),
         annex=annex_of(view, found) or None,
     )
 

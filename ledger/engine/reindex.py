@@ -2,21 +2,21 @@
 
 from functools import partial
 
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.errors import VerificationError
 from ledger.store.backend import Transaction
 from ledger.store.index import rebuild_index
 from ledger.store.view import StoredView
 
 
-def reindex(ledger: Core) -> int:
-    writer = ledger.require_writable()
+def reindex(engine: Engine) -> int:
+    writer = engine.require_writable()
 
     def rebuild(txn: Transaction, view: StoredView) -> int:
         return rebuild_index(txn, view.snapshot)
 
-    mended = ledger.maintain(partial(writer.update, rebuild))
+    mended = engine.maintain(partial(writer.update, rebuild))
     # A changed key can put the store's keys out of order, which writing more of them does not mend.
-    if mended and ledger.maintain(partial(writer.update, rebuild)):
+    if mended and engine.maintain(partial(writer.update, rebuild)):
         raise VerificationError("the store does not keep the mended index; back the ledger up, and reindex the copy")
     return mended

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from ledger.engine.keys.keyring import Keyring
-from ledger.engine.keys.rollback import Guard
+from ledger.engine.keys.rollback import RollbackGuard
 from ledger.errors import ClosedError, ConflictError, StorageError, VerificationError
 from ledger.recording.builder import Builder
 from ledger.recording.group_commit import CommitQueue, Job, Names, Work
@@ -56,7 +56,7 @@ class Commit:
 
 
 class Writer:
-    def __init__(self, origin: str, backend: Backend, log: Log, keyring: Keyring, guard: Guard) -> None:
+    def __init__(self, origin: str, backend: Backend, log: Log, keyring: Keyring, guard: RollbackGuard) -> None:
         self.keyring = keyring
         self.guard = guard
         self._origin = origin

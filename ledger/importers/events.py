@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ledger.api.ledger import Ledger, engine_of
 from ledger.errors import InputError
 from ledger.importers.documents import Place, Placed, error_at, read_values, spread
 from ledger.importers.removed import commit_unremoved
@@ -162,10 +163,10 @@ def draft_events(events: bytes | Iterable[Any]) -> dict[Handle, Place]:
     return {handle: place for place, handle in placed_drafts(_placed(events))}
 
 
-def import_events(ledger: Core, events: bytes | Iterable[Any]) -> Imported:
+def import_events(ledger: Ledger, events: bytes | Iterable[Any]) -> Imported:
     """Record parsed events, or the bytes of an events file, all or none."""
     held = events if isinstance(events, bytes) else list(events)  # a commit may have to start over
-    return import_placed(ledger, lambda: _placed(held))
+    return import_placed(engine_of(ledger), lambda: _placed(held))
 
 
 def import_placed(ledger: Core, events: Callable[[], Iterable[Placed]]) -> Imported:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from ledger.api.ledger import Ledger, engine_of
 from ledger.errors import InputError
 from ledger.importers.documents import Placed, read_values, spread
 from ledger.importers.events import import_placed, is_event
@@ -33,7 +34,7 @@ _ROOM_FOR_NUMBERS = 24  # bytes of a run's name
 
 
 def import_file(
-    ledger: Core,
+    ledger: Ledger,
     path: str | os.PathLike[str],
     *,
     name: str | None = None,
@@ -52,7 +53,7 @@ def import_file(
     one whose text was erased. `skip_erased` leaves those out, and `differs_from` names runs that hold other ones.
     """
     transcripts = TranscriptImport(
-        ledger, _run_name(path) if name is None else name, _names(people), skip_erased, _names(differs_from)
+        engine_of(ledger), _run_name(path) if name is None else name, _names(people), skip_erased, _names(differs_from)
     )
     with ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(open(path, "rb", buffering=1 << 16))
@@ -63,7 +64,7 @@ def import_file(
             pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, file)
         try:
-            return _import(ledger, partial(_values, file, progress), transcripts, name, redact)
+            return _import(engine_of(ledger), partial(_values, file, progress), transcripts, name, redact)
         except InputError as error:
             raise type(error)(f"{os.fspath(path)}: {error}") from None
 

@@ -25,7 +25,7 @@ from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name
 from ledger.recording import marks
 from ledger.recording.adapters import CallRecorder, adapters_of, attach
 from ledger.recording.agent import choice
-from ledger.recording.batch import Sink
+from ledger.recording.batch import sink_of
 from ledger.recording.run import AsyncRun, Run
 from ledger.records.handle import Handle, Ref, locate
 from ledger.records.names import check_name, fresh_name
@@ -107,10 +107,9 @@ class Recorder(CallRecorder):
         keep_open: bool = False,
     ) -> None:
         if isinstance(ledger, Run | AsyncRun):
-            ledger, run = ledger.sink, ledger.name if run is None else run
-        self.sink: Sink = getattr(ledger, "blocking", ledger)
-        if not hasattr(self.sink, "commit"):
-            raise InputError(f"an adapter records into an open ledger or one of its runs, not {ledger!r:.80}")
+            self.sink, run = ledger.sink, ledger.name if run is None else run
+        else:
+            self.sink = sink_of(ledger)
         if discourse is not None and not callable(discourse):
             raise InputError(f"discourse must be a function of an agent's name and its answer, not {discourse!r:.80}")
         Cleaner(redact)  # refuses now what is no function

@@ -17,12 +17,12 @@ from ledger.lineage.dispute import Dispute, settle
 from ledger.lineage.outcome import RunOutcome, outcome_of
 from ledger.lineage.reading import Criteria, Found, Records, RunRef, find_record, run_name
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.source import Source, unpinned
+from ledger.lineage.source import Source
 from ledger.records.graph import in_log_order
 from ledger.records.handle import Ref
 from ledger.records.kinds.compression import Compression
 from ledger.records.kinds.retention import Erasure, Summary, holds_in_force
-from ledger.records.view import Assurance, Entry, LogView
+from ledger.records.view import Entry, LogView
 
 if TYPE_CHECKING:
     from ledger.lineage.argument.contradictions import Contradiction
@@ -46,19 +46,11 @@ class Queries(ABC):
     """
 
     @abstractmethod
-    def view(self) -> LogView:
-        """Return the log as it is now."""
-
     def _source(self) -> Source:
         """Return the log as it is now, with what its verification found. One query uses one source."""
-        return Source(self.view())
 
     def _view_for_one_pass(self) -> LogView:
-        return self.view()
-
-    def assurance(self, entry: Entry) -> Assurance:
-        """Say on whose word a contribution is its agent's. Only a verification with pins can say "pinned"."""
-        return unpinned(entry)
+        return self._source().view
 
     # Records
 
@@ -142,7 +134,7 @@ class Queries(ABC):
         """
         from ledger.lineage.attribution.guard import dag_hash
 
-        view, name = self.view(), run_name(run)
+        view, name = self._source().view, run_name(run)
         view.require_run(name)
         found = dag_hash(view, name, view.run_entries(name) if view.holds_whole(name) else None)
         if found is None:
@@ -294,7 +286,12 @@ class Queries(ABC):
         return self.argument(run).find_contradictions()
 
     def _argument_around(self, record: Ref, run: RunRef | None) -> SwarmTrace:
-        return self.argument(run or find_record(self.view(), record, None).record.run)
+        return self.argument(run or find_record(self._source().view, record, None).record.run)
+
+
+def source_of(queries: Queries) -> Source:
+    """Return what a ledger or a verification answers from, for the reports and the commands."""
+    return queries._source()
 
 
 def _notices(source: Source, entries: Iterable[Entry], run: str | None = None) -> Listing[Recorded]:

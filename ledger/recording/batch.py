@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from weakref import ref
 
 from ledger.errors import InputError
 from ledger.recording.builder import Builder
 from ledger.records.handle import Handle
 from ledger.records.view import LogView
+
+
+class Head(NamedTuple):
+    """The end of a log."""
+
+    size: int
+    checkpoint: str
+    keys: list[str]  # the log's, oldest first
 
 
 class Sink(Protocol):
@@ -29,6 +37,28 @@ class Sink(Protocol):
 
     def pseudonym(self, text: str) -> str:
         """Return a name that is always the same for `text` in this ledger, and that only its secret links to it."""
+
+    def refresh(self) -> None:
+        """Look at the log's end."""
+
+    def last_seen(self) -> Head:
+        """Return the log's end as this process last saw it, without waiting for the store."""
+
+    def close(self) -> None: ...
+
+
+class Destination:
+    """A ledger or a client as a program holds it, blocking or awaitable."""
+
+    origin: str
+    _sink: Sink
+
+
+def sink_of(ledger: object) -> Sink:
+    """Return where a ledger's or a client's drafts go. Raises InputError for anything else."""
+    if not isinstance(ledger, Destination):
+        raise InputError(f"an adapter records into an open ledger or one of its runs, not {ledger!r:.80}")
+    return ledger._sink
 
 
 # A context variable, so that one thread's or task's batch takes no other's records. A task started inside joins it.

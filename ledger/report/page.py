@@ -14,7 +14,7 @@ from ledger.api.verified import Verified
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.caveats import Caveat, Code
 from ledger.lineage.phrases import plural
-from ledger.lineage.queries import Queries
+from ledger.lineage.queries import Queries, source_of
 from ledger.lineage.reading import RunLike, RunRef, run_name
 from ledger.lineage.selection import Moment, Selection
 from ledger.records.kinds.base import Contribution
@@ -100,7 +100,7 @@ def make_report(
 
 
 def _runs(source: Queries, named: list[str] | None, criteria: dict[str, Any]) -> list[str]:
-    view = source.view()
+    view = source_of(source).view
     for run in named or ():
         view.require_run(run)
     # A proof is about one run. What it holds of others is drawn after that one.

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from ledger.lineage.queries import Queries
+from ledger.lineage.queries import Queries, source_of
 from ledger.lineage.reading import RunRef, run_name
 from ledger.lineage.recorded import Recorded
 from ledger.records.kinds.base import Contribution
@@ -49,7 +49,7 @@ def _escaped(name: str) -> str:
 class _Document:
     def __init__(self, source: Queries, run: str, withhold: bool) -> None:
         self._source = source
-        self._view = view = source.view()
+        self._view = view = source_of(source).view
         view.require_run(run)
         log = f"urn:lineage-ledger:log:{quote(view.origin, safe='')}:"
         prefixes = {name: f"{log}{name}:" for name in ("run", "record", "activity", "agent")}
@@ -109,7 +109,7 @@ class _Document:
             ]
             if (kind := _name("prov:Person" if record.actor == "human" else "prov:SoftwareAgent")) not in types:
                 types.append(kind)
-            assurance = {"ledger:assurance": self._source.assurance(found.entry)}
+            assurance = {"ledger:assurance": source_of(self._source).assurance(found.entry)}
             self._relate("wasAttributedTo", assurance, entity=entity, agent=agent)
             self._relate("wasAssociatedWith", activity=activity, agent=agent)
 

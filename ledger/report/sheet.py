@@ -6,11 +6,11 @@ from typing import Any
 from ledger.api.verified import Verified
 from ledger.lineage.attribution.signed import Signatures
 from ledger.lineage.preservation.manifest import Receipted
-from ledger.lineage.queries import Queries
+from ledger.lineage.queries import Queries, source_of
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.source import Source
 from ledger.records.names import NO_RUN
-from ledger.records.view import Entry, LogView
+from ledger.records.view import Entry
 from ledger.report.markup import Child, Html, name, tag
 from ledger.report.text import ABSENT, as_text, gist
 
@@ -23,15 +23,15 @@ SHORT_TEXT = 600
 class _Still(Queries):
     """A live ledger at one moment, so that all parts of a report agree."""
 
-    def __init__(self, view: LogView) -> None:
-        self._view = view
+    def __init__(self, source: Source) -> None:
+        self._moment = source
 
-    def view(self) -> LogView:
-        return self._view
+    def _source(self) -> Source:
+        return self._moment
 
 
 def still(source: Queries) -> Queries:
-    return source if isinstance(source, Verified) else _Still(source.view())
+    return source if isinstance(source, Verified) else _Still(source_of(source))
 
 
 class Sheet:
@@ -40,9 +40,9 @@ class Sheet:
     def __init__(self, source: Queries, runs: Iterable[str], narrowed: bool) -> None:
         self.source = source
         self.verified = source if isinstance(source, Verified) else None
-        self.view = source.view()
+        self.view = source_of(source).view
         self.first_line = self.verified.warnings if self.verified else []
-        self.signatures = Signatures(Source(self.view, source.assurance))
+        self.signatures = Signatures(source_of(source))
         self.narrowed = narrowed  # whether the reader asked for only some of the runs
         self.runs = {run: sum(1 for _ in self.view.run_entries(run)) for run in runs}
         self.drawn: dict[str, str] = {}

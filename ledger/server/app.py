@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
-from ledger.api.ledger import Ledger
+from ledger.api.ledger import Ledger, engine_of
 from ledger.errors import ConflictError, InputError, LedgerError, NotFoundError, StorageError
 from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_UPLOAD_SECONDS
 from ledger.server import reading, traces, verdicts, writing
@@ -46,9 +46,9 @@ class Service:
         max_requests: int = MAX_REQUESTS,
         upload_seconds: float = MAX_UPLOAD_SECONDS,
     ) -> None:
-        ledger.require_writable()
+        engine_of(ledger).require_writable()
         self._ledger = ledger
-        self._admissions = Admissions(ledger)
+        self._admissions = Admissions(engine_of(ledger))
         self.intake = Intake(max_request_bytes, max_requests, upload_seconds)
         self._metrics = Metrics(ledger, self.intake)
         self.endpoints = [

@@ -12,7 +12,8 @@ import msgspec
 from google.protobuf.message import DecodeError, Message
 from starlette.exceptions import HTTPException
 
-from ledger.api.ledger import Ledger
+from ledger.api.ledger import Ledger, engine_of
+from ledger.engine.engine import Engine
 from ledger.errors import InputError
 from ledger.server.intake import Share
 from ledger.server.values import json_values, protobuf_values
@@ -58,6 +59,10 @@ class Call:
     query: Any
     media_type: str
     body: bytes
+
+    @property
+    def engine(self) -> Engine:
+        return engine_of(self.ledger)
 
     async def in_thread(self, work: Callable[[], Parsed]) -> Parsed:
         """Do work that blocks or takes long, in the token's share of the threads."""

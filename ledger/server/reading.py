@@ -32,10 +32,10 @@ class Since(Query):
 
 def describe_log(call: Call) -> Described:
     """Describe the log and the caller's token. Get the log's key by another route before you trust it."""
-    ledger, view = call.ledger, call.ledger.view()
+    ledger, view = call.ledger, call.engine.view()
     return Described(
         ledger.origin,
-        str(log_key(ledger.identity, view)),
+        str(log_key(call.engine.identity, view)),
         list(annex_of(view, ()).keys),
         call.grant,
         checkpoint=view.snapshot.checkpoint.decode(),
@@ -45,7 +45,7 @@ def describe_log(call: Call) -> Described:
 
 def get_checkpoint(call: Call) -> Response:
     """Get the latest checkpoint, with the cosignatures that it has (C2SP tlog-tiles)."""
-    view = call.ledger.view()
+    view = call.engine.view()
     return Response(annex_of(view, ()).cosigned(view.snapshot.checkpoint), media_type=TEXT)
 
 
@@ -55,7 +55,7 @@ def get_tile(call: Call) -> Response:
         file = parse_path(call.path.removeprefix("/"))
     except InputError as error:
         raise NotFoundError(str(error)) from None
-    view = call.ledger.view()
+    view = call.engine.view()
     height = 0 if isinstance(file, Bundle) else file.level * TILE_HEIGHT
     if file.index * TILE_WIDTH + file.width > view.size >> height:
         raise NotFoundError(f"a log of {view.size:,} records has no {file.path}")
@@ -67,7 +67,7 @@ def get_tile(call: Call) -> Response:
 
 
 def _reader_at(call: Call, size: int) -> NodeReader:
-    view = call.ledger.view()
+    view = call.engine.view()
     if size > view.size:
         raise NotFoundError(f"the log has {view.size:,} records, not {size:,}")
     return view.snapshot.read_node
@@ -146,7 +146,7 @@ def look_up(call: Call) -> LookedUp:
     request = call.parse(Lookup)
     if request.bodies:
         require(call.grant, "bodies")
-    view = call.ledger.view()
+    view = call.engine.view()
     entries = [entry for run, name in request.names if (entry := view.find(run, name))]
     following = None
     if request.run is not None:

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import msgspec
 
-from ledger.engine.engine import Core
+from ledger.api.ledger import Ledger, engine_of
+from ledger.engine.engine import Engine
 from ledger.engine.keys.keyring import load_secret
 from ledger.engine.keys.rollback import state_places
 from ledger.errors import NotFoundError, VerificationError
@@ -41,9 +42,9 @@ class Token(msgspec.Struct):
     revoked: datetime | None = None
 
 
-def stored_tokens(ledger: Core) -> bytes:
-    ledger.backend.refresh()
-    return ledger.backend.get(_KEY) or b"{}"
+def stored_tokens(engine: Engine) -> bytes:
+    engine.backend.refresh()
+    return engine.backend.get(_KEY) or b"{}"
 
 
 def parse_tokens(stored: bytes) -> dict[str, Token]:
@@ -53,23 +54,23 @@ def parse_tokens(stored: bytes) -> dict[str, Token]:
         raise VerificationError("the ledger's list of tokens is damaged") from None
 
 
-def _revocation_note(ledger: Core, token_id: str) -> Path:
+def _revocation_note(engine: Engine, token_id: str) -> Path:
     """It lies outside the store, beside the rollback guard, so that restoring a backup does not undo a revocation."""
-    return state_places(None, ledger.keys_place, None)[0] / f"{ledger.identity.id}.{topic(token_id)}.revoked"
+    return state_places(None, engine.keys_place, None)[0] / f"{engine.identity.id}.{topic(token_id)}.revoked"
 
 
-def current_tokens(ledger: Core, stored: bytes) -> dict[str, Token]:
+def current_tokens(engine: Engine, stored: bytes) -> dict[str, Token]:
     """Return the stored tokens, with the revocations that this host has noted."""
     tokens = parse_tokens(stored)
     with storage_errors("read the notes of revoked tokens"):
         for token in tokens.values():
-            if not token.revoked and (note := _revocation_note(ledger, token.id)).exists():
+            if not token.revoked and (note := _revocation_note(engine, token.id)).exists():
                 token.revoked = datetime.fromtimestamp(note.stat().st_mtime, UTC)
     return tokens
 
 
-def token_key(ledger: Core) -> bytes:
-    return hmac.digest(load_secret(ledger.keys_place), _TAG + ledger.identity.id.encode(), "sha256")
+def token_key(engine: Engine) -> bytes:
+    return hmac.digest(load_secret(engine.keys_place), _TAG + engine.identity.id.encode(), "sha256")
 
 
 def digest_of(key: bytes, token: str, grant: Grant) -> bytes:
@@ -82,7 +83,7 @@ def id_of(token: str) -> str:
     return token.removeprefix("llt_").partition("_")[0]
 
 
-def _edit(ledger: Core, change: Callable[[dict[str, Token]], Token]) -> Token:
+def _edit(engine: Engine, change: Callable[[dict[str, Token]], Token]) -> Token:
     """Store the token that `change` makes of the present ones."""
 
     def store(txn: Transaction, _: object) -> Token:
@@ -92,22 +93,22 @@ def _edit(ledger: Core, change: Callable[[dict[str, Token]], Token]) -> Token:
         txn.commit()
         return token
 
-    return ledger.writer.update(store)
+    return engine.writer.update(store)
 
 
-def issue_token(ledger: Core, grant: Grant, label: str | None = None) -> str:
+def issue_token(ledger: Ledger, grant: Grant, label: str | None = None) -> str:
     """Return a new token, which cannot be had again. A running service takes it at once."""
     for agent in (grant.agents | grant.import_as) - {None}:
         check_name(agent, "agent's name")
     if label is not None:
         check_name(label, "label")
     token = f"llt_{secrets.token_hex(8)}_{secrets.token_hex(32)}"
-    digest = digest_of(token_key(ledger), token, grant)
-    _edit(ledger, lambda _: Token(id_of(token), digest, grant, label, datetime.now(UTC)))
+    digest = digest_of(token_key(engine_of(ledger)), token, grant)
+    _edit(engine_of(ledger), lambda _: Token(id_of(token), digest, grant, label, datetime.now(UTC)))
     return token
 
 
-def revoke_token(ledger: Core, token_or_id: str) -> Token:
+def revoke_token(ledger: Ledger, token_or_id: str) -> Token:
     """Return once no service on this ledger admits another request with the token."""
 
     def revoke(tokens: dict[str, Token]) -> Token:
@@ -117,8 +118,8 @@ def revoke_token(ledger: Core, token_or_id: str) -> Token:
         token.revoked = token.revoked or datetime.now(UTC)
         return token
 
-    token = _edit(ledger, revoke)
-    note = _revocation_note(ledger, token.id)
+    token = _edit(engine_of(ledger), revoke)
+    note = _revocation_note(engine_of(ledger), token.id)
     try:
         make_folder(note.parent)
         write_atomic(note, b"")
@@ -128,5 +129,5 @@ def revoke_token(ledger: Core, token_or_id: str) -> Token:
     return token
 
 
-def list_tokens(ledger: Core) -> list[Token]:
-    return list(parse_tokens(stored_tokens(ledger)).values())
+def list_tokens(ledger: Ledger) -> list[Token]:
+    return list(parse_tokens(stored_tokens(engine_of(ledger))).values())

@@ -20,7 +20,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ledger.api.ledger import Ledger
+from ledger.api.ledger import Ledger, engine_of
 from ledger.errors import InputError, LedgerError
 from ledger.importers.traces.intake import import_otlp, intake_of
 from ledger.mapping.json_text import decode_from, decode_quickly
@@ -42,9 +42,9 @@ def resume_traces(ledger: Ledger) -> None:
 
     def resume() -> None:
         try:
-            intake_of(ledger).resume()
+            intake_of(engine_of(ledger)).resume()
         except LedgerError as error:
-            if not ledger.closed:
+            if not engine_of(ledger).closed:
                 _log.error("the spans that wait for their ancestors cannot be found: %s", error)
 
     threading.Thread(target=resume, name="ledger-resume", daemon=True).start()
@@ -54,7 +54,7 @@ async def settle_traces(call: Call, records: Iterable[Record]) -> None:
     """Map the spans that wait for the runs which these records seal."""
     for record in records:
         if type(record) is Seal:
-            await call.in_thread(partial(intake_of(call.ledger).before_seal, record.run))
+            await call.in_thread(partial(intake_of(call.engine).before_seal, record.run))
 
 
 def _from_json(call: Call) -> Any:

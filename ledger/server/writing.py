@@ -58,7 +58,7 @@ async def append_records(call: Call) -> Appended:
 
     job = Job(work)
     job.names = submission.names
-    commit = await call.ledger.writer.queue.submit_async(job)
+    commit = await call.engine.writer.queue.submit_async(job)
 
     def answer() -> Appended:
         indexes = [entry.index if entry else None for entry in entries]
@@ -122,7 +122,7 @@ async def append_events(call: Call) -> RecordedEvents:
 
     job = Job(work)
     job.names = [(handle.run, handle.name) for handle in drafts]
-    commit = await call.ledger.writer.queue.submit_async(job)
+    commit = await call.engine.writer.queue.submit_async(job)
 
     def describe(entry: Entry) -> EventRecord:
         receipt = bytes(commit.receipt(entry)).decode() if call.query.receipts else None
@@ -133,7 +133,7 @@ async def append_events(call: Call) -> RecordedEvents:
 
 def get_pseudonym(call: Call) -> Pseudonym:
     """Get the ledger's opaque stand-in for a text, such as a conversation's id, to name a run by."""
-    return Pseudonym(call.ledger.pseudonym(call.parse(Pseudonym).text))
+    return Pseudonym(call.engine.pseudonym(call.parse(Pseudonym).text))
 
 
 _EVENTS = {"application/jsonl": str, JSON: list[Event]}

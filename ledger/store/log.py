@@ -192,7 +192,7 @@ class Log:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._latest: Snapshot | None = None
+        self.latest: Snapshot | None = None
         self.retired = False  # the log has moved to another store, as of the last snapshot
 
     def snapshot(self) -> Snapshot:
@@ -202,9 +202,9 @@ class Log:
             raise VerificationError("the ledger has no checkpoint: it is damaged")
         if checkpoint.startswith(_RETIRED):
             self.retired, checkpoint = True, checkpoint.removeprefix(_RETIRED)
-        latest = self._latest
+        latest = self.latest
         if latest is None or latest.checkpoint != checkpoint:
-            latest = self._latest = Snapshot.load(self._reader, latest.caches if latest else Caches(), checkpoint)
+            latest = self.latest = Snapshot.load(self._reader, latest.caches if latest else Caches(), checkpoint)
         return latest
 
     def retire(self, txn: Transaction) -> None:
@@ -215,8 +215,8 @@ class Log:
         """Commit what `after` appended, under its signed checkpoint."""
         txn.put_many({CHECKPOINT_KEY: checkpoint})
         txn.commit()
-        caches = self._latest.caches if self._latest else Caches()
+        caches = self.latest.caches if self.latest else Caches()
         for number, block in after.caches.blocks.items():
             _remember(caches.blocks, number, block, _CACHED_BLOCKS)
-        self._latest = latest = Snapshot(self._reader, caches, after.edge, after.tail, checkpoint)
+        self.latest = latest = Snapshot(self._reader, caches, after.edge, after.tail, checkpoint)
         return latest

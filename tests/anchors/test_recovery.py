@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from ledger import InputError, Ledger, RollbackError, StorageError, VerificationError, verify_proof
-from ledger.engine.keys.rollback import Guard
+from ledger.engine.keys.rollback import RollbackGuard
 from ledger.server.witness import WitnessServer, hash_of
 from tests.anchors.helpers import copy_closed, note, said
 
@@ -59,7 +59,7 @@ def test_a_crash_before_the_guard_is_reset(restored, address, monkeypatch):
         raise StorageError("the power went")
 
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="power"):
-        patch.setattr(Guard, "reset", fail)
+        patch.setattr(RollbackGuard, "reset", fail)
         Ledger.recover(address)
     with pytest.raises(RollbackError):
         Ledger.open(address)

@@ -26,7 +26,7 @@ def objection(agent, trigger, messages):
 
 def test_a_turn_is_one_commit_and_outlives_the_process(tracer, ledger, address, monkeypatch):
     commits, commit = [], ledger.commit
-    monkeypatch.setattr(ledger, "commit", lambda handles: commits.append(commit(handles)))
+    monkeypatch.setattr(ledger._engine, "commit", lambda handles: commits.append(commit(handles)))
     history = [SEED, {"content": "x" * 10_000 + "a"}]
     output = tracer.wrap_executor(objection)(CRITIC, SEED, history)
     assert (output, len(commits)) == (objection(0, 0, 0), 1)

@@ -181,7 +181,7 @@ def test_a_failed_write_is_logged_raised_and_leaves_a_gap(ledger, traced, monkey
         raise StorageError("disk full")
 
     with monkeypatch.context() as patch:
-        patch.setattr(ledger, "commit", full)
+        patch.setattr(ledger._engine, "commit", full)
         call(tracer, "lost")
         assert not provider.force_flush()
     assert "disk full" in caplog.text
@@ -206,7 +206,7 @@ def test_a_full_buffer_makes_a_thread_wait_and_never_an_event_loop(ledger, trace
     processor.flush()
     assert len(of_kind(records(ledger, "r"), "decision")) == 30
     disk, commit = threading.Event(), ledger.commit
-    monkeypatch.setattr(ledger, "commit", lambda handles: disk.wait(30) and commit(handles))
+    monkeypatch.setattr(ledger._engine, "commit", lambda handles: disk.wait(30) and commit(handles))
 
     async def burst():
         for number in range(30):
@@ -253,7 +253,7 @@ def test_a_model_call_takes_at_most_one_commit(ledger, traced, monkeypatch):
     monkeypatch.setattr("ledger.integrations.otel._LINGER_SECONDS", 60)
     processor, tracer, _ = traced("loan")
     commit, commits = ledger.commit, []
-    monkeypatch.setattr(ledger, "commit", lambda handles: commits.append(handles) or commit(handles))
+    monkeypatch.setattr(ledger._engine, "commit", lambda handles: commits.append(handles) or commit(handles))
     call(tracer, "May I?")
     processor.flush()
     assert len(commits) == 1

@@ -50,4 +50,4 @@ class Disk:
             self.threads.append(threading.current_thread())
             commit(handles)
 
-        monkeypatch.setattr(ledger, "commit", watched)
+        monkeypatch.setattr(ledger._engine, "commit", watched)

@@ -41,7 +41,7 @@ def test_a_commit_that_failed_and_landed_is_not_stored_twice(ledger, monkeypatch
         raise StorageError("the reply was lost")
 
     with monkeypatch.context() as patch:
-        patch.setattr(ledger, "commit", lands_and_fails)
+        patch.setattr(ledger._engine, "commit", lands_and_fails)
         chat(adapter, ["hello"], "1")
     assert shown(ledger.get(chat(adapter, ["hello", "again"], "2"))) == ["hello", "again"]
     assert everything(ledger).count("hello") == 1
@@ -128,7 +128,7 @@ def test_a_thread_whose_run_could_not_be_named_gets_a_gap_later(ledger, monkeypa
             raise errors.pop()
         return pseudonym(text)
 
-    monkeypatch.setattr(ledger, "pseudonym", flaky)
+    monkeypatch.setattr(ledger._engine, "pseudonym", flaky)
     adapter = Recorder(ledger, on_error="log")
     assert adapter.enter("t") != adapter.run_of("t")
     with pytest.raises(LossError, match="service is down"):

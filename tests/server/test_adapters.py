@@ -117,12 +117,12 @@ def test_catching_up_fetches_only_what_is_new(ledger, connect):
     other.evidence("elsewhere")
     new = agent.evidence("new")
     with connect("") as client:
-        view = client.view()
+        view = client._remote.view()
         assert view.run_since("r", start) == [new.entry] and len(view.found) == 1
         ledger.erase(run="other", reason="asked")
-        assert client.view().run_since("r", start) == [new.entry]
+        assert client._remote.view().run_since("r", start) == [new.entry]
         ledger.erase(first, reason="asked")
-        assert client.view().run_since("r", start) is None
+        assert client._remote.view().run_since("r", start) is None
 
 
 def test_resuming_a_run_whose_text_is_withheld_leaves_a_gap(ledger, connect, caplog):

@@ -174,7 +174,9 @@ def test_a_long_batch_of_signed_imported_and_unknown_contributors_passes_the_aud
             asked, stray = run.agent("user").evidence("question"), run.agent(None).evidence("stray")
             agent = run.agent("analyst")
             handles = [agent.evidence("x") for _ in range(MAX_LOOKUP + 200)]
-        assert [entry.id for entry in client.view().run_entries("run")] == [h.id for h in (asked, stray, *handles)]
+        assert [entry.id for entry in client._remote.view().run_entries("run")] == [
+            h.id for h in (asked, stray, *handles)
+        ]
         with pytest.raises(ForbiddenError, match="'reviewer'"):
             run.agent("reviewer").evidence("not this token's")
     verified = site.audit()

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from ledger.engine.anchors.clients import Ahead, AuthorityClient, WitnessClient
 from ledger.engine.anchors.stored import Attestation, Attestations
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.errors import InputError, LedgerError, RollbackError, StorageError
 from ledger.recording.adapters import attach
 from ledger.store.address import Address
@@ -70,14 +70,14 @@ class _Question(threading.Thread):
 class Anchorer:
     def __init__(
         self,
-        ledger: Core,
+        engine: Engine,
         policy: Policy | bytes | Address | None,
         tsa: str | Iterable[str] = (),
         time_roots: Files | None = None,
         timeout: Duration = 10,
     ) -> None:
-        self.ledger = ledger
-        ledger.require_writable()
+        self.engine = engine
+        engine.require_writable()
         self._timeout = parse_duration(timeout, "the time limit")
         self._policy = None if policy is None else load_policy(policy)
         witnesses = [each for each in self._policy.witnesses if each.url] if self._policy else []
@@ -93,7 +93,7 @@ class Anchorer:
         self._open_questions: dict[Client, _Question] = {}
 
     def round(self, snapshot: Snapshot | None = None) -> Anchored:
-        snapshot = snapshot or self.ledger.view().snapshot
+        snapshot = snapshot or self.engine.view().snapshot
         outcomes = self._ask_all(snapshot)
         self._store({client: each for client, each in outcomes.items() if isinstance(each, Attestation)})
         answers = tuple(self._answer(client, outcome) for client, outcome in outcomes.items())
@@ -135,10 +135,10 @@ class Anchorer:
             txn.commit()
 
         if attestations:
-            self.ledger.writer.update(store)
+            self.engine.writer.update(store)
 
     def _answer(self, client: Client, outcome: Outcome) -> Answer:
-        if isinstance(outcome, Ahead) and outcome.size <= self.ledger.view().size:
+        if isinstance(outcome, Ahead) and outcome.size <= self.engine.view().size:
             outcome = StorageError("it was given a later checkpoint meanwhile; anchor again")
         error = str(outcome) if isinstance(outcome, LedgerError) else None
         return Answer(client.kind, client.name, error, isinstance(outcome, RollbackError))
@@ -167,7 +167,7 @@ class Anchoring:
         self._ended = threading.Event()  # before Python 3.13, a join that Ctrl-C interrupted cannot be taken up again
         self._thread = threading.Thread(target=self._run, name="ledger-anchoring", daemon=True)
         self._process = os.getpid()
-        attach(anchorer.ledger, self)
+        attach(anchorer.engine, self)
         self._thread.start()
 
     def _run(self) -> None:

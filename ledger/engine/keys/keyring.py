@@ -138,6 +138,7 @@ class Keyring:
         self._identity = identity
         self._held = {signer.public_key: signer} if signer else {}
         self._generation = 0  # where the search for the latest change starts
+        self.series: list[VerifierKey] = []  # all that the log has had, up to the one in office
         self._office: tuple[VerifierKey, Signer] | None = None
         self.agent_key = lru_cache(maxsize=4096)(self._derive_agent_key)
 
@@ -181,13 +182,14 @@ class Keyring:
                     f"wrong key: the key of the ledger {self._identity.origin!r} was changed, and no file "
                     f"{self.secret.file}.* holds its new secret; copy that file here, or give the new signer="
                 )
-            known = {key.public_key for key in log_key_series(self._identity, view)}
+            series = log_key_series(self._identity, view)
+            known = {key.public_key for key in series}
             if signer.public_key != public_key or (self.given and self.given.public_key not in known):
                 raise InputError(
                     f"wrong key: the secret or signer is not that of the ledger {self._identity.origin!r}; "
                     "check keys=, LEDGER_KEYS and signer="
                 )
-            self._office = VerifierKey.ed25519(self._identity.origin, public_key), signer
+            self.series, self._office = series, (series[-1], signer)
         return self._office
 
     def check(self, view: LogView, signed: bytes) -> Checkpoint:

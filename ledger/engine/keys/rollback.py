@@ -46,7 +46,7 @@ def _read_note(path: Path) -> tuple[int, bytes] | None:
     return size, root
 
 
-class Guard:
+class RollbackGuard:
     def __init__(self, places: list[Path], ledger_id: str) -> None:
         self.overruled = False  # while a recovery logs the loss, the note neither stops it nor changes
         self._noted = b""

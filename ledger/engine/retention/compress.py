@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.engine.retention import destroy
 from ledger.engine.retention.arguments import listed
 from ledger.engine.retention.prune import Planner, Pruning, Summariser, log_summaries, sealed_before, write_summaries
@@ -87,46 +87,48 @@ class Compressed(Struct, frozen=True):
         return {**self.lineage.as_json(), **own}
 
 
-def compress(ledger: Core, request: Request, dry_run: bool, progress: Callable[[int, int], None] | None) -> Compressed:
+def compress(
+    engine: Engine, request: Request, dry_run: bool, progress: Callable[[int, int], None] | None
+) -> Compressed:
     if dry_run:
-        view = ledger.view()
-        return _report(ledger, plan_segments(view, request.before), request.plans(view), dry_run, False)
-    ledger.require_writable()
-    planned_on = ledger.view()
+        view = engine.view()
+        return _report(engine, plan_segments(view, request.before), request.plans(view), dry_run, False)
+    engine.require_writable()
+    planned_on = engine.view()
     plans = request.plans(planned_on)
     summaries = write_summaries(planned_on, plans, request.summary)  # before the lock, since a summariser may be slow
 
     def prune_and_pack() -> tuple[list[SegmentPlan], bool]:
         if summaries:
             try:
-                done = log_summaries(ledger, planned_on, request.planner, summaries)
+                done = log_summaries(engine, planned_on, request.planner, summaries)
             finally:
-                destroy.finish(ledger)
+                destroy.finish(engine)
             plans[:] = [done.get(plan.run, plan) for plan in plans]
-        destroy.finish(ledger)  # so that no text which is gone gets into a segment
-        closed = destroy.begin(ledger, close_pack=True)
+        destroy.finish(engine)  # so that no text which is gone gets into a segment
+        closed = destroy.begin(engine, close_pack=True)
         segments = plan_segments(closed, request.before)
-        compressor = Compressor(ledger, closed, request.level)
+        compressor = Compressor(engine, closed, request.level)
         compressor.resume()
         compressor.run(segments, progress)
-        destroy.finish(ledger)
+        destroy.finish(engine)
         return segments, not compressor.found_malformed
 
-    segments, is_sound = ledger.maintain(prune_and_pack)
-    return _report(ledger, segments, plans, dry_run, is_sound)
+    segments, is_sound = engine.maintain(prune_and_pack)
+    return _report(engine, segments, plans, dry_run, is_sound)
 
 
-def add_attestations(ledger: Core, attestations: Iterable[Attestation]) -> list[Handle]:
+def add_attestations(engine: Engine, attestations: Iterable[Attestation]) -> list[Handle]:
     handles = [attestation.draft() for attestation in attestations]
-    ledger.commit(handles)
+    engine.commit(handles)
     return handles
 
 
 def _report(
-    ledger: Core, segments: list[SegmentPlan], plans: list[Pruning], dry_run: bool, is_sound: bool
+    engine: Engine, segments: list[SegmentPlan], plans: list[Pruning], dry_run: bool, is_sound: bool
 ) -> Compressed:
     """`is_sound` says that all bodies in `segments` were just read back, so that the verdict need not read them."""
-    view = ScanView(ledger.origin, ledger.view().snapshot)
+    view = ScanView(engine.origin, engine.view().snapshot)
     covered = range(segments[0].start, segments[-1].stop) if segments else range(0)
     start, end = destroy.stream_span(view, covered.start, covered.stop) if covered else (0, 0)
     packed = None if dry_run else sum(compression(view, each.number)[1].packed_bytes for each in segments)

@@ -10,7 +10,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.errors import LedgerError, VerificationError
 from ledger.lineage.preservation.attestation import Attestation
 from ledger.lineage.preservation.survey import Survey
@@ -28,7 +28,7 @@ from ledger.store.view import StoredView
 _SIGNED_TOGETHER = 256
 
 
-def begin(ledger: Core, *, close_pack: bool = False, again: bool = False) -> StoredView:
+def begin(engine: Engine, *, close_pack: bool = False, again: bool = False) -> StoredView:
     """Open the queue, and return the log as of that moment. With `again`, all earlier removals join it too."""
 
     def note(txn: Transaction, view: StoredView) -> StoredView:
@@ -38,56 +38,56 @@ def begin(ledger: Core, *, close_pack: bool = False, again: bool = False) -> Sto
         txn.commit()
         return view
 
-    return ledger.writer.update(note)
+    return engine.writer.update(note)
 
 
-def finish(ledger: Core) -> None:
+def finish(engine: Engine) -> None:
     """Work off the queue, if it is open, and close it. Damage stops only the part of the work that it is in."""
-    view = ledger.view()
-    begun = ledger.backend.get(UNFINISHED_KEY)
+    view = engine.view()
+    begun = engine.backend.get(UNFINISHED_KEY)
     if not begun:
         return
     erasures, summaries = (view.notices_since(kind, int.from_bytes(begun)) for kind in (Erasure, Summary))
     try:
-        _verify_summaries(ledger, view, summaries)
+        _verify_summaries(engine, view, summaries)
     except VerificationError:
-        _destroy(ledger, view, erasures)
+        _destroy(engine, view, erasures)
         raise
-    _destroy(ledger, view, erasures + summaries)
+    _destroy(engine, view, erasures + summaries)
 
     def close(txn: Transaction, now: StoredView) -> None:
         has_more = any(now.notices_since(kind, view.size) for kind in (Erasure, Summary))
         txn.put_many({UNFINISHED_KEY: view.size.to_bytes(8) if has_more else b""})
         txn.commit()
 
-    ledger.writer.update(close)
+    engine.writer.update(close)
 
 
-def finish_if_idle(ledger: Core) -> None:
+def finish_if_idle(engine: Engine) -> None:
     """Finish what was left undone, unless another process is at it. A failure is logged, so that recording goes on."""
     try:
         with suppress(Busy):
-            ledger.maintain(lambda: finish(ledger), wait=False)
+            engine.maintain(lambda: finish(engine), wait=False)
     except LedgerError as error:
         logging.getLogger("ledger").warning("An erasure or a compression is still unfinished: %s", error)
 
 
-def scrub(ledger: Core) -> None:
+def scrub(engine: Engine) -> None:
     """Destroy again all that was ever erased or pruned."""
 
     def destroy_all() -> None:
-        begin(ledger, again=True)
-        finish(ledger)
+        begin(engine, again=True)
+        finish(engine)
 
-    ledger.require_writable()
-    ledger.maintain(destroy_all)
+    engine.require_writable()
+    engine.maintain(destroy_all)
 
 
-def _destroy(ledger: Core, view: StoredView, notices: Sequence[Entry]) -> None:
-    shelf = ledger.backend.shelf
+def _destroy(engine: Engine, view: StoredView, notices: Sequence[Entry]) -> None:
+    shelf = engine.backend.shelf
     shelf.sweep()  # first, which frees room on a full disk
     if notices:
-        ledger.writer.update(lambda txn, _: txn.tidy())  # now the containers hold the only copies
+        engine.writer.update(lambda txn, _: txn.tidy())  # now the containers hold the only copies
         try:
             destroy(shelf, [span for notice in notices for span in _spans(view, notice)])
         finally:
@@ -105,19 +105,19 @@ def stream_span(view: StoredView, start: int, stop: int) -> Span:
     return view.body_span(start)[0], view.body_end(stop - 1)
 
 
-def check_destroyed(ledger: Core, log: LogView) -> bool:
+def check_destroyed(engine: Engine, log: LogView) -> bool:
     """Check that what the log says is gone has left the ledger's files, where an audit never looks.
 
     Returns False if removals are still in the queue. Any other body that is left raises VerificationError.
     """
-    stored = ledger.view()
-    begun = ledger.backend.get(UNFINISHED_KEY)
+    stored = engine.view()
+    begun = engine.backend.get(UNFINISHED_KEY)
     queued_from = int.from_bytes(begun) if begun else log.size
     notices = log.notices(Erasure) + log.notices(Summary)
     done = (entry.record for entry in notices if entry.index < queued_from)
     for targets in sorted(pair for each in done if isinstance(each, Removal) for pair in each.targets):
         for start, end in frame_spans(*stream_span(stored, *targets)):
-            if left := ledger.backend.read_bodies(start, end - start).lstrip(b"\0"):
+            if left := engine.backend.read_bodies(start, end - start).lstrip(b"\0"):
                 index = next(index for index in range(*targets) if stored.body_end(index) > end - len(left))
                 raise VerificationError(
                     f"the body of {log.entry(index)} was {log.removed_state(index)}, but the ledger's files still "
@@ -137,22 +137,22 @@ def read_back(view: StoredView, entries: Iterable[Entry]) -> list[Entry]:
     return survey.malformed
 
 
-def _verify_summaries(ledger: Core, view: StoredView, summaries: Sequence[Entry]) -> None:
+def _verify_summaries(engine: Engine, view: StoredView, summaries: Sequence[Entry]) -> None:
     unsigned = [entry for entry in summaries if not view.notices(Verification, entry.record.name)]
     for at in range(0, len(unsigned), _SIGNED_TOGETHER):
         group = unsigned[at : at + _SIGNED_TOGETHER]
         for run in {entry.record.of_run for entry in group if isinstance(entry.record, Summary)}:
             read_back(view, [*upstream(view, view.run_entries(run)), *view.notices(Summary, run)])
-        sign_verified(ledger, group)
+        sign_verified(engine, group)
 
 
-def sign_verified(ledger: Core, receipts: Sequence[Entry]) -> None:
+def sign_verified(engine: Engine, receipts: Sequence[Entry]) -> None:
     """Log the operator's word, under the log's own key, that these compressions were read back."""
-    writer = ledger.writer
+    writer = engine.writer
 
     def work(builder: Builder) -> Sequence[Entry]:
         signer = writer.keyring.in_office(builder.view)[1]
-        builder.add_all(Attestation.of(ledger.origin, receipt, signer).draft() for receipt in receipts)
+        builder.add_all(Attestation.of(engine.origin, receipt, signer).draft() for receipt in receipts)
         return ()
 
     writer.commit(work, receipts=False)

@@ -11,7 +11,7 @@ from typing import Any, overload
 from msgspec import Struct, to_builtins
 
 from ledger.engine.copies import Copy, list_copies
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.engine.retention import destroy
 from ledger.engine.retention.arguments import listed, person, text
 from ledger.engine.retention.erasure_plan import ErasurePlan
@@ -128,7 +128,7 @@ def _records(view: StoredView, indexes: Iterable[int]) -> Sequence[Recorded]:
 
 
 def erase(
-    ledger: Core,
+    engine: Engine,
     record: Ref | Iterable[Ref] | None,
     *,
     reason: str,
@@ -161,10 +161,10 @@ def erase(
     request = selection, None if before is None else microseconds(before), listed(record)
     who, why = person(by), text(reason, "reason")
     if dry_run:
-        return _receipt(ledger, ErasurePlan(ledger.view(), *request), [], who, why, dry_run, None)
+        return _receipt(engine, ErasurePlan(engine.view(), *request), [], who, why, dry_run, None)
 
     def log_and_destroy() -> ErasureReceipt:
-        plan = ErasurePlan(ledger.view(), *request)
+        plan = ErasurePlan(engine.view(), *request)
         if plan.held and not skip_held:
             first = min(plan.held)
             raise ConflictError(
@@ -172,29 +172,29 @@ def erase(
                 f"{plan.view.at(first)} under the hold on run {plan.held[first]!r}; release it, or skip what is held "
                 "(--skip-held)"
             )
-        notices = _log(ledger, plan, {"by": who, "reason": why})
-        unfinished = _destroy(ledger)  # also if nothing was selected: erasing again finishes an earlier erasure
-        return _receipt(ledger, plan, notices, who, why, dry_run, unfinished)
+        notices = _log(engine, plan, {"by": who, "reason": why})
+        unfinished = _destroy(engine)  # also if nothing was selected: erasing again finishes an earlier erasure
+        return _receipt(engine, plan, notices, who, why, dry_run, unfinished)
 
-    ledger.require_writable()
-    return ledger.maintain(log_and_destroy)
+    engine.require_writable()
+    return engine.maintain(log_and_destroy)
 
 
-def _log(ledger: Core, plan: ErasurePlan, said: dict[str, str]) -> list[int]:
+def _log(engine: Engine, plan: ErasurePlan, said: dict[str, str]) -> list[int]:
     """Log the notices, a commit for each batch, and return their indexes."""
     logged: list[int] = []
     for number, batch in enumerate(plan.batches()):
         if number == 1:  # a store may have to stop the writers while it rewrites the pack that they append to
-            destroy.begin(ledger, close_pack=True)
+            destroy.begin(engine, close_pack=True)
         if number:
             time.sleep(_WRITERS_TURN)
         notices = _drafts(batch, said)
         try:
-            ledger.commit(notices)  # whose rule looks at the holds again, under the write lock
+            engine.commit(notices)  # whose rule looks at the holds again, under the write lock
         except LedgerError as error:
             if not logged:
                 raise
-            _destroy(ledger)
+            _destroy(engine)
             raise type(error)(f"only a part was erased; erase again for the rest. It stopped here: {error}") from error
         logged += [notice.entry.index for notice in notices if notice.entry]
     return logged
@@ -207,11 +207,11 @@ def _drafts(batch: list[Entry], said: dict[str, str]) -> list[Handle]:
     return [Handle.of_notice(Erasure(targets, run, v=1), (), pack_body(said)) for targets in lists]
 
 
-def _destroy(ledger: Core) -> str | None:
+def _destroy(engine: Engine) -> str | None:
     """Return what still holds the text in the store, if anything does."""
     try:
-        destroy.finish(ledger)
-        return ledger.backend.shelf.purge()
+        destroy.finish(engine)
+        return engine.backend.shelf.purge()
     except (StorageError, VerificationError) as error:
         raise type(error)(
             f"the erasure is logged and its text can no longer be read, but it may not be destroyed yet: {error}. "
@@ -220,9 +220,9 @@ def _destroy(ledger: Core) -> str | None:
 
 
 def _receipt(
-    ledger: Core, plan: ErasurePlan, notices: list[int], by: str, reason: str, dry_run: bool, unfinished: str | None
+    engine: Engine, plan: ErasurePlan, notices: list[int], by: str, reason: str, dry_run: bool, unfinished: str | None
 ) -> ErasureReceipt:
-    view = ledger.view()
+    view = engine.view()
     return ErasureReceipt(
         unfinished=unfinished,
         dry_run=dry_run,
@@ -238,6 +238,6 @@ def _receipt(
         runs_without_subjects=plan.runs_without_subjects,
         decisions=_records(view, plan.decisions),
         notices=_records(view, notices),
-        copies=[copy for copy in list_copies(ledger) if copy.has_bodies and copy.size > plan.first],
-        beyond_reach=_BEYOND_REACH + ("" if local_folder(ledger.backend.address) else _BEYOND_REACH_IN_POSTGRES),
+        copies=[copy for copy in list_copies(engine) if copy.has_bodies and copy.size > plan.first],
+        beyond_reach=_BEYOND_REACH + ("" if local_folder(engine.backend.address) else _BEYOND_REACH_IN_POSTGRES),
     )

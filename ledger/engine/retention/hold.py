@@ -1,6 +1,6 @@
 """Places and lifts legal holds."""
 
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.engine.retention.arguments import person
 from ledger.lineage.reading import run_name
 from ledger.records.body import pack_body
@@ -8,9 +8,9 @@ from ledger.records.handle import Handle
 from ledger.records.kinds.retention import Hold
 
 
-def log_hold(ledger: Core, run: object, reason: str | None, by: str | None, *, release: bool) -> Handle:
+def log_hold(engine: Engine, run: object, reason: str | None, by: str | None, *, release: bool) -> Handle:
     hold = Hold(run_name(run), release, v=1)
-    ledger.view().require_run(hold.of_run)
+    engine.view().require_run(hold.of_run)
     handle = Handle.of_notice(hold, (), pack_body({"by": person(by), "reason": reason}))
-    ledger.commit([handle])
+    engine.commit([handle])
     return handle

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.engine.retention.age import Age
 from ledger.engine.retention.destroy import read_back
 from ledger.errors import ConflictError, InputError
@@ -97,7 +97,7 @@ def write_summaries(view: StoredView, plans: Sequence[Pruning], summary: Summari
     return bodies
 
 
-def log_summaries(ledger: Core, view: StoredView, planner: Planner, bodies: dict[str, bytes]) -> dict[str, Pruning]:
+def log_summaries(engine: Engine, view: StoredView, planner: Planner, bodies: dict[str, bytes]) -> dict[str, Pruning]:
     """Plan again under the write lock, where no new decision or hold can come between, and log the receipts."""
     done: dict[str, Pruning] = {}
     runs = list(bodies)
@@ -109,7 +109,7 @@ def log_summaries(ledger: Core, view: StoredView, planner: Planner, bodies: dict
                 builder.add_all(_drafts(view, done[run], bodies[run]))
             return ()
 
-        ledger.writer.commit(work, receipts=False)
+        engine.writer.commit(work, receipts=False)
     return done
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.engine.retention.age import Age
 from ledger.engine.retention.destroy import read_back, sign_verified, stream_span
 from ledger.errors import VerificationError
@@ -60,12 +60,12 @@ def plan_segments(view: StoredView, before: int | None) -> list[SegmentPlan]:
 class Compressor:
     """Use it under the maintenance lock, with the pack closed after the last record of `view`."""
 
-    def __init__(self, ledger: Core, view: StoredView, level: int) -> None:
-        self._ledger = ledger
+    def __init__(self, engine: Engine, view: StoredView, level: int) -> None:
+        self._ledger = engine
         self._view = view
         self._level = level
         self.found_malformed = False
-        self._shelf = ledger.backend.shelf
+        self._shelf = engine.backend.shelf
         self._originals = Stream(self._shelf, ["pack"])
 
     def resume(self) -> None:

@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary, ref
 
 from msgspec.structs import replace
 
+from ledger.api.ledger import Ledger, engine_of
 from ledger.errors import LedgerError
 from ledger.importers.documents import Place
 from ledger.importers.stream import commit_drafts
@@ -286,7 +287,7 @@ def intake_of(ledger: Core) -> Intake:
 
 
 def import_otlp(
-    ledger: Core,
+    ledger: Ledger,
     request: Any,
     *,
     redact: Redact | None = None,
@@ -308,4 +309,4 @@ def import_otlp(
         operation.may_name = may_name
         traces.setdefault(signal.trace, []).append(operation.cleaned(clean))
     homes = {trace: run(trace) if run else trace for trace in traces}
-    return intake_of(ledger).receive(traces, homes, vet)
+    return intake_of(engine_of(ledger)).receive(traces, homes, vet)

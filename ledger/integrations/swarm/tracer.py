@@ -13,8 +13,7 @@ from contextlib import nullcontext
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from ledger.api.aio import AsyncLedger
-from ledger.api.ledger import Ledger
+from ledger.api.ledger import AsyncLedger, Ledger
 from ledger.errors import ConflictError, InputError, LedgerError
 from ledger.integrations.swarm.publications import (
     Fields,
@@ -96,7 +95,7 @@ class SwarmTracer:
         self._ledger = ledger.blocking if isinstance(ledger, AsyncLedger) else ledger
         self.swarm_name = swarm_name
         self.run = self._ledger.run(trace_id or swarm_name, subjects=subjects, continues=continues)
-        self._sealed = self._ledger.view().seal(self.run.name) is not None
+        self._sealed = self.run.sink.view().seal(self.run.name) is not None
         self._keys = keys or {}
         self._open: dict[str, _OpenTurn] = {}
         self._unpublished = Unpublished()
@@ -107,7 +106,7 @@ class SwarmTracer:
     @property
     def trace(self) -> SwarmTrace:
         """The run as it is now."""
-        view, loaded = self._ledger.view(), self._loaded
+        view, loaded = self.run.sink.view(), self._loaded
         if loaded is None or loaded[0] != view.size:
             loaded = self._loaded = view.size, SwarmTrace(view, self.run.name)
         return loaded[1]
@@ -296,7 +295,7 @@ class SwarmTracer:
         """Return what a message has from its turn, and so may leave out when it comes again. None if it is new."""
         if (batched := self._batched.get(name)) and batched[0].preview:
             return batched[1]
-        known = self._ledger.view().find(self.run.name, name)
+        known = self.run.sink.view().find(self.run.name, name)
         if known is None:
             return None
         links = (link for link in known.record.links if link.relation in _FROM_TURN)

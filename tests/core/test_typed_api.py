@@ -1,0 +1,98 @@
+import asyncio
+import inspect
+import re
+import subprocess
+import sys
+import threading
+
+import ledger as package
+from ledger import AsyncClient, AsyncLedger, Client, Ledger
+from tests.support import ROOT, record_loan
+
+# A user's program. mypy must refuse exactly the lines that say so.
+PROGRAM = """
+from ledger import AsyncClient, AsyncLedger, Ledger, verify_proof
+from ledger import Ledgr  # refused
+
+async def main(ledger: Ledger) -> str:
+    ledger.hold("r", reason="asked")
+    ledger.hold(42, reason="asked")  # refused
+    verify_proof("p", "k", max_age="1d")
+    verify_proof("p", "k", max_aeg="1d")  # refused
+    AsyncLedger.open("audit", redonly=True)  # refused
+    async with AsyncLedger.open("audit", readonly=True) as opened, AsyncClient.connect("u", key="k") as client:
+        await opened.no_such_method()  # refused
+        await opened.prove(run="r", withold=True)  # refused
+        await client.prove(run="r", withold=True)  # refused
+        await client.erase(run="r", reason="asked")  # refused
+        wrong: int = await opened.agent_key("a")  # refused
+        handle = await opened.run("r").agent("a").evidence("x")
+        (await client.prove(handle)).save("p")
+        return (await opened.get(handle)).name
+"""
+
+
+def test_a_users_type_checker_refuses_mistakes(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "program.py"]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    refused = {number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# refused")}
+    assert set(map(int, re.findall(r":(\d+): error", said))) == refused, said
+
+
+def public(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+def test_the_twins_have_every_call():
+    assert public(Ledger) - {"aio"} <= public(AsyncLedger)
+    assert public(Client) - {"aio"} <= public(AsyncClient)
+
+
+def test_every_public_name_says_what_it_is():
+    named = {name: getattr(package, name) for name in package.__all__}
+    for name, value in list(named.items()):
+        own = [each for each in getattr(value, "__mro__", ()) if each.__module__.startswith("ledger")]
+        members = {member: inspect.getattr_static(value, member) for each in own for member in vars(each)}
+        calls = (property, classmethod, staticmethod, type(public))
+        named |= {f"{name}.{m}": getattr(value, m) for m in public(value) if isinstance(members.get(m), calls)}
+    assert [name for name, value in named.items() if not inspect.getdoc(value)] == []
+
+
+def test_the_awaitable_ledger_reads_nothing_on_the_loop(ledger, address, monkeypatch):
+    loan, key, on_loop = record_loan(ledger), ledger.verifier_key, []
+    backend = type(ledger._engine.backend)
+
+    def watched(real):
+        def call(*arguments):
+            on_loop.append(threading.current_thread() is threading.main_thread())
+            return real(*arguments)
+
+        return call
+
+    async def main():
+        async with AsyncLedger.open(address, readonly=True) as reader:
+            size = reader.size
+            assert (await reader.get(loan.score)).content == "Credit score 612"
+            assert (await reader.outcome(loan.run)).content == "Decline"
+            assert "Risk is high" in [each.content for each in (await reader.blame(loan.decision)).records]
+            assert (await reader.records(kind="evidence"))[1].content == {"income": 41000}
+            rotated = await ledger.aio.rotate_key()
+            assert (ledger.aio.verifier_key, ledger.aio.size, reader.verifier_key) == (rotated.key, size + 1, key)
+            await reader.refresh()
+            assert (reader.verifier_key, reader.checkpoint) == (rotated.key, ledger.aio.checkpoint)
+
+    with monkeypatch.context() as patch:
+        for name in ("refresh", "get", "get_many", "scan", "read_bodies"):
+            patch.setattr(backend, name, watched(getattr(backend, name)))
+        asyncio.run(main())
+    assert set(on_loop) == {False}
+
+
+def test_a_run_stands_wherever_its_name_does(ledger, tmp_path):
+    run = record_loan(ledger).run
+    assert bytes(ledger.prove(run=run)) == bytes(ledger.prove(run)) == bytes(ledger.prove(run="loan"))
+    assert ledger.receipt("score", run=run).verify(ledger.verifier_key).name == "score"
+    assert ledger.export(tmp_path / "export", run=run).withheld == 0
+    assert ledger.quarantine("score", run=run, reason="Stale").kind == "quarantine"
+    assert ledger.lift_quarantine("score", run=run, reason="Checked")
