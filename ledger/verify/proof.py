@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -348,10 +347,3 @@ def _check_since(verified: VerifiedCheckpoint, consistency: Consistency | None) 
                 "ask for one made with `ledger prove --since`"
             )
         check_extends(earlier, by_size.get(earlier.size, verified.head), [])
-
-
-def verify_proof(*given: Any, **options: Any) -> Any:
-    """The former place of `ledger.verify_proof`."""
-    import ledger
-
-    return ledger.verify_proof(*given, **options)
