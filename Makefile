@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export LEDGER_TEST_DATA ?= $(wildcard $(abspath ../shared/data))
 
-.PHONY: demo test lint checks bench stress semaphores typescript
+.PHONY: demo test lint checks bench stress semaphores typescript frameworks lowest
 
 demo: .venv/product
 	$(BIN)/ledger demo
@@ -34,6 +34,12 @@ semaphores: .venv/tests
 
 typescript: .venv/tests
 	$(BIN)/python -m tests.server.typescript
+
+# These frameworks are large, and pin versions of OpenTelemetry of their own.
+frameworks:
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/pip install -q -e '.[frameworks]'
+	.venv-frameworks/bin/pytest -q tests/frameworks/heavy.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

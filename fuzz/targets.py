@@ -30,8 +30,9 @@ from ledger import (
     wire,
 )
 from ledger.client.transport import Transport
-from ledger.importers import import_file
+from ledger.importers import import_file, import_otlp
 from ledger.importers.traces import importing  # noqa: F401  (imported here to be instrumented)
+from ledger.importers.traces.intake import intake_of
 from ledger.records.body import commitment, pack_body, unpack_body
 from ledger.records.codec import decode, decode_canonical
 from ledger.records.kinds.base import Contribution
@@ -50,6 +51,7 @@ from tests.forge import ORIGIN, Forge
 from tests.format import second_verifier
 from tests.format.sample import record_every_kind
 from tests.importers.helpers import chat, request, said, span
+from tests.importers.test_conventions import BLIND, LOGS
 from tests.server.helpers import event, make_token, signed
 from tests.support import record_loan
 
@@ -408,6 +410,46 @@ def traces(folder):
     return [dump(spans()), *(dump(shortened(first)) for first in firsts)], importer(folder)
 
 
+@target(InputError)
+def vendors(folder):
+    times = {"start_time": "2026-05-01T08:00:00", "trace_id": "r", "name": "n"}
+    call = {"run_type": "llm", "inputs": {"messages": [[said("user", "Hello")]]}, "outputs": {"output": "Hi"}}
+    found = {"run_type": "retriever", "outputs": {"documents": [{"page_content": "x", "metadata": {"source": "s"}}]}}
+    children = [{"id": "a", **times, **found}, {"id": "b", **times, **call}]
+    run = {"id": "r", **times, "run_type": "chain", "extra": {"metadata": {"ledger_run": "x"}}, "child_runs": children}
+    real = [json.loads(path.read_text()) for path in shared("exports/langfuse-*.json")]
+    return [dump(run), *(dump(shortened(each)) for each in real)], importer(folder)
+
+
+@target(InputError)
+def otlp_requests(folder):
+    """An input is a list of requests. Whatever one leaves waiting must be mapped in the end."""
+
+    def check(data):
+        try:
+            sent = list(json.loads(data))
+        except (ValueError, TypeError, RecursionError):
+            return None
+        with fresh_ledger(folder) as ledger:
+            for each in sent:
+                with suppress(InputError):
+                    import_otlp(ledger, each)
+            for run in ledger.runs():
+                try:
+                    intake_of(ledger).before_seal(run)
+                except InputError as error:
+                    raise AssertionError("spans were acknowledged and cannot be mapped") from error
+            return ledger.size and ask_everything(ledger.verify(ledger.verifier_key, cores=1))
+
+    parts = [request(each) for each in spans()["resourceSpans"][0]["scopeSpans"][0]["spans"]]
+    node = {"openinference.span.kind": "CHAIN", "metadata": {"langgraph_node": "span", "langgraph_step": 1}}
+    state = {"input.value": {"messages": [said("user", "Hello")]}, "output.value": {"verdict": "No"}}
+    marks = {"ledger.run": "named", "ledger.subjects": ["ada"], "ledger.act": "challenge", "ledger.thesis": "So"}
+    vercel = {"ai.operationId": "ai.streamText.doStream", "ai.prompt.messages": [], "ai.response.toolCalls": [{}]}
+    graph = [request(span(2, 3, vercel)), request(span(3, 1, {**node, **state})), request(span(1, None, BLIND | marks))]
+    return [dump(parts), dump(parts[::-1]), dump([*LOGS, *graph])], check
+
+
 class LocalService:
     """Calls the service in this process, with no socket."""
 
@@ -467,6 +509,7 @@ def requests(folder):
         {"path": "/v1/lookup", "body": {"run": "loan", "prefix": "r", "start": 1}},
         {"path": "/v1/events", "query": {"receipts": "false"}, "body": [event("e", run="events")]},
         {"path": "/v1/traces", "body": spans()},
+        {"path": "/v1/logs", "body": LOGS[0]},
         {"path": "/v1/consistency", "query": {"since": 1, "size": 5}},
         {"path": "/v1/inclusion", "query": {"index": 1, "size": 5}},
         *({"path": path, "query": record} for path in ("/v1/proof", "/v1/receipt", "/v1/record")),

@@ -8,8 +8,10 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
@@ -30,10 +32,14 @@ from ledger.records.names import fresh_name
 
 with extra("otel"):
     from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY, Context, attach, detach, set_value
-    from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
-    from opentelemetry.trace import StatusCode, format_span_id, format_trace_id
-
-RUN_ATTRIBUTE = "ledger.run"
+    from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, TracerProvider
+    from opentelemetry.trace import (
+        StatusCode,
+        format_span_id,
+        format_trace_id,
+        get_tracer_provider,
+        set_tracer_provider,
+    )
 
 _LINGER_SECONDS = 0.2  # spans that end within this time share a commit
 _TRACES_REMEMBERED = 128  # that have ended, for the work that a task finishes after its parent
@@ -149,9 +155,24 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         self._capacity = max(buffer, 1)
         super().__init__(ledger, run, **options)
 
+    def install(self) -> Self:
+        """Add it to the global providers of spans and of log records. Those that are not set yet are made."""
+        if not isinstance(spans := get_tracer_provider(), TracerProvider):
+            # OpenInference needs several attributes for each message, and the default limit is 128.
+            set_tracer_provider(spans := TracerProvider(span_limits=SpanLimits(max_span_attributes=SpanLimits.UNSET)))
+        spans.add_span_processor(self)
+        name = "logs" if find_spec("opentelemetry.sdk.logs") else "_logs"  # as it was called before SDK 1.46
+        api, sdk = import_module(f"opentelemetry.{name}"), import_module(f"opentelemetry.sdk.{name}")
+        if not isinstance(logs := api.get_logger_provider(), sdk.LoggerProvider):
+            api.set_logger_provider(logs := sdk.LoggerProvider())
+        logs.add_log_record_processor(self)
+        return self
+
     def _reset(self) -> None:
         super()._reset()
-        self._changed = threading.Condition()  # guards the five below
+        self._filling = threading.Event()
+        # Re-entrant, since the collector of garbage can end a span in the middle of any call. It guards the five below.
+        self._lock = threading.RLock()
         self._open: OrderedDict[tuple[int, int], _Followed] = OrderedDict()
         self._traces: OrderedDict[int, _Trace] = OrderedDict()
         self._ended: dict[tuple[int, int] | int, tuple[_Followed, bool]] = {}
@@ -162,12 +183,14 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         self._calls: deque[Operation] = deque(maxlen=NEARBY)
 
     def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
-        with self._changed:
+        with self._lock:
             followed = self._open[_key(span)] = self._follow(span)
             if len(self._open) > MAX_OPEN_CALLS:  # it is still recorded if it ends
                 self._open.popitem(last=False)
         if followed.parent is None:
             self.reread(followed.run)
+        if span.parent is None and followed.run == followed.trace.recording.tree.trace:
+            self.opened(followed.run)
         if followed.role != "other":
             self.begin(_key(span), Begun(followed.run, partial(_unfinished, format_span_id(span.context.span_id))))
 
@@ -193,7 +216,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             followed = self._open.get(key)
             is_kept = self._keep is None or bool(self._keep(span))
             self._make_room()
-            with self._changed:
+            with self._lock:
                 followed = self._open.pop(key, None) or self._follow(span)
                 followed.span = span
                 if followed.parent is None:  # so that it is among the latest again
@@ -202,7 +225,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
                 self._ended[id(followed) if key in self._ended else key] = followed, is_kept
                 self._wake()
         except Exception as error:
-            with self._changed:
+            with self._lock:
                 self._open.pop(key, None)
             self.lose(followed.run if followed else self.named_run or format_trace_id(key[0]), error)
         self.end(key)
@@ -220,7 +243,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             return
         ids, time = (format_trace_id(key[0]), format_span_id(key[1])), record.timestamp or record.observed_timestamp
         if log := content_log(*ids, name, time, _plain(record.body), _plain(attributes)):
-            with self._changed:
+            with self._lock:
                 if followed := self._open.get(key) or self._ended.get(key, (None,))[0]:
                     followed.logs.append(log)
                 else:
@@ -240,27 +263,30 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             with suppress(RuntimeError):  # the interpreter is ending, and the exit hook will drain
                 worker.start()
                 self._worker = worker
-        elif self._is_filling():
-            self._changed.notify()
-
-    def _is_filling(self) -> bool:
-        return len(self._ended) * 2 >= self._capacity
+        elif len(self._ended) * 2 >= self._capacity:
+            self._filling.set()
 
     def _work(self) -> None:
+        attach(set_value(_SUPPRESS_INSTRUMENTATION_KEY, True))
         while True:
-            with self._changed:
+            with self._lock:
                 if not (self._ended or self._stray_logs or self._holding):
                     self._worker = None
                     return
-                self._changed.wait_for(self._is_filling, _LINGER_SECONDS)
-            self._write_ended(everything=False)
+            self._filling.wait(_LINGER_SECONDS)
+            self._filling.clear()
+            try:
+                self._write_ended(everything=False)
+                self.seal_due()
+            except Exception as error:  # later spans still need this thread
+                self.lose(self.named_run or fresh_name(), error)
 
     def drain(self) -> None:
         self._write_ended(everything=True)
 
     def _write_ended(self, everything: bool) -> None:
         with self._writing:
-            with self._changed:
+            with self._lock:
                 taken, strays, still_open = self._ended, self._stray_logs, set(self._open.values())
                 self._ended, self._stray_logs = {}, []
             for followed, is_kept in taken.values():
@@ -351,7 +377,10 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             else:  # one span that cannot be recorded must not take the others with it
                 for each in batch:
                     self._write_batch(run, [each])
-        for _, node in batch:  # each context repeats the last, so they must not pile up
+        for recording, node in batch:
+            if node.operation.parent is None and run == recording.tree.trace:
+                self.finished(run, not recording.has_failed and node.operation.error is None)
+            # Each context repeats the last, so they must not pile up.
             node.operation = replace(node.operation, context=(), output=(), tools=None, result=None, details={})
 
     def _save_raw(self, trace: _Trace) -> None:

@@ -64,7 +64,7 @@ def _from_json(call: Call) -> Any:
         try:
             return decode_quickly(call.body)
         except ValueError:
-            text = call.body.decode("utf-8-sig", "backslashreplace").strip()
+            text = call.body.decode("utf-8-sig", "replace").strip()
             request, end = decode_from(text, 0)
             if end < len(text):
                 raise
@@ -96,7 +96,7 @@ def _with_unchecked_text(shape: Any) -> Any:
 def _as_text(data: Any) -> Any:
     if isinstance(data, dict):
         if "stringValue" in data:
-            return {"stringValue": b64decode(data["stringValue"]).decode(errors="backslashreplace")}
+            return {"stringValue": b64decode(data["stringValue"]).decode(errors="replace")}
         return {name: _as_text(item) for name, item in data.items()}
     return [_as_text(item) for item in data] if isinstance(data, list) else data
 

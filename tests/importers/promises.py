@@ -120,12 +120,19 @@ def contributions(ledger):
     }
 
 
-def picture(ledger):
-    """What must be the same by every route: agents, texts and links."""
+def picture(ledger, without_times=False):
+    """What must be the same by every route: agents, texts and links. The console exporter rounds times."""
+
+    def said(body):
+        content = body and body.content
+        if without_times and isinstance(content, dict) and "span" in content:
+            return {field: value for field, value in content.items() if field not in ("start", "end", "events")}
+        return content
+
     return {
         name: (
             *(record.kind, record.agent, getattr(record, "actor", None), getattr(record, "inferred", None)),
-            *(body and body.content, sorted((link.relation, link.name) for link in record.links)),
+            *(said(body), sorted((link.relation, link.name) for link in record.links)),
         )
         for (_, name), (record, body) in contributions(ledger).items()
     }

@@ -276,3 +276,45 @@ def test_a_program_that_seeds_random_loses_no_span(ledger, traced, apart):
     found = records(ledger, "loan")
     requests = [each for each in of_kind(found, "evidence") if each.derived_from]
     assert [[found[name].content for name in each.derived_from] for each in requests] == [["No"], ["Yes"]]
+
+
+def test_a_run_that_nobody_named_is_closed_by_the_processor(ledger, traced):
+    processor, tracer, _ = traced(keep=lambda span: span.name != "GET /health")
+    tracer.start_span("GET /health").end()
+    call(tracer, "May I?")
+    processor.close()
+    [name] = ledger.runs()
+    assert ledger.outcome(name).content == "No" and ledger.view().seal(name)
+
+
+def test_a_span_that_waits_for_its_ancestor_is_durable_and_then_gets_its_agent(ledger, traced):
+    processor, _, provider = traced("r")
+    tracer = provider.get_tracer("openinference.instrumentation.test")
+    with tracer.start_as_current_span("desk") as outer:
+        attributes = {"gen_ai.operation.name": "chat", "input.value": "May I?", "output.value": "No"}
+        tracer.start_span("chat", attributes=attributes).end()
+        processor._write_ended(everything=False)  # as the worker does
+        assert "May I?" in all_text(ledger) and not of_kind(records(ledger, "r"), "decision")
+        outer.set_attribute("openinference.span.kind", "AGENT")
+    processor.flush()
+    assert [each.agent for each in of_kind(records(ledger, "r"), "decision")] == ["desk"]
+
+
+def test_a_client_and_its_instrumentation_in_traces_of_their_own_give_one_decision(ledger, traced):
+    processor, tracer, provider = traced("r")
+    blind = {"gen_ai.operation.name": "chat", "gen_ai.response.id": "msg_1"}
+    outer = tracer.start_span("chat", attributes=blind)
+    provider.get_tracer("client").start_span("messages.create", attributes=blind).end()
+    processor._write_ended(everything=False)
+    outer.set_attributes({"input.value": "May I?", "output.value": "No"})
+    outer.end()
+    processor.seal()
+    assert [each.content for each in of_kind(records(ledger, "r"), "decision")] == ["No"]
+    assert ledger.attribution("r").proceed
+
+
+def test_a_discourse_function(ledger, traced):
+    processor, tracer, _ = traced("r", discourse=lambda agent, answer: {"act": "assert", "thesis": answer})
+    call(tracer, "May I?")
+    processor.flush()
+    assert [each.content for each in of_kind(records(ledger, "r"), "message")] == ["No"]

@@ -2,16 +2,18 @@ import gzip
 import json
 
 import pytest
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from ledger.server.traces import PROTOBUF
-from tests.importers.helpers import TRACE, chat, request, said, span
+from tests.importers.helpers import TRACE, chat, request, said, sid, span
+from tests.importers.test_conventions import ASK, BLIND, FULL, LOGS, agent
 from tests.server.helpers import trace_a_chat
 
 
@@ -104,3 +106,49 @@ def test_spans_of_an_agent_beyond_the_token_are_refused_whole(site):
 def test_empty_and_bad_exports_add_nothing(site, token, body, media_type, status):
     assert site.post("/v1/traces", token, body, content_type=media_type).status == status
     assert site.ledger.size == 0
+
+
+def test_content_on_the_route_for_logs(site, token):
+    assert site.post("/v1/traces", token, request(span(1, None, BLIND))).status == 200
+    encoded = ParseDict(LOGS[0], ExportLogsServiceRequest())
+    record = encoded.resource_logs[0].scope_logs[0].log_records[0]
+    record.trace_id, record.span_id = bytes.fromhex(TRACE), bytes.fromhex(sid(1))
+    assert site.post("/v1/logs", token, encoded.SerializeToString(), content_type=PROTOBUF).status == 200
+    assert [site.post("/v1/logs", token, each).status for each in LOGS[1:]] == [200, 200]
+    assert site.post("/v1/events", site.token(runs=True), [{"kind": "seal", "run": TRACE}]).status == 200
+    [decision] = site.audit().records(run=TRACE, kind="decision")
+    assert [each.content for each in decision.linked("evidence")] == ["Be brief", ASK]
+
+
+@pytest.mark.parametrize(
+    ("value", "kept"),
+    [
+        (b'{"doubleValue": NaN}', "nan"),
+        (b'{"stringValue": "half \\ud83d"}', "half \\ud83d"),
+        (b'{"stringValue": "half \xf0\x9f"}', "half \ufffd"),
+        (b'{"intValue": "many"}', "many"),
+        (b'{"arrayValue": 7}', {"arrayValue": 7}),
+        (b'"bare"', "bare"),
+    ],
+)
+def test_one_bad_attribute_does_not_cost_the_batch(site, token, value, kept):
+    sent = json.dumps(request(span(2, 1, FULL), span(1, None, {"odd": "X"}))).encode()
+    assert site.post("/v1/traces", token, sent.replace(b'{"stringValue": "X"}', value)).status == 200
+    assert site.ledger.get((TRACE, sid(1))).content["attributes"] == {"odd": kept}
+    assert site.ledger.get((TRACE, sid(2))).kind == "decision"
+
+
+def test_a_letter_that_was_cut_in_protobuf_does_not_cost_the_batch(site, token):
+    run, spans = ended()
+    sent = encode_spans(spans).SerializeToString().replace(b"Decline", b"Decli\xf0\x9f")
+    assert site.post("/v1/traces", token, sent, content_type=PROTOBUF).status == 200
+    assert [each.content for each in site.audit().records(run=run, kind="decision")] == ["Decli\ufffd"]
+
+
+def test_a_span_takes_no_agent_from_an_ancestor_that_its_token_may_not_name(site, token):
+    limited = site.token(import_as=["user", "application", None])
+    child = span(2, 1, chat([said("user", "Hello")], "Hi", agent=None))
+    assert site.post("/v1/traces", limited, request(child)).status == 200
+    assert site.post("/v1/traces", limited, request(span(3, 1, FULL))).status == 403
+    assert site.post("/v1/traces", token, request(span(1, None, agent("manager")))).status == 200
+    assert [each.agent for each in site.audit().records(run=TRACE, kind="decision")] == ["application"]

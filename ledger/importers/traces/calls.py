@@ -54,8 +54,9 @@ def _filled(span: Operation, log: Operation) -> Operation:
         details["attributes"] = log.details.get("attributes", {}) | details["attributes"]
     if events := [*span.details.get("events", ()), *log.details.get("events", ())]:
         details["events"] = events
-    names = ("agent", "tools", "model", "settings", "usage", "response_id", "subjects", "discourse")
+    names = ("agent", "model", "settings", "usage", "response_id", "subjects", "discourse")
     filled = replace(span, details=details, **{name: getattr(span, name) or getattr(log, name) for name in names})
+    filled.tools = max(span.tools, log.tools, key=lambda tools: len(str(tools or "")))  # ADK shortens the span's
     filled.context, filled.output = (
         fullest([form for form in forms if form]) for forms in ((span.context, log.context), (span.output, log.output))
     )

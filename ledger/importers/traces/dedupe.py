@@ -54,8 +54,8 @@ class SpanState(RunState):
     def note(
         self, kind: str, name: str, agent: str | None, content: Any, facts: Mapping[str, Any], cited: Iterable[str] = ()
     ) -> RecordRef:
-        if name == f"{WAITING}{self.waiting.count}":
-            self.waiting.read(content)
+        if f"{name}/".startswith(start := f"{WAITING}{self.waiting.count}/"):
+            self.waiting.read(content, name[len(start) :])
         elif not facts and content is None and kind in ("evidence", "decision"):
             self._lacks_text = self._lacks_text or not name.startswith(WAITING)
         elif not name.startswith(WAITING):

@@ -75,7 +75,9 @@ def import_traces(ledger: Core, values: Iterable[Placed], name: str | None, reda
         notes.clear()
         runs, last, unrooted = Runs(ledger.view(), redact), dict[str, TraceDrafts](), set[str]()
         for trace in sorted(traces, key=lambda trace: max(each.end for each in traces[trace])):
-            tree = Tree(trace, names[trace], is_forced=name is not None)
+            # The first release put a span into its trace's run, whichever run it named.
+            is_placed = any(each.run and each.id in runs[names[trace]].state.names for each in traces[trace])
+            tree = Tree(trace, names[trace], is_forced=name is not None or is_placed)
             drafted = TraceDrafts(runs, tree, traces[trace], is_file=True)
             drafted.count(tally)
             found.update(drafted.runs)

@@ -271,19 +271,17 @@ class _Step:
                     note = f"Spans waited as raw evidence in run {home}."
                     self.runs[run].mapper.evidence(APPLICATION, note, source="span", name=WAITED + home)
                     own.mapper.concerns(self.runs[run].state.subjects)
-            name = f"{WAITING}{own.state.waiting.count}"
-            own.mapper.evidence(APPLICATION, own.state.waiting.close(runs), source="span", name=name, mapped="waiting")
+            name, content = own.state.waiting.closing(runs)
+            own.mapper.evidence(APPLICATION, content, source="span", name=name, mapped="waiting")
         elif runs != [home]:
             self._intake.named[home] = runs
 
 
 _intakes: WeakKeyDictionary[Core, Intake] = WeakKeyDictionary()
-_lock = threading.Lock()
 
 
 def intake_of(ledger: Core) -> Intake:
-    with _lock:
-        return _intakes.get(ledger) or _intakes.setdefault(ledger, Intake(ledger))
+    return _intakes.get(ledger) or _intakes.setdefault(ledger, Intake(ledger))
 
 
 def import_otlp(

@@ -50,6 +50,7 @@ class Operation(Struct, gc=False, omit_defaults=True):
     settings: Attributes | None = None
     usage: Attributes | None = None
     response_id: str | None = None
+    continues: str | None = None  # the response or conversation whose messages the provider holds
 
     tool: str = ""
     call_id: str | None = None
@@ -93,7 +94,7 @@ def has_content(messages: Sequence[Message]) -> bool:
 
 
 def values_in(data: Any) -> Iterator[str]:
-    """Yield each text and number in JSON data. JSON that travels as text counts as the data that it stands for."""
+    """Yield each text, number and truth value in JSON data. JSON that travels as text counts as its data."""
     waiting = [data]
     while waiting:
         item = as_data(waiting.pop())
@@ -104,8 +105,8 @@ def values_in(data: Any) -> Iterator[str]:
             waiting += item.values()
         elif isinstance(item, list | tuple):
             waiting += item
-        elif type(item) in (int, float):
-            yield str(item)
+        elif isinstance(item, int | float):
+            yield str(item).lower()
 
 
 def words_of(messages: Iterable[Message]) -> Iterator[str]:

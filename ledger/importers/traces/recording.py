@@ -62,7 +62,6 @@ class Recording:
         self._results: dict[Node, list[Message]] = {}  # what came back to each agent's span
         self._last_words: set[str] = set()  # of the last answer
         self._is_told = False  # that call came with its context
-        self._is_overruled = False  # code has made something new since then
         self._begun: set[str] = set()  # the runs that have more than plain spans
 
     def add(self, mapper: Mapper, node: Node) -> None:
@@ -120,7 +119,7 @@ class Recording:
             common["discourse"] = self._discourse(node, after)
             (self._call if operation.role == "model" else self._turn)(node, common)
             self.has_failed, self._is_told = operation.error is not None, operation.has_context
-            self._last_words, self._is_overruled = set(words_of(operation.output)), False
+            self._last_words = set(words_of(operation.output))
         elif operation.role == "tool" and not _is_inner_layer(node):
             self._tool(node, common)
         elif operation.role == "retrieval" and operation.error is None:
@@ -168,6 +167,8 @@ class Recording:
             model=operation.model,
             settings=operation.settings,
             usage=operation.usage,
+            response_id=operation.response_id,
+            continues=operation.continues,
             error=operation.error,
             prompted_by=self._arrive(node),
             **common,
@@ -242,8 +243,6 @@ class Recording:
         """A span of code, or one more layer around a call. It is kept with what it has that is new."""
         mapper, operation, agent = self._mapper, node.operation, node.agent
         is_code, written = operation.role in _CODE, []
-        if is_code and operation.result is not NOT_SENT:
-            self._is_overruled = self._is_overruled or not all(self._is_held(node, each) for each in _made(operation))
         if operation.role == "node":
             written = [each for each in sent(operation.output) if self._fresh(node, [each])]
             given = self.tree.work_of(node).branch.invocation.given or ()
@@ -277,8 +276,10 @@ class Recording:
     def _result(self, node: Node, after: list[RecordRef]) -> None:
         """Record what the program returned, unless it only wraps the last answer."""
         operation, answers = node.operation, sent(node.operation.output)
-        made = set(_made(operation))
-        if not made or made <= self._last_words or (self._last_words <= made and not self._is_overruled):
+        made, last = _made(operation), self._last_words
+        # A long text that an earlier span has, beside the answer, is its source.
+        is_wrapped = last <= made and all(len(each) >= _LONG and self._is_held(node, each) for each in made - last)
+        if made <= last or is_wrapped:
             return
         is_message = answers and made == set(words_of(answers[-1:]))
         agent = node.agent if node.named else APPLICATION
@@ -306,21 +307,26 @@ class Recording:
         if isinstance(data, list):
             items: list[Any] = []
             for item in data:
-                is_old = isinstance(item, dict | list) and all(self._is_held(node, each) for each in values_in(item))
-                if (item := EARLIER if is_old and item else self._news(node, item)) != EARLIER or items[-1:] != [item]:
+                is_old = isinstance(item, dict | list) and self._is_repeat(node, repr(item))
+                if (item := EARLIER if is_old else self._news(node, item)) != EARLIER or items[-1:] != [item]:
                     items.append(item)
             return items
-        is_long = isinstance(data, str) and len(data) >= _LONG
-        return EARLIER if is_long and all(self._is_held(node, each) for each in values_in(data)) else data
+        return EARLIER if isinstance(data, str) and len(data) >= _LONG and self._is_repeat(node, data) else data
+
+    def _is_repeat(self, node: Node, text: str) -> bool:
+        self._holders.setdefault(text, node.name)
+        return self._is_held(node, text)
 
 
-def _made(operation: Operation) -> list[str]:
-    """Return the values in what code returned: its last message's words, and all that stands beside its messages."""
-    result = operation.result
-    if not operation.output:
-        return list(values_in(result))
-    beside = _beside_messages(result) if "messages" in _keys(result) else None
-    return [*words_of(operation.output[-1:]), *values_in(beside)]
+def _made(operation: Operation) -> set[str]:
+    """Return the values in what code returned: its last message's words, and the other fields that it changed."""
+    result, given = operation.result, operation.arguments
+    if isinstance(result, dict) and ("messages" in result or not operation.output):
+        fields = _beside_messages(result).items()
+        result = [item for key, item in fields if item != (given.get(key) if isinstance(given, dict) else given)]
+    elif operation.output:
+        result = None
+    return {*words_of(operation.output[-1:]), *values_in(result)}
 
 
 def _beside_messages(state: dict[str, Any]) -> dict[str, Any]:

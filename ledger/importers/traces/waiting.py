@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from ledger.importers.traces.operation import Operation
+from ledger.limits import MAX_NAME_BYTES
 from ledger.mapping.messages import NOT_SENT, Message
 
 WAITING = "waiting/"  # starts the name of a raw record
@@ -135,14 +136,20 @@ class Waiting:
         self.count += 1
         return raw_content(operation, self._packer, now)
 
-    def close(self, runs: Sequence[str]) -> str:
-        """Return the content of the record that says that all have been mapped."""
-        self.read(content := msgspec.json.encode({"mapped": runs}).decode())
-        return content
+    def closing(self, runs: Sequence[str]) -> tuple[str, str]:
+        """Return the name and content of the record that says that all have been mapped.
 
-    def read(self, content: Any) -> None:
+        The name has the run too, so that spans which are sent again are recognised after its text was erased.
+        """
+        name = f"{WAITING}{self.count}/{runs[-1]}"
+        name = name if len(name.encode()) <= MAX_NAME_BYTES else f"{WAITING}{self.count}"
+        return name, msgspec.json.encode({"mapped": runs}).decode()
+
+    def read(self, content: Any, run: str) -> None:
         """Take in the next record. One that was erased is gone, and so are those that were packed against it."""
         self.count += 1
+        if run:
+            self.runs[run] = None
         try:
             match msgspec.json.decode(content):
                 case {"mapped": list(runs)}:

@@ -145,6 +145,7 @@ def _settle(reading: Reading) -> None:
     reading.operation.context = [
         *lacking([each for each in context if each.role == "system"], reading.instructions),
         *context,
+        *reading.beside,
     ]
     reading.operation.output = fullest(reading.outputs)
 

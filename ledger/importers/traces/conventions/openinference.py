@@ -10,10 +10,10 @@ from ledger.importers.traces.span import fields_in
 from ledger.mapping.json_text import as_data
 from ledger.mapping.layouts import read_messages
 from ledger.mapping.messages import Document, Message
+from ledger.mapping.requests import beside_messages
 
 _DELEGATIONS = ("Delegate work to coworker", "Ask question to coworker")  # CrewAI's tools
 _COWORKER = re.compile(r"""["']coworker["']: ?(["'])(.+?)\1""")
-_HELD_BY_PROVIDER = ("previous_response_id", "conversation", "cachedContent", "cached_content")
 
 
 def conversation(reading: Reading) -> None:
@@ -34,16 +34,19 @@ def call(reading: Reading) -> None:
     if asked.get("messages") != []:
         reading.shown(request)
     reading.said(response)
-    for given in (asked, settings):
-        reading.describe_tools(given.get("tools"))
-        if type(stored := given.get("prompt")) is dict and "id" in stored:
-            reading.instructions.append(Message("system", {"prompt": stored}))
-            operation.missing = ["The provider holds the text of a stored prompt, and was sent only its id."]
-        elif any(given.get(name) for name in _HELD_BY_PROVIDER):
-            operation.missing = ["The provider holds the earlier turns of this context, and was sent only their id."]
-    for name in ("system", "instructions"):
-        if settings.get(name):
-            reading.instructions += read_messages(settings[name], "system")
+    parameters = asked | settings
+    reading.describe_tools(parameters.pop("tools", None))
+    if type(parameters.get("prompt")) is not dict:  # the text of a completion, and no stored prompt
+        parameters.pop("prompt", None)
+    before, after = beside_messages(parameters)
+    for message in before:
+        if message.missing:
+            reading.beside.append(message)
+        else:
+            reading.instructions += read_messages([{"role": "system", "content": message.content}])
+    reading.beside += after
+    if held := parameters.get("previous_response_id") or parameters.get("conversation"):
+        operation.continues = str(fields_in(held).get("id", held))
     reading.settings.update(asked | settings)
     operation.model = operation.model or text(reading.first("llm.model_name")) or text(asked.get("model"))
     operation.response_id = operation.response_id or (text(answered.get("id")) if "model" in answered else None)

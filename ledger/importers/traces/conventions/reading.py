@@ -50,6 +50,7 @@ class Reading:
         self.rest = dict(span.attributes)
         self.events = span.events
         self.instructions: list[Message] = []
+        self.beside: list[Message] = []  # what else the request shows, such as a stored prompt
         self.inputs: list[list[Message]] = []
         self.outputs: list[list[Message]] = []
         self.settings: Attributes = {}

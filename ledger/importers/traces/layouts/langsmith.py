@@ -11,7 +11,7 @@ from msgspec import Struct
 from ledger.importers.traces.layouts.fields import nanoseconds, present, vendors_id
 from ledger.importers.traces.span import Attributes, Span, fields_in
 
-_KINDS = {"llm": "LLM", "tool": "TOOL", "retriever": "RETRIEVER"}
+_KINDS = {"llm": "LLM", "chat_model": "LLM", "tool": "TOOL", "retriever": "RETRIEVER"}
 
 
 class Run(Struct, gc=False):
