@@ -36,6 +36,7 @@ MAX_REQUESTS = 512  # under way at once; one token gets half
 MAX_UPLOAD_SECONDS = 60
 MAX_REQUEST_VALUES = 2_097_152  # keys and values; it grows with a larger limit on the bytes
 MAX_REQUEST_LEAVES = 262_144
+MAX_REQUEST_RECEIPTS = 32_768  # in one answer, where each takes kilobytes
 MAX_HEAD_BYTES = 65_536  # a request's line and headers, at a witness too
 MAX_WAIT_SECONDS = 30  # for a request's head, or for a peer to read on; a witness waits as long for a whole request
 MAX_IDLE_SECONDS = 75  # between requests; longer than common proxies keep a connection, so that they close it first

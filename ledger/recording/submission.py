@@ -45,12 +45,6 @@ class Submission:
         self._hashes = list(map(leaf_hash, leaves))
         self._commitments = [stored and commitment(stored) for stored in bodies]
         self.names = [(record.run, record.name) for record in self.records if record.name]  # to prefetch
-        self._signatures = [record for record in self.records if type(record) is AgentSignature]
-        self.signatures_checked = False
-
-    def signatures(self, origin: str) -> list[tuple[bytes, bytes, bytes]]:
-        """Return each agent signature's key, value and message, for a caller that checks them ahead of the lock."""
-        return [(each.key, each.signature, each.signed_text(origin)) for each in self._signatures]
 
     def add_to(self, builder: Builder) -> list[Entry | None]:
         """Add the leaves, or find those that are there. A signature over none but such repeats gives None.
@@ -98,8 +92,7 @@ class Submission:
         view = builder.view
         check_record(view, signature)
         unsigned.follow(entry)
-        if not self.signatures_checked:
-            signature.check_signature(view.origin)
+        signature.check_signature(view.origin)
         view.add(entry, (), None)
         return entry
 

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
+from starlette.exceptions import HTTPException
 
 from ledger.errors import InputError
 from ledger.importers.documents import Place, error_at
 from ledger.importers.events import draft_events
+from ledger.limits import MAX_REQUEST_RECEIPTS, MAX_REQUEST_VALUES
 from ledger.recording.builder import Builder
 from ledger.recording.group_commit import Job
 from ledger.recording.submission import Submission
@@ -33,6 +35,13 @@ async def _in_proportion(call: Call, work: Callable[[], Result]) -> Result:
     return work() if len(call.body) <= _SMALL_BYTES else await call.in_thread(work)
 
 
+def _make_room_for_receipts(call: Call, count: int) -> None:
+    if count > MAX_REQUEST_RECEIPTS:
+        reason = f"an answer may have {MAX_REQUEST_RECEIPTS:,} receipts; send less at a time, or set receipts to false"
+        raise HTTPException(413, reason)
+    call.charge(count * MAX_REQUEST_VALUES // MAX_REQUEST_RECEIPTS)
+
+
 async def append_records(call: Call) -> Appended:
     """Append leaves that their agents made and signed, all or none."""
 
@@ -40,6 +49,8 @@ async def append_records(call: Call) -> Appended:
         request = call.parse(Submit)
         if len(call.body) > _SMALL_BYTES:
             call.charge(len(request.leaves) + body_values(filter(None, request.bodies)))
+        if request.receipts:
+            _make_room_for_receipts(call, len(request.leaves))
         submission = Submission(request.leaves, request.bodies)
         check_allowed(call.grant, submission.records)
         return request, submission
@@ -102,6 +113,8 @@ async def append_events(call: Call) -> RecordedEvents:
         drafts = draft_events(call.body)
         if not drafts:
             raise InputError("the request holds no event")
+        if call.query.receipts:
+            _make_room_for_receipts(call, len(drafts))
         for handle, place in drafts.items():
             try:
                 check_allowed(call.grant, [handle.draft])

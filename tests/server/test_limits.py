@@ -188,6 +188,17 @@ def test_the_values_in_signed_bodies_count(site, few_values, place):
     assert (post({"a": [0] * 9_000}).status, post({"a": "0," * 9_000}).status) == (413, 200)
 
 
+def test_an_answer_has_only_so_many_receipts(site, monkeypatch):
+    monkeypatch.setattr("ledger.server.writing.MAX_REQUEST_RECEIPTS", 2)
+    token, events = site.token(**EVERYTHING), [event(name) for name in "abc"]
+    leaves = {**signed(site.ledger.origin, lambda author: author.evidence("a")), "receipts": True}
+    assert [
+        site.post(path, token, body).status for path, body in {"/v1/events": events, "/v1/records": leaves}.items()
+    ] == [413] * 2
+    assert site.ledger.size == 0
+    assert site.post("/v1/events?receipts=false", token, events).status == 200
+
+
 def test_messagepack_lists_are_bounded(site, few_values):
     for path, request in {
         "/v1/records": {"leaves": [b""], "bodies": [None] * (MAX_REQUEST_LEAVES + 1)},
