@@ -56,7 +56,7 @@ def test_every_public_name_says_what_it_is():
         members = {member: inspect.getattr_static(value, member) for each in own for member in vars(each)}
         calls = (property, classmethod, staticmethod, type(public))
         named |= {f"{name}.{m}": getattr(value, m) for m in public(value) if isinstance(members.get(m), calls)}
-    assert [name for name, value in named.items() if not inspect.getdoc(value)] == []
+    assert not " ".join(name for name, value in named.items() if not inspect.getdoc(value))
 
 
 def test_the_awaitable_ledger_reads_nothing_on_the_loop(ledger, address, monkeypatch):
