@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export LEDGER_TEST_DATA ?= $(wildcard $(abspath ../shared/data))
 
-.PHONY: demo test lint checks bench stress semaphores typescript frameworks lowest
+.PHONY: demo test lint checks docs bench stress semaphores typescript frameworks lowest
 
 demo: .venv/product
 	$(BIN)/ledger demo
@@ -19,6 +19,9 @@ lint: .venv/tests
 
 checks: .venv/tests
 	$(BIN)/python -m tests.mutation $(ONLY)
+
+docs: .venv/tests
+	$(BIN)/python docs/reference.py build/reference
 
 bench: .venv/tests
 	$(BIN)/pip install -q -e '.[bench]'

@@ -57,12 +57,14 @@ class Verified(Queries):
         self._read = Source(findings.view, self.assurance, self.warnings, None if self.name is None else subject)
 
     def view(self) -> LogView:
+        """Return the verified records as leaves, for code that reads the format itself."""
         return self._findings.view
 
     def _source(self) -> Source:
         return self._read
 
     def assurance(self, entry: Entry) -> Assurance:
+        """Say on whose word a contribution is its agent's: "pinned", "operator" or "importer"."""
         if self.scope == "receipt":
             return unpinned(entry)
         signature = signature_of(self.view(), entry)[1]

@@ -36,6 +36,7 @@ class Recorded:
 
     @property
     def id(self) -> str:
+        """The leaf hash in hex."""
         return self.entry.id
 
     @property
@@ -55,10 +56,12 @@ class Recorded:
 
     @property
     def content(self) -> Any:
+        """What was recorded: text, bytes or JSON data. None unless `body` is "present"."""
         return self._body.content if self._body else None
 
     @property
     def details(self) -> dict[str, Any]:
+        """What its body holds beside the content, such as `source` and `metadata`."""
         return self._body.details if self._body else {}
 
     @cached_property
@@ -81,6 +84,7 @@ class Recorded:
         return [Recorded(self._view, entry) for entry in self._view.cited(self.entry.record, relation)]
 
     def brief(self) -> dict[str, Any]:
+        """Return what identifies it, without reading its body."""
         return {
             "index": self.index,
             "id": self.id,
@@ -92,6 +96,7 @@ class Recorded:
         }
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `ledger show --json` prints."""
         content, is_bytes = self.content, isinstance(self.content, bytes)
         links = self.entry.record.links
         return {

@@ -72,10 +72,12 @@ class Handle:
 
     @classmethod
     def of_notice(cls, draft: Notice, refs: Refs = (), stored: bytes | None = None) -> Handle:
+        """Return the handle of a notice, which gets a fresh name if it has none."""
         draft.name = draft.name or draft.prefix(draft.about) + fresh_name()
         return cls(draft, refs, stored)
 
     def copy(self) -> Handle:
+        """Return a handle of the same draft, to commit on its own."""
         return Handle(replace(self.draft), self.refs, self.stored, self.key)
 
     def settle(self, commit: Committed) -> None:
@@ -85,6 +87,7 @@ class Handle:
         self.stored = self.preview = self.subjects = None
 
     def abandon(self) -> None:
+        """Note that the record was not committed, as far as its caller knows."""
         self.entry = self.preview = None
 
     @property

@@ -68,9 +68,11 @@ class Ed25519Signer:
 
     @classmethod
     def generate(cls) -> Self:
+        """Return a signer with a new random key."""
         return cls(os.urandom(SEED_SIZE))
 
     def sign(self, message: bytes) -> bytes:
+        """Return the Ed25519 signature of `message`."""
         return self._key.sign(message)
 
     def __repr__(self) -> str:
@@ -127,6 +129,7 @@ class VerifierKey(msgspec.Struct, frozen=True):
 
     @classmethod
     def ed25519(cls, name: str, public_key: bytes) -> Self:
+        """Return the verifier key of an Ed25519 public key, under `name`."""
         return cls.of(name, ED25519, public_key)
 
     @classmethod

@@ -75,6 +75,7 @@ class Proof(_Part):
 
     @classmethod
     def parse(cls, raw: bytes) -> Proof:
+        """Read a proof file without verifying it. Raises VerificationError if it is malformed."""
         raw = raw.removeprefix(b"\xef\xbb\xbf")
         if raw.count(b'"index"') > MAX_PROOF_RECORDS:  # the decoder would count them only once it holds them all
             raise VerificationError(f"the proof has more than the limit of {MAX_PROOF_RECORDS:,} records")

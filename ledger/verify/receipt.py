@@ -30,6 +30,7 @@ class Receipt:
 
     @classmethod
     def of(cls, entry: Entry, checkpoint: bytes, read: NodeReader) -> Receipt:
+        """Return the receipt of `entry` under a signed checkpoint."""
         path = prove_inclusion(entry.index, Checkpoint.unverified(checkpoint).size, read)
         return cls(TlogProof(entry.index, path, checkpoint, entry.leaf))
 
@@ -40,6 +41,7 @@ class Receipt:
         return verify_proof(bytes(self), key=key)
 
     def save(self, path: PathLike) -> None:
+        """Write the receipt to a file."""
         write_private(path, bytes(self))
 
     def __bytes__(self) -> bytes:

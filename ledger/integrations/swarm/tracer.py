@@ -331,7 +331,9 @@ class SwarmTracer:
                 self._unpublished.add(publication)
 
     async def record_message_async(self, message: Any = None, **fields: Any) -> Handle:
+        """Do as `record_message`, without blocking the event loop."""
         return await asyncio.to_thread(self.record_message, message, **fields)
 
     async def finalize_async(self, convergence_reason: str, agents: Iterable[Any] = ()) -> SwarmTrace:
+        """Do as `finalize`, without blocking the event loop."""
         return await asyncio.to_thread(self.finalize, convergence_reason, agents)

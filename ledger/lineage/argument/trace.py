@@ -104,10 +104,12 @@ class SwarmTrace(Answer):
 
     @property
     def convergence_reason(self) -> Any:
+        """Why the swarm stopped, as its seal says."""
         return self._from_seal("convergence_reason")
 
     @property
     def agents(self) -> Any:
+        """The agents that took part."""
         return self._from_seal("agents")
 
     def _ancestry(self, record: Ref) -> tuple[SwarmTrace, list[int]]:
