@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest/bin/uv pip install -q --python .venv-lowest/bin/python
 export LEDGER_TEST_DATA ?= $(wildcard $(abspath ../shared/data))
 
 .PHONY: demo test lint checks docs bench stress semaphores typescript frameworks lowest
@@ -43,6 +44,15 @@ frameworks:
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/pip install -q -e '.[frameworks]'
 	.venv-frameworks/bin/pytest -q tests/frameworks/heavy.py
+
+# The oldest release that each dependency's bound allows.
+lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/pip install -q uv
+	$(LOWEST) --resolution lowest-direct -e '.[time,otel,server,postgres]'
+	.venv-lowest/bin/pip freeze --exclude-editable > .venv-lowest/pins
+	$(LOWEST) -c .venv-lowest/pins hypothesis networkx pymerkle pytest rfc8785 pydantic-ai-slim opentelemetry-exporter-otlp-proto-http
+	.venv-lowest/bin/pytest -q $(addprefix tests/,importers/test_otel.py anchors/test_time.py server/test_client.py server/test_limits.py server/test_routes.py server/test_traces.py)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -436,7 +436,7 @@ def otlp_requests(folder):
                     import_otlp(ledger, each)
             for run in ledger.runs():
                 try:
-                    intake_of(ledger).before_seal(run)
+                    intake_of(ledger._engine).before_seal(run)
                 except InputError as error:
                     raise AssertionError("spans were acknowledged and cannot be mapped") from error
             return ledger.size and ask_everything(ledger.verify(ledger.verifier_key, cores=1))

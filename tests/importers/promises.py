@@ -99,12 +99,12 @@ def batches(signals, order):
 def by_otlp(folder, signals, order, settle=0):
     """Every request is sent twice, and the time limits pass at the end."""
     ledger, requests = Ledger.create(folder / f"otlp-{order}"), [as_request(each) for each in batches(signals, order)]
-    intake_of(ledger).settle = settle
+    intake_of(ledger._engine).settle = settle
     for request in requests:
         import_otlp(ledger, request)
         assert import_otlp(ledger, request).records == 0
     for trace in {each.trace for each in signals}:
-        intake_of(ledger).before_seal(trace)
+        intake_of(ledger._engine).before_seal(trace)
     assert not any(import_otlp(ledger, request).records for request in requests)
     return ledger
 

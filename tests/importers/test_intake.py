@@ -62,7 +62,7 @@ def test_a_trace_whose_root_never_comes_is_mapped_by_the_next_process(address, m
         import_otlp(ledger, request(*CHILDREN))
     monkeypatch.setattr(intake, "WITHOUT_ROOT", 0.01)
     with Ledger.open(address) as ledger:
-        intake.intake_of(ledger).resume()
+        intake.intake_of(ledger._engine).resume()
         eventually(lambda: len(of_kind(records(ledger, TRACE), "decision")) == 2)
         assert [each.content for each in of_kind(records(ledger, TRACE), "gap")] == [
             f"Span {sid(1)} is not in the trace."

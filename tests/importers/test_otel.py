@@ -318,3 +318,17 @@ def test_a_discourse_function(ledger, traced):
     call(tracer, "May I?")
     processor.flush()
     assert [each.content for each in of_kind(records(ledger, "r"), "message")] == ["No"]
+
+
+def test_install_takes_log_records_too(ledger, address):
+    program = f"""
+from opentelemetry import _logs, trace
+from ledger import Ledger
+from ledger.integrations.otel import LedgerSpanProcessor
+LedgerSpanProcessor(Ledger.open({address!r}), "r").install()
+with trace.get_tracer("test").start_as_current_span("chat", attributes={{"gen_ai.operation.name": "chat"}}):
+    for name, body in ("gen_ai.user.message", {{"content": "May I?"}}), ("gen_ai.choice", {{"message": "No"}}), ("", "Hi"):
+        _logs.get_logger("test").emit(event_name=name, body=body)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert [each.content for each in records(ledger, "r").values()] == ["May I?", "No"]

@@ -24,7 +24,7 @@ from ledger.recording.marks import draft_seal
 from ledger.records.handle import Handle
 
 if TYPE_CHECKING:
-    from ledger.engine.engine import Core
+    from ledger.engine.engine import Engine
 
 
 class _File:
@@ -59,7 +59,7 @@ class _File:
         self._logs.update(logs)
 
 
-def import_traces(ledger: Core, values: Iterable[Placed], name: str | None, redact: Redact | None) -> Imported:
+def import_traces(ledger: Engine, values: Iterable[Placed], name: str | None, redact: Redact | None) -> Imported:
     """Record a file's values, and seal each run if the file has the roots of its traces."""
     file = _File(values)
     if not file.traces:

@@ -39,7 +39,7 @@ from ledger.records.handle import Handle
 from ledger.util.forks import reset_in_child
 
 if TYPE_CHECKING:
-    from ledger.engine.engine import Core
+    from ledger.engine.engine import Engine
 
 # Seconds without a new span, after which a trace is mapped as it is.
 WITHOUT_ROOT = 600.0  # as long as clients wait for a model
@@ -71,7 +71,7 @@ def _trim(remembered: dict[str, Any], most: int) -> None:
 class Intake:
     """What one process knows of the traces that wait in one ledger. A thread of its own maps them when they are due."""
 
-    def __init__(self, ledger: Core) -> None:
+    def __init__(self, ledger: Engine) -> None:
         self.settle = 0.0  # seconds for which even a trace that looks complete waits for more
         self._ledger = ref(ledger)
         self._reset()
@@ -277,10 +277,10 @@ class _Step:
             self._intake.named[home] = runs
 
 
-_intakes: WeakKeyDictionary[Core, Intake] = WeakKeyDictionary()
+_intakes: WeakKeyDictionary[Engine, Intake] = WeakKeyDictionary()
 
 
-def intake_of(ledger: Core) -> Intake:
+def intake_of(ledger: Engine) -> Intake:
     return _intakes.get(ledger) or _intakes.setdefault(ledger, Intake(ledger))
 
 
