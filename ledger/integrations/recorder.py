@@ -15,7 +15,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, Literal, NamedTuple, Self, TypeVar
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary, ref
 
 from ledger.errors import ConflictError, InputError, NotFoundError, StorageError
 from ledger.limits import MAX_OPEN_CALLS
@@ -135,7 +135,6 @@ class Recorder(CallRecorder):
         self._deferred: dict[str, deque[Event[object]]] = {}
         self._strayed: dict[str, Exception] = {}  # threads whose runs missed events and are not yet known by name
         self._to_seal: dict[str, bool] = {}  # the adapter's own runs, and whether each ended with a result
-        self._due: deque[tuple[float, str]] = deque()
         self._unreported = 0
         self._first_loss: BaseException | None = None
         _busy.discard(self)
@@ -195,7 +194,9 @@ class Recorder(CallRecorder):
     def seal(self, run: str | None = None, *, note: Any = None) -> Handle:
         """Close the run for good, or its continuation if it has gone on since."""
         self.drain()
-        self._before_seal_of_all(run := self._which(run))
+        run = self._which(run)
+        for adapter in adapters_of(self.sink):
+            adapter.before_seal(run)
         state = self._look(run, lambda mapper: mapper.state)
         begun = state.sealed_run is None or state.run in state.names.values()
         handle = self._commit_one(marks.draft_seal(state.run if begun else state.sealed_run or run, note))
@@ -263,18 +264,24 @@ class Recorder(CallRecorder):
         """Note that such an invocation is over. It does no I/O: `seal_due` or `close` marks the outcome and seals."""
         if not self._keep_open:
             self._to_seal[run] = succeeded
-            self._due.append((time.monotonic() + _GRACE_SECONDS, run))
+            _due.append((ref(self), run, time.monotonic()))
             self._mutex.run(self._track)
 
     def suspended(self, run: str) -> None:
         """Note that such an invocation waits to be resumed, so that its run stays open."""
         self._to_seal.pop(run, None)
 
-    def seal_due(self) -> None:
-        """Seal a few finished runs, of any adapter on this ledger: a server may make one for each request."""
-        now, left = time.monotonic(), _SEALS_AT_ONCE
-        for recorder in _busy.copy():
-            while left and recorder.sink is self.sink and (run := recorder._mutex.run(recorder._take_due, now)):
+    @staticmethod
+    def seal_due() -> None:
+        """Seal a few runs whose grace is over, of any adapter: a server may make one for each request."""
+        left = _SEALS_AT_ONCE
+        while left and (due := _due_mutex.run(_take_due)):
+            recorder, run = due[0](), due[1]
+            if (
+                recorder
+                and run in recorder._to_seal
+                and all(call.run != run for call in recorder._begun.copy().values())
+            ):
                 left -= 1
                 try:
                     recorder._seal_own(run)
@@ -367,8 +374,6 @@ class Recorder(CallRecorder):
 
     def write(self, run: str, event: Event[Result]) -> Result:
         """Make one commit of what `event` drafts. If the run turns out to be sealed, `event` is called again."""
-        if len(self._used) < 2:
-            self._used.add(run)
         slot = self._mutex.run(self._slot, run)
         return slot.lock.run(self._write_locked, run, slot, event)
 
@@ -414,6 +419,8 @@ class Recorder(CallRecorder):
                 log.warning("in run %r: %s Make the token with --bodies.", run, _UNREAD)
             mapper.concerns(self._subjects)
         if slot.drafts:
+            if len(self._used) < 2:
+                self._used.add(run)
             self.sink.commit(slot.drafts[:])
         return result
 
@@ -436,10 +443,6 @@ class Recorder(CallRecorder):
         again = self._look(chosen.run, lambda mapper: mapper.result(None, body and body.content, after=[chosen]))
         return self._commit_one(marks.draft_outcome(*locate(again, "")))
 
-    def _before_seal_of_all(self, run: str) -> None:
-        for adapter in adapters_of(self.sink):
-            adapter.before_seal(run)
-
     def _seal_own(self, run: str) -> None:
         def seal(mapper: Mapper) -> None:
             state = mapper.state
@@ -448,7 +451,7 @@ class Recorder(CallRecorder):
                     mapper.mark_outcome(state.outcome, name=_OUTCOME)
                 mapper.seal(_SEAL_NOTE)
 
-        self._before_seal_of_all(run)
+        self.before_seal(run)
         self._look(run, seal)
         self.reread(run)
         self._to_seal.pop(run, None)
@@ -485,9 +488,9 @@ class Recorder(CallRecorder):
     def _which(self, run: str | None) -> str:
         if (chosen := run or self.named_run) is not None:
             return chosen
-        if len(self._used) != 1:
-            raise InputError(f"say which run: this adapter has recorded {'several' if self._used else 'none'}")
-        return next(iter(self._used))
+        if len(used := {*self._used, *self._deferred.copy(), *self._owed.copy()}) != 1:
+            raise InputError(f"say which run: this adapter has recorded {'several' if used else 'none'}")
+        return used.pop()
 
     # These run under the mutex.
 
@@ -511,13 +514,6 @@ class Recorder(CallRecorder):
         self._unreported, self._first_loss = 0, None
         return losses
 
-    def _take_due(self, now: float) -> str | None:
-        while self._due and self._due[0][0] <= now:
-            run = self._due.popleft()[1]
-            if run in self._to_seal and all(begun.run != run for begun in self._begun.copy().values()):
-                return run
-        return None
-
     def _track(self) -> None:
         is_busy = self._owed or self._begun or self._strayed or self._deferred or self._to_seal
         (_busy.add if is_busy else _busy.discard)(self)
@@ -525,6 +521,12 @@ class Recorder(CallRecorder):
 
 _recorders: WeakSet[Recorder] = WeakSet()
 _busy: set[Recorder] = set()  # kept alive while they owe something to a run
+_due: deque[tuple[ref[Recorder], str, float]] = deque()  # the runs to seal, with when they finished
+_due_mutex = Mutex()
+
+
+def _take_due() -> tuple[ref[Recorder], str, float] | None:
+    return _due.popleft() if _due and _due[0][2] + _GRACE_SECONDS <= time.monotonic() else None
 
 
 @atexit.register

@@ -132,10 +132,10 @@ class Binder:
         shown = [*instructions, *self._contexts.cite(showing.reader, f"{name}/context", members.keys())]
         if not state.companions:
             return Bound(shown, [], is_guess)
-        companions = dict.fromkeys(self._companions_of([*instructions, *members]))
+        companions = dict.fromkeys(self.companions_of([*instructions, *members]))
         return Bound(shown, self._companions.cite(showing.reader, f"{name}/same", companions.keys()), is_guess)
 
-    def _companions_of(self, names: list[str]) -> list[str]:
+    def companions_of(self, names: list[str]) -> list[str]:
         return [each for name in names for each in self._state.companions.get(name, ())]
 
     def _in_sight(self, names: Sequence[str], most: int) -> list[str]:
@@ -223,7 +223,7 @@ class Binder:
         if role == "user" and showing.prompter and not is_given:  # the caller's own words, passed on
             is_given = content in texts_in(showing.prompter.arguments)
         past = [] if is_given or self._shows_all(showing) else self.past(agent, name)
-        cited = [*names_of([cause]), *repeated, *self._companions_of(repeated), *documents, *past]
+        cited = [*names_of([cause]), *repeated, *self.companions_of(repeated), *documents, *past]
         if message.missing:
             cited.append(drafter.gap(agent, f"{name}/missing", message.missing).name)
         call = self._caller(message) if role == "tool" else None

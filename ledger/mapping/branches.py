@@ -63,7 +63,7 @@ class Branch:
     that ran beside it stays out of sight, even the part that was done first. Records may be added after the join.
     """
 
-    __slots__ = ("_covers", "_steps", "done", "invocation", "parent", "place", "saw")
+    __slots__ = ("__weakref__", "_covers", "_steps", "done", "invocation", "parent", "place", "saw")
 
     def __init__(self, invocation: Invocation, parent: Branch | None = None, saw: int = 0) -> None:
         self.invocation = invocation

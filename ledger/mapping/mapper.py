@@ -268,6 +268,7 @@ class Mapper:
             call_id, is_guess = (call and call.id) or call_id or None, True
         agent = call.agent if call else agent
         causes = names_of([call and call.decision, *after, *lane.approvals])
+        causes += self._binder.companions_of(causes)
         if call is None:
             causes += (past := self._binder.past(agent, name))
             is_guess = bool(past)

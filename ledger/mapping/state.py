@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
@@ -102,7 +103,7 @@ class RunState:
         self.outcome: RecordRef | None = None  # the default one
         self.marked: RecordRef | None = None  # the outcome that `run` has
         self.lanes: defaultdict[str | None, Lane] = defaultdict(Lane)
-        self.branches: dict[str, Branch] = {}  # where assembled messages and answers were made, by this process
+        self.branches: WeakValueDictionary[str, Branch] = WeakValueDictionary()  # of records, while those are in use
         self.questions: dict[str, RecordRef] = {}  # those that nobody has answered, oldest first
         self.unended: dict[str, Lane] = {}  # invocations, by id
         self.subjects: set[str] = set()  # of the run and its continuations
@@ -229,8 +230,8 @@ class RunState:
         name = record.name
         if kind == "set":
             self._uncited_sets.add(name)
-            if name.startswith(END):
-                self.unended.pop(name.removeprefix(END), None)
+            if name.startswith(END) and (lane := self.unended.pop(name.removeprefix(END), None)):
+                self._advance(lane, name, cited)
         elif kind == "subjects":
             self.subjects.update(content or ())
             self.subjects_listed.update(content or ())

@@ -26,7 +26,25 @@ def test_quoted_credentials_are_masked(text):
 
 def test_ordinary_fields_are_kept():
     fields = {"max_tokens": "5", "key": "a", "input_tokens": 3, "token": "the"}
+    fields |= {"authorization": "granted by the harbour master", "valid_token": "BRONZE", "cookie": "oatmeal"}
     assert Cleaner()(fields) == fields
+    text = "Authorization: refused, since the bearer of the bond has no valid_token: BRONZE"
+    assert scrub(text) == text
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"authorization": "Bearer hush"},
+        {"Authorization": "hush0123456789abcdef"},
+        {"http.request.header.authorization": ["hush"]},
+        {"headers": {"Authorization": "hush"}},
+        {"cookie": "session=hush"},
+        {"id_token": "hush", "googleIdToken": "hush", "openai_api_key": "hush"},
+    ],
+)
+def test_credentials_in_fields_are_masked(fields):
+    assert "hush" not in str(Cleaner()(fields))
 
 
 ATOMS = st.none() | st.floats() | st.integers(-(2**63), 2**63) | st.binary() | st.dates() | st.text(st.characters())

@@ -5,6 +5,7 @@ import agents
 import pytest
 from agents import Agent, AgentHooks, ModelSettings, RunConfig, Runner, RunState, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
+from openai.types.responses import ResponseReasoningItem
 
 from ledger import StorageError
 from ledger.integrations.openai_agents import LedgerHooks
@@ -54,9 +55,9 @@ def run(start, hooks, given="May I borrow?", **options):
     return asyncio.run(Runner.run(start, given, hooks=hooks, **options))
 
 
-def stream(start, hooks):
+def stream(start, hooks, **options):
     async def read():
-        async for _ in Runner.run_streamed(start, "May I borrow?", hooks=hooks).stream_events():
+        async for _ in Runner.run_streamed(start, "May I borrow?", hooks=hooks, **options).stream_events():
             pass
 
     asyncio.run(read())
@@ -206,3 +207,108 @@ def test_handoffs_of_runs_at_once_do_not_cross(ledger, hooks):
     for answer in answers:
         [handoff] = causes(answer)
         assert [each.content["tool_calls"][0]["id"] for each in causes(handoff)] == [answer.content]
+
+
+class Provider(agents.ModelProvider):
+    def get_model(self, name):
+        model = ScriptedModel([[assistant_message("No")]])
+        model.model = name
+        return model
+
+
+@pytest.mark.parametrize("drive", [run, stream])
+def test_the_model_and_settings_are_those_that_were_sent(ledger, hooks, drive):
+    metadata = {"ledger_subjects": "ann", "case": "7"}
+    config = RunConfig("sent", Provider(), ModelSettings(temperature=0.9), trace_metadata=metadata)
+    drive(Agent("ana", model="own", model_settings=ModelSettings(temperature=0.1, top_p=0.5)), hooks, run_config=config)
+    facts = mapped(ledger, "model_call")[0].details["metadata"]
+    assert (facts["model"], facts["settings"]) == ("sent", {"temperature": 0.9, "top_p": 0.5})
+    assert facts["metadata"] == {"case": "7"} and "total_tokens" in facts["usage"]
+    assert {record.run for record in ledger.records(subject="ann")} == {"r"}
+
+
+def test_what_the_provider_holds_is_a_gap(ledger, hooks):
+    run(agent("ana", "No", prompt={"id": "pmpt_1", "variables": {"port": "Orrin"}}), hooks, previous_response_id="old")
+    [call] = mapped(ledger, "model_call")
+    assert shown(call)[0]["prompt"]["variables"] == {"port": "Orrin"}
+    assert [ledger.dispute(call, gap).relation for gap in mapped(ledger, "gap")] == ["indirect"] * 2
+
+
+def test_reasoning_is_kept_and_instructions_rest_on_what_came_before(ledger, hooks):
+    thought = ResponseReasoningItem(id="rs_1", type="reasoning", summary=[{"type": "summary_text", "text": "Gale"}])
+    turns = iter(["Begin", "The score is low"])
+    steps = [thought, *call("bureau", "c1", customer=1)], "No"
+    run(agent("ana", *steps, tools=[bureau], instructions=lambda _context, _agent: next(turns)), hooks)
+    (first, last), later = mapped(ledger, "model_call"), mapped(ledger, "message")[-1]
+    assert "Gale" in str(first.content) and first in last.linked("evidence")
+    assert (later.content, later.inferred) == ("The score is low", True)
+    assert mapped(ledger, "tool_result")[0] in causes(later)
+
+
+def trip(*_):
+    return agents.GuardrailFunctionOutput("Too rude", True)
+
+
+@pytest.mark.parametrize("drive", [run, stream])
+@pytest.mark.parametrize(
+    "guarded",
+    [
+        {"input_guardrails": [agents.InputGuardrail(trip, run_in_parallel=False)]},
+        {"input_guardrails": [agents.InputGuardrail(trip)]},
+        {"output_guardrails": [agents.OutputGuardrail(trip)]},
+    ],
+)
+def test_a_guardrails_block_is_the_outcome(ledger, hooks, drive, guarded):
+    with pytest.raises(agents.AgentsException, match="tripwire"):
+        drive(agent("ana", "Go away", **guarded), hooks)
+    hooks.mark_outcome()
+    outcome = ledger.outcome("r")
+    assert outcome.content == {"blocked_by": "trip", "info": "Too rude"}
+    assert ledger.dispute(outcome, mapped(ledger, "message")[0]).relation == "indirect"
+
+
+def test_a_tool_call_that_a_guardrail_rejects(ledger, hooks):
+    reject = agents.ToolInputGuardrail(lambda _: agents.ToolGuardrailFunctionOutput.reject_content("Not now"), "limit")
+    guarded = function_tool(lambda: "paid", name_override="pay", tool_input_guardrails=[reject])
+    run(agent("ana", call("pay", "c1"), "Sorry", tools=[guarded]), hooks)
+    [block] = mapped(ledger, "output")
+    assert block.content == {"blocked_by": "limit", "info": None, "message": "Not now"}
+    assert ledger.dispute(hooks.latest_decision(), block).relation == "indirect"
+
+
+def test_text_that_was_streamed_before_a_cancellation_is_kept(ledger, hooks):
+    class Slow(ScriptedModel):
+        async def stream_response(self, *args, **kwargs):
+            async for event in super().stream_response(*args, **kwargs):
+                yield event
+                if event.type == "response.output_text.delta":
+                    await asyncio.sleep(60)
+
+    async def cancel():
+        result = Runner.run_streamed(Agent("ana", model=Slow([[assistant_message("Gale")]])), "Ferry?", hooks=hooks)
+        async for event in result.stream_events():
+            if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+                result.cancel()
+
+    asyncio.run(cancel())
+    hooks.close()
+    assert [each.details["metadata"]["partial_output"] for each in mapped(ledger, "failure")] == [["Gale"]]
+
+
+def test_a_sessions_earlier_turns_are_the_persons(ledger):
+    session = agents.SQLiteSession("s")
+    for name, question in (("first", "May I borrow?"), ("r", "Why not?")):
+        run(agent("ana", "No"), LedgerHooks(ledger, name), question, session=session)
+    assert [each.agent for each in mapped(ledger, "message")] == ["user", "history", "user"]
+
+
+def test_runs_in_one_trace_rest_on_those_that_ended_before(ledger, hooks):
+    async def workflow():
+        with agents.trace("claim"):
+            await asyncio.gather(*(Runner.run(agent(name, name), "Assess", hooks=hooks) for name in ("a", "b")))
+            await Runner.run(agent("chair", "Pay"), "They agree", hooks=hooks)
+
+    asyncio.run(workflow())
+    *views, last = mapped(ledger, "model_call")
+    assert [(each.agent, each.actor) for each in mapped(ledger, "message")] == [("user", "human"), ("chair", "tool")]
+    assert [ledger.dispute(each, views[0]).relation for each in (views[1], last)] == ["none", "indirect"]

@@ -6,6 +6,7 @@ waits for the disk; and in a synchronous chain it swallows the errors of an asyn
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -92,7 +93,7 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
         if span.parent is None:
             invoked = span.invoked
             has_result = (invoked.has_nodes or invoked.has_calls) and not invoked.is_interrupted
-            self._end(span, invoked.changes.result(outputs) if has_result else None)
+            self._end(span, *(invoked.changes.result(outputs) if has_result else (None, [])), succeeded=True)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if (span := self._spans.pop(run_id, None)) is None:
@@ -109,7 +110,7 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
             self._record(span, lambda mapper: mapper.failure(span.agent, error, after=[span.last]), quietly=True)
         span.join()
         if span.parent is None:
-            self._end(span, succeeded=False)
+            self._end(span, None, [], succeeded=False)
 
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[Any]], *, run_id: UUID, **kwargs: Any
@@ -119,14 +120,26 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
     def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], *, run_id: UUID, **kwargs: Any) -> None:
         self._start_model([Message("user", prompt) for prompt in prompts], run_id, **kwargs)
 
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **kwargs: Any) -> None:
+    @property
+    def on_llm_new_token(self) -> Callable[..., Any]:
+        """On an event loop it is a coroutine: a cancellation would drop a token that waited for a thread."""
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return self._note_token
+        return self._note_token_on_loop
+
+    def _note_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **kwargs: Any) -> None:
         if span := self._spans.get(run_id):
             span.streamed.append(chunk or token)
+
+    async def _note_token_on_loop(self, token: Any, **kwargs: Any) -> None:
+        self._note_token(token, **kwargs)
 
     def on_stream_event(self, event: Any, *, run_id: UUID, **kwargs: Any) -> None:
         match event:
             case {"delta": {"text": str(text)} | {"reasoning": str(text)}}:
-                self.on_llm_new_token(text, run_id=run_id)
+                self._note_token(text, run_id=run_id)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         self._finish(run_id, response=response)
@@ -280,13 +293,13 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
             event = partial(events.state, span, fresh_name(), messages, changed, extended)
             self.defer(span.invoked.run, self._in_place(span, event))
 
-    def _end(self, span: Span, result: Any = None, succeeded: bool = True) -> None:
+    def _end(self, span: Span, result: Any, extended: list[str], *, succeeded: bool) -> None:
         invoked = span.invoked
 
         def end(mapper: Mapper) -> None:
             agent = invoked.writer or span.agent
             if result is not None:
-                mapper.result(agent, result)
+                mapper.result(agent, result, metadata={"extends": extended} if extended else None)
             mapper.end(agent)
 
         if invoked.is_own:

@@ -15,8 +15,10 @@ from ledger.mapping.mapper import INPUT, Invocation, Message
 from ledger.mapping.messages import key_of
 from ledger.mapping.state import is_stop_word
 
-_LONG_LIST = 4  # items; of a longer one that grew, only the new end is recorded
-_LONG_TEXT = 1_024  # letters; likewise
+# Of a value that was this long and grew, only what is new is recorded. That keeps a run linear.
+_LONG_TEXT = 1_024  # letters
+_LONG_UPDATE = 4  # items, for a node's update
+_LONG_RESULT = 32  # items that a thread's earlier turns left, for the result
 
 
 class State(NamedTuple):
@@ -54,9 +56,16 @@ def _is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, str | list | dict) and not value)
 
 
-def _grown(old: Any, new: Any) -> bool:
-    shortest = _LONG_TEXT if type(old) is str else _LONG_LIST
-    return type(old) is type(new) in (str, list) and shortest <= len(old) < len(new) and new[: len(old)] == old
+def _growth(old: Any, new: Any, fewest: int) -> Any:
+    """Return what was added to a long text, or to a list or dict of at least `fewest` items, or None."""
+    if type(old) is not type(new) or type(old) not in (str, list, dict):
+        return None
+    if not (_LONG_TEXT if type(old) is str else fewest) <= len(old) < len(new):
+        return None
+    if type(old) is dict:
+        is_kept = all(key in new and new[key] == value for key, value in old.items())
+        return {key: value for key, value in new.items() if key not in old} if is_kept else None
+    return new[len(old) :] if new[: len(old)] == old else None
 
 
 class Changes:
@@ -65,6 +74,7 @@ class Changes:
     def __init__(self, invocation: Invocation) -> None:
         self._invocation = invocation
         self._given: Any = None
+        self._restored: dict[str, Any] = {}
         self._recorded: dict[str, Any] = {}  # the latest value of each key
 
     def receive(self, inputs: Any) -> None:
@@ -87,9 +97,10 @@ class Changes:
             given[:] = [*known, *(each for each in given if key_of(each.role, each.body, each.call_id) not in keys)]
         if isinstance(rest := copy_of(rest), dict):
             self._recorded.update(rest)
+            self._restored = rest
 
     def added(self, inputs: Any, outputs: Any) -> tuple[list[Message], Any, list[str]]:
-        """Return a node's new messages, its other changes, and the keys for which those are only a new end."""
+        """Return a node's new messages, its other changes, and the keys for which those are only what is new."""
         updates = [split(each) for each in [command.update for command in commands_in(outputs)] or [outputs]]
         before = split(inputs)
         given = {message.id or id(message) for message in before.messages}
@@ -99,19 +110,27 @@ class Changes:
         for update in updates:
             rest = copy_of(update.rest)
             for key, value in (rest if isinstance(rest, dict) else {} if rest is None else {"value": rest}).items():
-                old: Any = self._recorded.get(key)
-                self._recorded[key] = value
-                if _grown(old, value):
-                    changed[key] = value[len(old) :]
+                old, self._recorded[key] = self._recorded.get(key), value
+                if growth := _growth(old, value, _LONG_UPDATE):
+                    changed[key] = growth
                     extended.append(key)
                 elif value != old or value != _field(before.rest, key):  # a reducer may add the same again
                     changed[key] = value
         return read_all(messages), changed, extended
 
-    def result(self, outputs: Any) -> Any:
-        """Return the last answer if the program made nothing else, and otherwise all that it returned, or None."""
+    def result(self, outputs: Any) -> tuple[Any, list[str]]:
+        """Return what the program returned, or None, and the keys for which that is only what is new."""
         messages, rest = split(outputs)
-        invocation, rest = self._invocation, copy_of(rest)
+        rest, extended = copy_of(rest), []
+        for key, old in self._restored.items() if isinstance(rest, dict) else ():
+            if growth := _growth(old, rest.get(key), _LONG_RESULT):
+                rest[key] = growth
+                extended.append(key)
+        return self._with_answer(messages, rest), extended
+
+    def _with_answer(self, messages: list[BaseMessage], rest: Any) -> Any:
+        """Of the messages only the last answer counts, and if the program made nothing else it stands alone."""
+        invocation = self._invocation
         turns = {key_of("user", each.content) for each in invocation.given or () if each.role == "user"}
         turns.update(key_of("user", text) for text in invocation.turns)
         said = (each for message in reversed(messages) for each in reversed(read_all([message])))

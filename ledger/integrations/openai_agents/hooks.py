@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, finalize
@@ -13,29 +12,28 @@ from agents import (
     ItemHelpers,
     RunContextWrapper,
     RunHooks,
-    RunState,
     default_tool_error_function,
     get_current_span,
     get_current_trace,
 )
 
-from ledger.integrations.openai_agents.items import read_context, read_items
+from ledger.integrations.openai_agents.events import Call, Failure, Followed, model_call, tool_result
+from ledger.integrations.openai_agents.items import read_items
 from ledger.integrations.openai_agents.watching import (
     Frame,
     Request,
+    Watcher,
     current_frame,
     watch_models,
     watch_runner,
-    watchers,
 )
-from ledger.integrations.recorder import UNFINISHED, Begun, Event, Recorder, Result
+from ledger.integrations.recorder import Begun, Event, Recorder, Result
 from ledger.mapping.json_text import as_data
 from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef, ToolCall
 from ledger.records.hashing import topic
 from ledger.records.names import fresh_name
 
 Context = RunContextWrapper[Any]
-Failure = BaseException | str | None
 
 
 def _span_error(span: Any) -> str | None:
@@ -43,55 +41,7 @@ def _span_error(span: Any) -> str | None:
     return f"{error['message']}: {(error['data'] or {}).get('error', '')}".removesuffix(": ") if error else None
 
 
-class _Call:
-    """A model call or a tool call that has begun."""
-
-    def __init__(self, branch: Branch, tool: ToolCall | None = None) -> None:
-        self.branch = branch
-        self.tool = tool
-        self.span = get_current_span()
-        self.inner: RecordRef | None = None  # the last decision of an agent that ran inside it
-        self.finish: Callable[..., RecordRef]
-
-
-class _Followed:
-    """One `Runner.run`. One that a tool or a guardrail starts is a branch of the same invocation."""
-
-    def __init__(self, frame: Frame, outer: _Followed | None) -> None:
-        self.frame = frame
-        self.root: _Followed = outer.root if outer else self
-        self.within = next((call for call in outer.tools if call.span is frame.span), None) if outer else None
-        if outer is not None:
-            self.branch: Branch = (self.within.branch if self.within else outer.branch).fork()
-        else:
-            given = read_items(frame.given) if isinstance(frame.given, str | list) else None
-            self.branch = Branch(Invocation(lane := fresh_name(), given, id=lane if frame.agent else None))
-        self.agent: str | None = frame.agent and frame.agent.name
-        self.run: str | None = None
-        self.trace: Any = None
-        self.is_own = False
-        self.model: _Call | None = None
-        self.tools: list[_Call] = []
-        self.turn = 0
-        self.conversation: list[Message] = []
-        self.block: tuple[str, dict[str, Any]] | None = None  # the guardrail that stopped it, and its verdict
-        self.waiting: list[Event[object]] = []  # what happened where nothing could be committed
-        self.succeeded: bool | None = None  # None while it runs, or waits for approval
-
-    def at(self, branch: Branch, event: Event[Result]) -> Event[Result]:
-        def in_place(mapper: Mapper) -> Result:
-            invocation, given = branch.invocation, self.root.frame.given
-            if isinstance(given, RunState) and not invocation.resumes:  # it goes on in the lane where it stopped
-                calls = (mapper.caller(each.call_id) for each in given.get_interruptions())
-                invocation.lane = next((call.lane for call in calls if call), invocation.lane)
-                invocation.resumes = True
-            with mapper.at(branch):
-                return event(mapper)
-
-        return in_place
-
-
-class LedgerHooks(Recorder, RunHooks[Any]):
+class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
     """Records runs of the OpenAI Agents SDK. Pass it as `Runner.run(agent, ..., hooks=hooks)`.
 
     One instance serves any number of runs at once. `approver` says who answers the requests for approval, or is a
@@ -106,8 +56,8 @@ class LedgerHooks(Recorder, RunHooks[Any]):
         self._approver = approver
         self._unwatched: dict[int, Frame] = {}  # of another runner than the SDK's, by the id of their Usage
         self._untraced: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        self._workflows: WeakKeyDictionary[Any, Branch] = WeakKeyDictionary()  # by the trace that a program opened
         watch_runner()
-        watchers.add(self)
 
     async def on_llm_start(self, context: Context, agent: Any, system_prompt: str | None, input_items: Any) -> None:
         followed, run = await self._enter(context)
@@ -125,8 +75,8 @@ class LedgerHooks(Recorder, RunHooks[Any]):
         watch_models()
         followed.turn += 1
         followed.frame.request = request = Request()
-        followed.model = call = _Call(followed.branch.fork())
-        call.finish = partial(_model_call, followed, agent.name, system_prompt, shown, request, followed.turn == 1)
+        followed.model = call = Call(followed.branch.fork())
+        call.finish = partial(model_call, followed, agent.name, system_prompt, shown, request, followed.turn == 1)
         self._follow(followed, run, call)
 
     async def on_llm_end(self, context: Context, agent: Any, response: Any) -> None:
@@ -145,8 +95,8 @@ class LedgerHooks(Recorder, RunHooks[Any]):
         asked = ToolCall(call_id := getattr(context, "tool_call_id", None), tool.name, arguments)
         if call_id and getattr(tool, "needs_approval", False) and context.is_tool_approved(tool.name, call_id):
             await self._record(followed, followed.branch, partial(self._verdicts, context, [asked], True))
-        followed.tools.append(call := _Call(followed.branch.fork(followed.turn), asked))
-        call.finish = partial(_tool_result, call, agent.name, asked)
+        followed.tools.append(call := Call(followed.branch.fork(followed.turn), asked))
+        call.finish = partial(tool_result, call, agent.name, asked)
         self._follow(followed, run, call)
 
     async def on_tool_end(self, context: Context, agent: Any, tool: Any, result: object) -> None:
@@ -157,7 +107,7 @@ class LedgerHooks(Recorder, RunHooks[Any]):
             return
         followed.tools.remove(call)
         # The SDK turns a tool's exception into a result. Only that text, or the span if tracing is on, tells of it.
-        failed = isinstance(result, str) and result == default_tool_error_function(context, Exception())
+        failed = isinstance(result, str) and result.startswith(default_tool_error_function(context, Exception()))
         handled = _span_error(get_current_span()) or (result if failed else None)
         if (item := getattr(context, "tool_call", None)) is not None:
             result = read_items([ItemHelpers.tool_call_output_item(item, result)])[0].content
@@ -172,57 +122,32 @@ class LedgerHooks(Recorder, RunHooks[Any]):
         own = frame.options.get("hooks")
         return self if own is None or own is self else _Both(own, self)
 
-    def blocked(self, frame: Frame, guardrail: str, verdict: dict[str, Any], stops_run: bool) -> None:
+    def blocked(self, frame: Frame, verdict: dict[str, Any], stops_run: bool) -> None:
         followed = self._followed(frame)
         followed.root.trace = followed.root.trace or get_current_trace()
         if stops_run and followed.root is followed:
-            followed.block = guardrail, verdict
+            followed.block = verdict
         else:
             event = partial(Mapper.output, agent=followed.agent, content=verdict, source="guardrail", name=fresh_name())
-            followed.waiting.append(followed.at(followed.branch, event))
+            followed.waiting.append(followed.at(branch := followed.branch.fork(), event))
+            branch.join()
 
     def ended(self, frame: Frame, result: Any, error: BaseException | None) -> None:
-        followed, name = self._followed(frame), fresh_name()
-        is_paused = bool(result and result.interruptions)
-        unfinished = [call for call in (followed.model, *followed.tools) if call and self.end(call) and not is_paused]
-        output = None if result is None or error or is_paused else result.final_output
-
-        def end(mapper: Mapper) -> None:
-            for number, call in enumerate(unfinished):
-                with mapper.at(call.branch):
-                    call.finish(mapper, error=error or UNFINISHED, name=f"{name}/{number}")
-                call.branch.join()
-            if followed.root is not followed:
-                return
-            if followed.block is not None:
-                mapper.result(followed.agent, followed.block[1], name=name, metadata={"guardrail": followed.block[0]})
-            elif output is not None and not _is_answer(output, followed.conversation):
-                mapper.result(followed.agent, output, name=name)
-            elif output is not None:
-                mapper.result(followed.agent, followed.conversation[-1], name=name)
-            elif error is not None and not unfinished:
-                mapper.failure(followed.agent, error, name=name, after=[mapper.lane.decision])
-            mapper.end(followed.agent)
-
-        followed.succeeded = None if is_paused else output is not None or followed.block is not None
-        followed.waiting.append(followed.at(followed.branch, end))
-        followed.branch.join()
+        followed = self._followed(frame)
+        unfinished = [call for call in (followed.model, *followed.tools) if call and call in self._begun]
+        followed.end(result, error, unfinished)
         if followed.root.run is not None:
             self._hand_over(followed, followed.root.run)
+        for call in unfinished:
+            self.end(call)
 
-    async def commit(self, frame: Frame) -> None:
-        await asyncio.to_thread(self._commit_end, self._followed(frame))
-
-    def commit_soon(self, frame: Frame) -> None:
-        with suppress(RuntimeError):  # the loop is shutting down, and `close` will commit it
-            asyncio.get_running_loop().run_in_executor(None, self._commit_end, self._followed(frame), True)
-
-    def _commit_end(self, followed: _Followed, quietly: bool = False) -> None:
+    def commit_end(self, frame: Frame, quietly: bool) -> None:
+        followed = self._followed(frame)
         self._hand_over(followed, run := self._name_run(followed.root))
         if followed.root is followed:
-            self.commit_deferred(run, quietly=quietly or not followed.succeeded or followed.block is not None)
+            self.commit_deferred(run, quietly=quietly)
 
-    def _hand_over(self, followed: _Followed, run: str) -> None:
+    def _hand_over(self, followed: Followed, run: str) -> None:
         while followed.waiting:
             self.defer(run, followed.waiting.pop(0))
         if followed.is_own and not followed.frame.is_open:
@@ -232,13 +157,15 @@ class LedgerHooks(Recorder, RunHooks[Any]):
             else:
                 self.finished(run, followed.succeeded)
 
-    def _followed(self, frame: Frame) -> _Followed:
+    def _followed(self, frame: Frame) -> Followed:
         if self not in frame.watchers:
-            frame.watchers[self] = _Followed(frame, frame.outer.watchers.get(self) if frame.outer else None)
-        followed: _Followed = frame.watchers[self]
+            outer = frame.outer.watchers.get(self) if frame.outer else None
+            workflow = self._workflows.setdefault(frame.trace, Branch(Invocation())) if frame.trace else None
+            frame.watchers[self] = Followed(frame, outer, workflow)
+        followed: Followed = frame.watchers[self]
         return followed
 
-    async def _enter(self, context: Context) -> tuple[_Followed, str]:
+    async def _enter(self, context: Context) -> tuple[Followed, str]:
         if (frame := current_frame.get()) is None and (frame := self._unwatched.get(id(context.usage))) is None:
             frame = self._unwatched[id(context.usage)] = Frame(None, None, {}, None)
             finalize(context.usage, self._unwatched.pop, id(context.usage), None)
@@ -249,7 +176,7 @@ class LedgerHooks(Recorder, RunHooks[Any]):
         self._hand_over(followed, run)
         return followed, run
 
-    def _name_run(self, root: _Followed) -> str:
+    def _name_run(self, root: Followed) -> str:
         if root.run is not None:
             return root.run
         self.seal_due()
@@ -272,20 +199,20 @@ class LedgerHooks(Recorder, RunHooks[Any]):
             self.opened(run)
         return run
 
-    def _follow(self, followed: _Followed, run: str, call: _Call) -> None:
+    def _follow(self, followed: Followed, run: str, call: Call) -> None:
         def fail(mapper: Mapper, error: Failure) -> None:
             followed.at(call.branch, partial(call.finish, error=error))(mapper)
             call.branch.join()
 
         self.begin(call, Begun(run, fail))
 
-    async def _finish(self, followed: _Followed, call: _Call, **outcome: Any) -> RecordRef | None:
+    async def _finish(self, followed: Followed, call: Call, **outcome: Any) -> RecordRef | None:
         try:
             return await self._record(followed, call.branch, partial(call.finish, **outcome), ends=call)
         finally:
             call.branch.join()
 
-    async def _record(self, followed: _Followed, branch: Branch, event: Event[Result], **options: Any) -> Result | None:
+    async def _record(self, followed: Followed, branch: Branch, event: Event[Result], **options: Any) -> Result | None:
         assert followed.root.run is not None
         write = partial(self.record, followed.root.run, followed.at(branch, event), **options)
         # A cancelled run would take a write that has not started out of the executor's queue.
@@ -305,14 +232,6 @@ class LedgerHooks(Recorder, RunHooks[Any]):
                 mapper.approval({"approved": approved, "always": standing}, [name], identity=identity, name=name)
 
 
-def _is_answer(output: Any, conversation: Sequence[Message]) -> bool:
-    """Tell whether a run's output is its last answer: as text, or as the data that the SDK parsed from it."""
-    last = conversation[-1] if conversation else None
-    if last is None or last.role != "assistant" or last.calls:
-        return False
-    return not isinstance(output, str) or output == last.content
-
-
 def _refusals(context: Context, shown: Sequence[Message]) -> list[ToolCall]:
     """Return the calls of the last turn that a person rejected. No hook reports them."""
     answered = False
@@ -326,53 +245,6 @@ def _refusals(context: Context, shown: Sequence[Message]) -> list[ToolCall]:
             break
         calls += message.calls
     return [call for call in calls if call.id and context.is_tool_approved(call.name, call.id) is False]
-
-
-def _model_call(
-    followed: _Followed,
-    agent: str,
-    instructions: str | None,
-    shown: list[Message],
-    request: Request,
-    is_first: bool,
-    mapper: Mapper,
-    response: Any = None,
-    output: Sequence[Message] = (),
-    error: Failure = None,
-    name: str | None = None,
-) -> RecordRef:
-    sent, within, usage = request.arguments, followed.within, response and response.usage
-    if error is not None and request.streamed:
-        output = [Message("assistant", "".join(request.streamed))]
-    settings = sent.get("model_settings")
-    return mapper.model_call(
-        agent,
-        read_context(instructions, shown, sent),
-        output,
-        name=name,
-        model=request.model,
-        settings=settings and {**vars(settings), **(settings.extra_args or {})},
-        usage=usage and {field: getattr(usage, field) for field in ("input_tokens", "output_tokens", "total_tokens")},
-        response_id=response and response.response_id,
-        continues=sent.get("previous_response_id") or sent.get("conversation_id") if is_first else None,
-        error=error and (request.error or error),
-        prompted_by=mapper.caller(within.tool.id) if within and within.tool else None,
-    )
-
-
-def _tool_result(
-    call: _Call,
-    agent: str,
-    asked: ToolCall,
-    mapper: Mapper,
-    result: Any = None,
-    handled: Failure = None,
-    error: Failure = None,
-    name: str | None = None,
-) -> RecordRef:
-    record = partial(mapper.tool_result, asked.name, result, call_id=asked.id, agent=agent, arguments=asked.arguments)
-    cause = call.inner or (None if asked.id else mapper.latest(agent))
-    return record(name=name, error=error, after=[record(error=handled, after=[cause]) if handled else cause])
 
 
 class _Both(RunHooks[Any]):

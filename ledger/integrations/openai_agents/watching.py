@@ -6,16 +6,26 @@ call on. A tracing processor would not do: the SDK swallows its errors, and trac
 
 from __future__ import annotations
 
+import asyncio
 import inspect
-from asyncio import CancelledError
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, wraps
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakSet
 
-from agents import InputGuardrail, Model, OutputGuardrail, ToolInputGuardrail, ToolOutputGuardrail, get_current_span
+from agents import (
+    InputGuardrail,
+    Model,
+    OutputGuardrail,
+    ToolInputGuardrail,
+    ToolOutputGuardrail,
+    get_current_span,
+    get_current_trace,
+)
 from agents.run import AgentRunner
 
 _GUARDRAILS = (InputGuardrail, OutputGuardrail, ToolInputGuardrail, ToolOutputGuardrail)
@@ -31,19 +41,23 @@ class Request:
     error: BaseException | None = None
 
 
-class Watcher(Protocol):
+class Watcher(ABC):
+    """Hooks that are told of these things too."""
+
+    @abstractmethod
     def adopt(self, frame: Frame) -> Any:
-        """Return the hooks for a run that starts inside one which this watcher follows."""
+        """Follow a run that was given these hooks, or that starts inside such a one. Return the hooks for it."""
 
-    def blocked(self, frame: Frame, guardrail: str, verdict: dict[str, Any], stops_run: bool) -> None: ...
+    @abstractmethod
+    def blocked(self, frame: Frame, verdict: dict[str, Any], stops_run: bool) -> None:
+        """Note a guardrail's verdict. It runs on the event loop, as `ended` does."""
 
+    @abstractmethod
     def ended(self, frame: Frame, result: Any, error: BaseException | None) -> None: ...
 
-    async def commit(self, frame: Frame) -> None:
-        """Make durable what `blocked` and `ended` noted."""
-
-    def commit_soon(self, frame: Frame) -> None:
-        """The same, for a caller on the event loop that cannot wait."""
+    @abstractmethod
+    def commit_end(self, frame: Frame, quietly: bool) -> None:
+        """Make durable what those two noted. It runs in a thread."""
 
 
 class Frame:
@@ -56,6 +70,7 @@ class Frame:
         self.options = options
         self.outer = outer if outer and outer.is_open else None  # the run whose tool or guardrail started it
         self.span = get_current_span()
+        self.trace = get_current_trace()  # if the program opened one
         self.watchers: dict[Watcher, Any] = {}  # with what each keeps of it
         self.request: Request | None = None  # the call that is under way
 
@@ -66,15 +81,14 @@ class Frame:
 
 
 current_frame: ContextVar[Frame | None] = ContextVar("ledger_agents_frame", default=None)
-watchers: WeakSet[Watcher] = WeakSet()
 _watched: WeakSet[type] = WeakSet()
 
 
 def _open(agent: Any, given: Any, options: dict[str, Any]) -> Frame:
     frame, hooks = Frame(agent, given, options, current_frame.get()), options.get("hooks")
-    for watcher in list(watchers):
-        if watcher is hooks or (frame.outer and watcher in frame.outer.watchers):
-            options["hooks"] = watcher.adopt(frame)
+    inherited = list(frame.outer.watchers) if frame.outer else []
+    for watcher in dict.fromkeys([hooks, *inherited] if isinstance(hooks, Watcher) else inherited):
+        options["hooks"] = watcher.adopt(frame)
     return frame
 
 
@@ -88,13 +102,13 @@ def _watch_run(run: Callable[..., Any]) -> Callable[..., Any]:
             frame.end(None, error)
             if not isinstance(error, GeneratorExit):
                 for watcher in list(frame.watchers):
-                    await watcher.commit(frame)
+                    await asyncio.to_thread(watcher.commit_end, frame, True)
             raise
         finally:
             current_frame.reset(token)
         frame.end(result, None)
         for watcher in list(frame.watchers):
-            await watcher.commit(frame)
+            await asyncio.to_thread(watcher.commit_end, frame, False)
         return result
 
     return watched
@@ -110,9 +124,10 @@ def _watch_streamed_run(run: Callable[..., Any]) -> Callable[..., Any]:
             current_frame.reset(token)
 
         def end(task: Any) -> None:
-            frame.end(result, CancelledError() if task.cancelled() else task.exception())
+            frame.end(result, asyncio.CancelledError() if task.cancelled() else task.exception())
             for watcher in list(frame.watchers):
-                watcher.commit_soon(frame)
+                with suppress(RuntimeError):  # the loop is shutting down, and `close` will commit it
+                    task.get_loop().run_in_executor(None, watcher.commit_end, frame, True)
 
         result.run_loop_task.add_done_callback(end)
         return result
@@ -137,7 +152,7 @@ def _watch_guardrail(check: Callable[..., Any]) -> Callable[..., Any]:
             verdict = {"blocked_by": guardrail.get_name(), "info": output.output_info}
             verdict |= {"message": behavior["message"]} if "message" in behavior else {}
             for watcher in list(frame.watchers):
-                watcher.blocked(frame, guardrail.get_name(), verdict, behavior["type"] == "raise_exception")
+                watcher.blocked(frame, verdict, behavior["type"] == "raise_exception")
         return result
 
     return watched
