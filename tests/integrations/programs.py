@@ -1,7 +1,7 @@
 """One random program, built in each live framework, with the truth about what each of its steps could see.
 
 A program is a list of stages, and a stage a list of workers that run side by side. A worker calls a tool, and then a
-model whose prompt its code has assembled, for all that an adapter can tell from that result and from the earlier stages.
+model whose prompt its code has assembled. That may have used the result and the earlier stages.
 """
 
 import asyncio
