@@ -267,6 +267,8 @@ class Ledger(Queries, Destination):
         *,
         run: RunRef | None = None,
         agent: str | None = None,
+        source: str | None = None,
+        grep: str | None = None,
         reason: str,
         by: str | None = None,
     ) -> Handle:
@@ -276,10 +278,15 @@ class Ledger(Queries, Destination):
             record: One contribution.
             run: The record's run. With `agent`, mark only what it did in this run.
             agent: All that this agent has made and will make.
+            source: All evidence, later too, that has exactly this source, or this id as a retrieved document.
+            grep: All contributions, later too, that have this text in any letter case.
             reason: Why. It goes into the notice's erasable body, with `by`.
             by: Who decided it.
+
+        Raises:
+            NotFoundError: Nothing that has been recorded matches.
         """
-        return quarantine.place(self._engine, record, run, agent, reason, by)
+        return quarantine.place(self._engine, quarantine.Target(record, run, agent, source, grep), reason, by)
 
     def lift_quarantine(
         self,
@@ -287,6 +294,8 @@ class Ledger(Queries, Destination):
         *,
         run: RunRef | None = None,
         agent: str | None = None,
+        source: str | None = None,
+        grep: str | None = None,
         reason: str,
         by: str | None = None,
     ) -> list[Handle]:
@@ -295,7 +304,7 @@ class Ledger(Queries, Destination):
         Raises:
             NotFoundError: No such quarantine is in force.
         """
-        return quarantine.lift(self._engine, record, run, agent, reason, by)
+        return quarantine.lift(self._engine, quarantine.Target(record, run, agent, source, grep), reason, by)
 
     def declare_informational(self, run: RunRef, *, reason: str, by: str | None = None) -> Handle:
         """Declare that no action depends on a run. The declaration is void once a decision derives from the run.
@@ -675,5 +684,6 @@ class AsyncLedger(AsyncTwin[Ledger]):
     runs = awaitable(Ledger.runs)
     scrub = awaitable(Ledger.scrub)
     step_history = awaitable(Ledger.step_history)
+    trace = awaitable(Ledger.trace)
     trace_lineage = awaitable(Ledger.trace_lineage)
     verify = awaitable(Ledger.verify)

@@ -47,9 +47,10 @@ _SECTIONS = {
     },
     "Ask": {
         "dispute": ("reading", "Did this decision rest on this evidence?"),
+        "trace": ("trace", "Where did each value in a text come from?"),
         "attribution": ("attribution", "Is every step attributed, and none in quarantine?"),
         "blame": ("attribution", "Who contributed what, upstream of a record?"),
-        "impact": ("attribution", "What is downstream of a record or an agent?"),
+        "impact": ("attribution", "What is downstream of a record, an agent or a document?"),
         "credit": ("attribution", "Who originated, edited or only aggregated?"),
         "argument": ("argument", "Why did the swarm conclude what it did?"),
         "lineage": ("lineage", "Does each disputable decision still have its evidence?"),

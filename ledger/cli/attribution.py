@@ -6,21 +6,31 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ledger.cli.listing import Sieve, all_option, start_of, when
 from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, quote, say, section, table
 from ledger.cli.sources import ledger_argument, open_ledger, run_option, source_argument
 from ledger.errors import InputError
 from ledger.lineage.attribution.guard import PROBLEMS, AttributionPolicy
 from ledger.lineage.outcome import RunOutcome
+from ledger.lineage.phrases import listed, plural
+from ledger.lineage.text.copies import Document
+from ledger.lineage.text.texts import shortened
+from ledger.records.kinds.review import DOCUMENTS
 
 if TYPE_CHECKING:
-    from ledger.lineage.attribution.history import StepHistory
+    from ledger.lineage.attribution.history import Diff, StepHistory
     from ledger.lineage.queries import Queries
     from ledger.lineage.recorded import Recorded
 
 _WORD_OF = {"pinned": "pinned key", "operator": "operator's word", "importer": "importer's word"}
 _UNKNOWN = "(unknown)"
+_CHANGES_LISTED = 10
 
 _record_option = click.option("--record", metavar="NAME", help="A record's name or id.")
+_source_option = click.option(
+    "--source", "document", metavar="SOURCE", help="Every copy of the document with exactly this source or id."
+)
+_grep_option = click.option("--grep", metavar="TEXT", help="Every contribution that has this text, in any letter case.")
 _by_option = click.option("--by", metavar="WHO", help="Who asked for it.")
 
 
@@ -32,7 +42,7 @@ _by_option = click.option("--by", metavar="WHO", help="Who asked for it.")
 @click.option("--require-edit-lineage/--no-require-edit-lineage", default=True, help="On by default.")
 @json_option
 def attribution_command(source: Queries, run: str, record: str | None, as_json: bool, **policy: bool) -> int:
-    """Is every step attributed, and none in quarantine? Exits with 1 on HALT."""
+    """Is every step attributed, and none in quarantine? Exits with 1 on HALT or WAIT."""
     manifest = source.attribution(run, record=record, policy=AttributionPolicy(**policy))
     if as_json:
         print_json(manifest.as_json())
@@ -69,43 +79,68 @@ def attribution_command(source: Queries, run: str, record: str | None, as_json: 
 @source_argument
 @run_option
 @click.option("--record", required=True, metavar="NAME", help="A record's name or id.")
+@all_option
 @json_option
-def blame_command(source: Queries, run: str, record: str, as_json: bool) -> None:
-    """Who contributed what, upstream of a record, and who wrote each line of an edited step."""
+def blame_command(source: Queries, run: str, record: str, everything: bool, as_json: bool) -> None:
+    """Who contributed what, upstream of a record, and who wrote each line of an edited or rewritten text."""
     blame = source.blame(record, run=run)
     if as_json:
         print_json(blame.as_json())
         return
+    sieve, history = Sieve(everything), blame.history
+    rewrites = {each: diff for each, diff in blame.rewrites.items() if diff.lines != []}
     table(
-        ("name", "run", "agent", "role", "confidence", "identity", ""),
+        ("time (UTC)", "name", "run", "agent", "role", "confidence", "identity", "text"),
         (
             (
-                *(each.name, each.run, each.agent or _UNKNOWN, each.role, each.confidence, _WORD_OF[each.assurance]),
-                "in quarantine" if each.quarantined else "",
+                *(when(each), each.name, each.run, each.agent or _UNKNOWN),
+                each.role + ", rewrite" * (each in rewrites) + ", in quarantine" * each.quarantined,
+                *(each.confidence, _WORD_OF[each.assurance], start_of(each)),
             )
-            for each in blame.records
+            for each in (*sieve(blame.records[:-1]), blame.records[-1])
         ),
     )
-    if blame.history and blame.history.revisions[0].kind in ("step", "gap"):
-        _print_history(blame.history)
+    sieve.say_rest()
+    if history and len(history.versions) == 1 and history.revisions[0].kind not in ("step", "gap"):
+        history = None
+    for each, diff in rewrites.items():
+        if not (history and each in history.versions):
+            _print_heading(diff, "rewrite")
+            _print_changes(diff)
+    if history:
+        _print_history(history)
     section("Not shown:", blame.not_shown)
+
+
+def _print_heading(diff: Diff, role: str) -> None:
+    say()
+    against = f", against {diff.against}" if diff.against else ""
+    inferred = " (inferred from the text)" if diff.inferred else ""
+    say(f"{diff.revision}: {'rewrite' if diff.inferred else role} by {diff.agent or _UNKNOWN}{against}{inferred}")
+
+
+def _print_changes(diff: Diff) -> None:
+    changes = diff.changes or []
+    for each in changes[:_CHANGES_LISTED]:
+        say(f"  line {each.line}: {shortened(each.old, 50)!r} -> {shortened(each.new, 50)!r}")
+    if len(changes) > _CHANGES_LISTED:
+        say(f"  and {plural(len(changes) - _CHANGES_LISTED, 'more change')}")
 
 
 def _print_history(history: StepHistory) -> None:
     revisions = {revision.name: revision for revision in history.revisions}
     last = None
     for diff in history.diffs():
-        revision = revisions[diff.revision]
-        say()
-        against = f", against {diff.against}" if diff.against else ""
-        say(f"{revision.name}: {revision.role} by {revision.agent or _UNKNOWN}{against}")
-        if revision is not last:
+        revision = revisions.get(diff.revision)
+        _print_heading(diff, revision.role if revision else "written")
+        if revision and revision is not last:
             if "reason" in revision.details:
                 quote(revision.details["reason"], "  reason: ")
             for alternative in revision.rejected or ():
                 quote(alternative, "  rejected: ")
         for line in ["(no diff: a text is absent, or is bytes)"] if diff.lines is None else diff.lines:
             say(f"  {line}")
+        _print_changes(diff)
         last = revision
     if len(history.heads) > 1:
         say()
@@ -127,25 +162,46 @@ def _print_history(history: StepHistory) -> None:
 
 @click.command("impact")
 @source_argument
-@click.option("--run", metavar="RUN", help="The record's run. With --agent, start from this run only.")
+@click.option("--run", metavar="RUN", help="The record's run. Otherwise, start from this run only.")
 @_record_option
 @click.option("--agent", metavar="AGENT", help="Start from this agent's contributions.")
+@_source_option
+@_grep_option
+@all_option
 @json_option
-def impact_command(source: Queries, run: str | None, record: str | None, agent: str | None, as_json: bool) -> None:
-    """All that is downstream of a record or an agent, in any run, with the decisions first."""
-    impact = source.impact(record, run=run, agent=agent)
+def impact_command(
+    source: Queries,
+    run: str | None,
+    record: str | None,
+    agent: str | None,
+    document: str | None,
+    grep: str | None,
+    everything: bool,
+    as_json: bool,
+) -> None:
+    """All that is downstream of a record, an agent or a document's copies, in any run, with the decisions first."""
+    impact = source.impact(record, run=run, agent=agent, source=document, grep=grep)
     if as_json:
         print_json(impact.as_json())
         return
+    if (named := Document.of(document, grep)) and impact.sources:
+        say(f"Copies: {len(impact.sources):,}. They reach {plural(len(impact.runs), 'run')}: {listed(impact.runs)}.")
+    elif named:
+        say(f"No record that could be read has {named}. A source is matched whole; --grep finds a part of one.")
     say(f"Records downstream: {len(impact.records):,}. Decisions among them: {len(impact.decisions):,}.")
     if impact.records:
+        sieve = Sieve(everything)
         table(
-            ("kind", "run", "name", "agent", ""),
+            ("time (UTC)", "kind", "run", "name", "agent", "text", ""),
             (
-                (each.kind, each.run, each.name, each.agent, "only through a correction" * (each in impact.corrected))
-                for each in impact.records
+                (
+                    *(when(each), each.kind, each.run, each.name, each.agent, start_of(each)),
+                    "only through a correction" * (each in impact.corrected),
+                )
+                for each in sieve(impact.records)
             ),
         )
+        sieve.say_rest()
     if agent is not None:
         own = [f"{each.name} (run {each.run})" for each in impact.sources if each.kind == "decision"]
         section("The agent's own decisions:", own)
@@ -172,7 +228,9 @@ def credit_command(source: Queries, run: str, record: str | None, as_json: bool)
         ("agent", "role", "share", "contributions"),
         (
             (
-                *(each.agent or _UNKNOWN, each.role, None if each.share is None else f"{each.share:.0%}"),
+                each.agent or _UNKNOWN,
+                each.role + " (inferred from the text)" * each.inferred,
+                None if each.share is None else f"{each.share:.0%}",
                 ", ".join(f"{count:,} {role}" for role, count in each.roles.items()),
             )
             for each in credit.agents
@@ -189,6 +247,8 @@ def credit_command(source: Queries, run: str, record: str | None, as_json: bool)
 @click.option("--run", metavar="RUN", help="The record's run. With --agent, only this run.")
 @_record_option
 @click.option("--agent", metavar="AGENT", help="All of this agent's contributions, later ones included.")
+@_source_option
+@_grep_option
 @click.option("--reason", metavar="TEXT", help="Why. Needed to place or to lift.")
 @_by_option
 @click.option("--lift", is_flag=True, help="End the quarantine that was placed with the same options.")
@@ -199,15 +259,17 @@ def quarantine_command(
     run: str | None,
     record: str | None,
     agent: str | None,
+    document: str | None,
+    grep: str | None,
     reason: str | None,
     by: str | None,
     lift: bool,
     listing: bool,
     as_json: bool,
 ) -> None:
-    """Mark a contribution or an agent's contributions as faulty, or lift the mark."""
+    """Mark a contribution, an agent's or a document's copies as faulty, later ones included, or lift the mark."""
     if listing:
-        if lift or record or reason or by:
+        if lift or record or reason or by or document or grep:
             raise InputError("--list goes only with --run and --agent")
         _list_quarantines(open_ledger(address, readonly=True).quarantines(run=run, agent=agent), as_json)
         return
@@ -215,23 +277,31 @@ def quarantine_command(
         raise InputError("say why with --reason")
     ledger = open_ledger(address)
     if lift:
-        lifts = ledger.lift_quarantine(record, run=run, agent=agent, reason=reason, by=by)
+        lifts = ledger.lift_quarantine(record, run=run, agent=agent, source=document, grep=grep, reason=reason, by=by)
         if as_json:
             print_json({"lifts": [ledger.get(each).brief() for each in lifts]})
         else:
             say(f"Quarantines lifted: {len(lifts)}.")
         return
-    notice = ledger.get(ledger.quarantine(record, run=run, agent=agent, reason=reason, by=by))
-    impact = ledger.impact(record, run=run, agent=agent)
+    notice = ledger.get(
+        ledger.quarantine(record, run=run, agent=agent, source=document, grep=grep, reason=reason, by=by)
+    )
+    impact = ledger.impact(record, run=run, agent=agent, source=document, grep=grep)
     reached = (*impact.sources, *impact.decisions)
     decisions = [each for each in reached if each.kind == "decision" and each not in impact.corrected]
     speaker = impact.sources[0].agent
     if as_json:
-        print_json({**_described(notice), "decisions": [each.brief() for each in decisions]})
+        copies = {"copies": [each.brief() for each in impact.sources]} if document or grep else {}
+        print_json({**_described(notice), **copies, "decisions": [each.brief() for each in decisions]})
+        return
+    if named := Document.of(document, grep):
+        say(f"Quarantined all that has {named}, in record {notice.index}. Copies so far: {len(impact.sources):,}.")
+        say("A later copy halts its run too, until this is lifted.")
     else:
         what = "the contributions" if agent else f"{impact.sources[0].kind} {impact.sources[0].name!r}"
         say(f"Quarantined {what} of {speaker or 'an unknown agent'}, in record {notice.index}.")
-        section("Decisions that rest on it:", [f"{each.name} (run {each.run})" for each in decisions])
+    section("Decisions that rest on it:", [f"{each.name} (run {each.run})" for each in decisions])
+    section("Not shown:", impact.not_shown if named else [])
 
 
 def _described(notice: Recorded) -> dict[str, Any]:
@@ -240,10 +310,18 @@ def _described(notice: Recorded) -> dict[str, Any]:
         "quarantine": notice.brief(),
         "run": notice.of_run or None,
         "record": faulty.name if faulty else None,
-        "agent": faulty.agent if faulty else notice.of_agent,
+        "agent": faulty.agent if faulty else None if notice.of_agent == DOCUMENTS else notice.of_agent,
+        "source": notice.details.get("source"),
+        "grep": notice.details.get("grep"),
         "reason": notice.content,
         "by": notice.details.get("by"),
     }
+
+
+def _marked(row: dict[str, Any]) -> str:
+    if row["record"] or row["agent"]:
+        return row["record"] or "(all)"
+    return f"(all with {Document(row['source'], row['grep']) if row['source'] or row['grep'] else 'an absent text'})"
 
 
 def _list_quarantines(notices: list[Recorded], as_json: bool) -> None:
@@ -253,7 +331,7 @@ def _list_quarantines(notices: list[Recorded], as_json: bool) -> None:
     elif rows:
         table(
             ("run", "record", "agent", "by", "reason"),
-            ((row["run"] or "(all)", row["record"] or "(all)", row["agent"], row["by"], row["reason"]) for row in rows),
+            ((row["run"] or "(all)", _marked(row), row["agent"], row["by"], row["reason"]) for row in rows),
         )
     else:
         say("Nothing is in quarantine.")

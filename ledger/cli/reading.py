@@ -5,10 +5,13 @@ from typing import Any, get_args
 import click
 
 from ledger.api.verified import Verified
+from ledger.cli.listing import Sieve, all_option, start_of, when
 from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, quote, say, section, table
 from ledger.cli.sources import run_option, source_argument
+from ledger.lineage.phrases import listed
 from ledger.lineage.queries import Queries
 from ledger.lineage.recorded import Recorded
+from ledger.lineage.text.texts import shortened
 from ledger.records.body import BodyState
 
 
@@ -22,9 +25,10 @@ from ledger.records.body import BodyState
 @click.option("--after", metavar="DATE", help="From this date or time on (ISO 8601, UTC by default).")
 @click.option("--before", metavar="DATE", help="Until just before this date or time.")
 @click.option("--body", type=click.Choice(get_args(BodyState)), help="Only records whose text is in this state.")
+@all_option
 @json_option
-def log_command(source: Queries, body: BodyState | None, as_json: bool, **criteria: Any) -> None:
-    """List records."""
+def log_command(source: Queries, body: BodyState | None, everything: bool, as_json: bool, **criteria: Any) -> None:
+    """List records, each with its time and the start of its text. --json lists all of them."""
     found = source.records(**criteria)
     records = (record for record in found if body is None or record.body == body)
     if as_json:
@@ -32,10 +36,13 @@ def log_command(source: Queries, body: BodyState | None, as_json: bool, **criter
         for record in records:
             print_json({**record.brief(), **limits})
     else:
+        sieve = Sieve(everything or any((criteria["kind"], criteria["grep"], body)))
         rows = (
-            (each.index, each.id[:12], each.kind, each.run or None, each.name or None, each.agent) for each in records
+            (each.index, when(each), each.kind, each.run or None, each.name or None, each.agent, start_of(each))
+            for each in sieve(records)
         )
-        table(("index", "id", "kind", "run", "name", "agent"), rows, widths=(7, 12, 15, 24, 24, 0))
+        table(("index", "time (UTC)", "kind", "run", "name", "agent", "text"), rows, widths=(6, 19, 10, 16, 25, 12, 0))
+        sieve.say_rest()
     for warning in found.warnings if as_json else found.not_shown:  # there may be no line to carry them
         say(warning, error=True)
 
@@ -81,7 +88,7 @@ def _describe(step: Recorded, run: str) -> str:
 def dispute_command(
     source: Queries, run: str, record: str, evidence: str, evidence_run: str | None, as_json: bool
 ) -> int:
-    """Did this decision rest on this evidence? Exits with 1 if not."""
+    """Did this decision rest on this evidence, and did it quote it? Exits with 1 if it did not rest on it."""
     dispute = source.dispute(record, (evidence_run, evidence) if evidence_run else evidence, run=run)
     if as_json:
         print_json(dispute.as_json())
@@ -91,6 +98,13 @@ def dispute_command(
         how = "directly: it bound it as evidence" if dispute.relation == "direct" else "indirectly"
         say(f"Yes, {how}.")
         say("  " + " <- ".join(_describe(step, run) for step in dispute.path))
+        if dispute.quotations:
+            say(f"Quoted: the decision repeats {listed([shortened(each, 80) for each in dispute.quotations])}.")
+        elif dispute.quotations is None:
+            say("Whether it was quoted is not known: a text is absent, or is bytes.")
+        else:
+            had = "shown" if dispute.only_shown else "cited"
+            say(f"Only {had}: the decision repeats no passage of it, and no value that first stood in it.")
     if not as_json:
         section("Not shown:", dispute.not_shown)
     return EXIT_NOT_VERIFIED if dispute.relation == "none" else 0

@@ -68,6 +68,8 @@ def prove(view: StoredView, request: Request, withhold: bool, other_runs: bool, 
     run = entry.record.run
     entry, entries, sealed = {"record": _record, "history": _history, "run": _run}[scope](view, entry)
     found = {each.index: each for each in entries}
+    documents = [] if scope == "history" else _quarantined_documents(view, in_log_order(entries))
+    found.update({each.index: each for each in documents})
     _add_notices(view, found, Removal if scope == "history" else Notice)
     signed = _add_signatures(view, found)
 
@@ -78,6 +80,7 @@ def prove(view: StoredView, request: Request, withhold: bool, other_runs: bool, 
         )
         if isinstance(record, Summary) and each is not entry and not any(map(record.covers, found)):
             wanted = False  # it tells of records that this proof does not show
+        wanted = wanted or each in documents
         return view.checked_body(each) if wanted and not withhold else None
 
     ordered = in_log_order(found.values())
@@ -93,6 +96,17 @@ def prove(view: StoredView, request: Request, withhold: bool, other_runs: bool, 
         consistency=None if since is None else _consistency(view, load_checkpoint(since)),
         annex=annex_of(view, found) or None,
     )
+
+
+def _quarantined_documents(view: StoredView, entries: Sequence[Entry]) -> list[Entry]:
+    """Return the quarantines of documents of which `entries` have a copy, or may have a later one."""
+    from ledger.lineage.attribution.faults import quarantined_copies
+
+    return [
+        notice
+        for notice, (found, absent) in quarantined_copies(view, entries)
+        if found or any(each.index > notice.index for each in absent)
+    ]
 
 
 def _membership(positions: list[int], leaves: Sequence[bytes]) -> Membership:

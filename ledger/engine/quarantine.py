@@ -1,11 +1,15 @@
 """Quarantining contributions, and declaring the exemptions from full attribution."""
 
+from typing import NamedTuple
+
 from ledger.engine.engine import Engine
 from ledger.errors import ConflictError, InputError, NotFoundError
 from ledger.lineage.reading import RunRef, find_record, run_name
+from ledger.lineage.text.copies import Document
 from ledger.records.body import pack_body
 from ledger.records.handle import Handle, Ref, Refs
 from ledger.records.kinds.review import (
+    DOCUMENTS,
     REASONING,
     Informational,
     Lift,
@@ -13,7 +17,6 @@ from ledger.records.kinds.review import (
     Rederivation,
     Review,
     decision_from,
-    lift_of,
 )
 from ledger.records.names import NO_RUN
 from ledger.records.view import Entry, LogView
@@ -23,18 +26,53 @@ def _place(entry: Entry) -> tuple[str, str]:
     return entry.record.run, entry.record.name
 
 
-def _draft(notice: Review, refs: Refs, reason: str, by: str | None) -> Handle:
+def _draft(notice: Review, refs: Refs, reason: str, by: str | None, **more: str | None) -> Handle:
     if not isinstance(reason, str) or not reason.strip():
         raise InputError(f"a {notice.kind} record needs a reason, as text")
-    return Handle.of_notice(notice, refs, pack_body(reason, None if by is None else {"by": by}))
+    details = {field: value for field, value in {"by": by, **more}.items() if value is not None}
+    return Handle.of_notice(notice, refs, pack_body(reason, details))
 
 
-def _quarantine_of(
-    view: LogView, record: Ref | None, run: RunRef | None, agent: str | None
-) -> tuple[Quarantine, Entry]:
+def _document_drafts(view: LogView, document: Document, reason: str, by: str | None) -> list[Handle]:
+    """Draft the notice that names the document, by which a reader finds later copies, and a mark on each copy so far.
+
+    The marks need no text, so they hold where bodies are withheld or erased, and for the first release's verifier.
+    """
+    found, absent = document.copies(view, document.candidates(view))
+    if not found:
+        unread = f" Texts that are pruned or erased: {len(absent):,}." if absent else ""
+        raise NotFoundError(f"no record has {document}. A source is matched whole; grep finds a part of one.{unread}")
+    notice = Quarantine("", DOCUMENTS, v=1)
+    drafts = [_draft(notice, (), reason, by, **document._asdict())]
+    for entry in found:
+        run = entry.record.run
+        mark = Quarantine(run, v=1, name=f"{Quarantine.prefix(run)}{notice.placing}/{entry.index}")
+        drafts.append(_draft(mark, [("faulty", _place(entry))], reason, by))
+    return drafts
+
+
+class Target(NamedTuple):
+    """What a quarantine is placed on, as the caller names it."""
+
+    record: Ref | None
+    run: RunRef | None
+    agent: str | None
+    source: str | None
+    grep: str | None
+
+    @property
+    def document(self) -> Document | None:
+        document = Document.of(self.source, self.grep, self.record, self.agent)
+        if document and self.run is not None:
+            raise InputError("a document is quarantined in all runs; for one copy, name its record")
+        return document
+
+
+def _quarantine_of(view: LogView, target: Target) -> tuple[Quarantine, Entry]:
     """Return the draft, and the first record that it marks."""
     from ledger.lineage.attribution.reach import targeted
 
+    record, run, agent, *_ = target
     first = targeted(view, record, run, agent)[0]
     return Quarantine(first.record.run if agent is None or run is not None else "", agent or "", v=1), first
 
@@ -44,34 +82,35 @@ def _note(engine: Engine, draft: Handle) -> Handle:
     return draft
 
 
-def place(
-    engine: Engine, record: Ref | None, run: RunRef | None, agent: str | None, reason: str, by: str | None
-) -> Handle:
-    notice, first = _quarantine_of(engine.view(), record, run, agent)
-    return _note(engine, _draft(notice, [] if agent else [("faulty", _place(first))], reason, by))
+def place(engine: Engine, target: Target, reason: str, by: str | None) -> Handle:
+    if document := target.document:
+        engine.commit(drafts := _document_drafts(engine.view(), document, reason, by))
+        return drafts[0]
+    notice, first = _quarantine_of(engine.view(), target)
+    return _note(engine, _draft(notice, [] if target.agent else [("faulty", _place(first))], reason, by))
 
 
-def lift(
-    engine: Engine, record: Ref | None, run: RunRef | None, agent: str | None, reason: str, by: str | None
-) -> list[Handle]:
-    view = engine.view()
-    named = None if record is None else find_record(view, record, run)
-    if named is not None and agent is None and type(named.record) is Quarantine:
-        placed = [named]
+def lift(engine: Engine, target: Target, reason: str, by: str | None) -> list[Handle]:
+    from ledger.lineage.attribution.faults import placings
+
+    view, document = engine.view(), target.document
+    named = None if target.record is None else find_record(view, target.record, target.run)
+    placed = placings(view)
+    if document:
+        ended = [each for each in placed if Document.named_in(view.body(each[0])) == document]
+    elif named is not None and target.agent is None and type(named.record) is Quarantine:
+        ended = [each for each in placed if each[0].hash == named.hash]
     else:
-        like, first = _quarantine_of(view, record, run, agent)
-        wanted = (like.of_run, like.of_agent, [] if agent else [first.hash])
-        placed = [
-            entry
-            for entry in view.notices(Quarantine, like.about)
-            if isinstance(mark := entry.record, Quarantine)
+        like, first = _quarantine_of(view, target)
+        wanted = (like.of_run, like.of_agent, [] if target.agent else [first.hash])
+        ended = [
+            each
+            for each in placed
+            if isinstance(mark := each[0].record, Quarantine)
             and (mark.of_run, mark.of_agent, [link.id for link in mark.links]) == wanted
         ]
-    drafts = [
-        _draft(Lift.of(entry), [("lifts", (NO_RUN, entry.record.name))], reason, by)
-        for entry in placed
-        if lift_of(view, entry) is None
-    ]
+    lifted = (entry for each in ended for entry in each)
+    drafts = [_draft(Lift.of(entry), [("lifts", (NO_RUN, entry.record.name))], reason, by) for entry in lifted]
     if not drafts:
         raise NotFoundError("no quarantine of exactly this is in force; one is lifted as it was placed, and whole")
     engine.commit(drafts)

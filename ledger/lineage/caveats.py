@@ -47,6 +47,7 @@ class Code(StrEnum):
     UNREAD_TEXTS = auto()
     GAPS = auto()
     INFERRED_LINKS = auto()
+    INFERRED_REVISIONS = auto()
     SHOWN_EVIDENCE = auto()
     OPERATORS_WORD = auto()
     NOT_JUDGED = auto()

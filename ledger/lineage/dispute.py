@@ -1,6 +1,7 @@
 """Did this decision rest on this evidence?"""
 
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, Self
 
 from ledger.errors import InputError, NotFoundError
 from ledger.lineage.caveats import (
@@ -36,6 +37,22 @@ class Dispute(Result):
         """Tell whether a decision on the path bound all that its agent was shown, relied on or not."""
         return any(each.code is Code.SHOWN_EVIDENCE for each in self.warnings)
 
+    def read_from(self, view: LogView) -> Self:
+        self._view = view
+        return self
+
+    @cached_property
+    def quotations(self) -> list[str] | None:
+        """What the decision's text takes from the record's. None if there is no path, or either text is absent."""
+        from ledger.lineage.text.quoting import quotations
+
+        return quotations(self._view, self.path[0].entry, self.path[-1].entry) if self.path else None
+
+    @property
+    def quoted(self) -> bool | None:
+        """True if the decision quotes the record, False if it only had it behind it, and None as for `quotations`."""
+        return None if self.quotations is None else bool(self.quotations)
+
     def as_json(self) -> dict[str, Any]:
         return {
             "relation": self.relation,
@@ -43,6 +60,8 @@ class Dispute(Result):
             "records": [record.brief() for record in self.path],
             "inferred": self.inferred,
             "only_shown": self.only_shown,
+            "quoted": self.quoted,
+            "quotations": self.quotations,
             "gaps": self.gaps,
             **self.limits_json(),
         }
@@ -59,7 +78,7 @@ def settle(source: Source, decision: Entry, evidence: Ref) -> Dispute:
         is_direct = target.hash in view.expand(decision.record, "evidence")
         inferred = any(each.code is Code.INFERRED_LINKS for each in warnings)
         records = [Recorded(view, entry) for entry in path]
-        return Dispute("direct" if is_direct else "indirect", records, inferred).warning_of(warnings)
+        return Dispute("direct" if is_direct else "indirect", records, inferred).read_from(view).warning_of(warnings)
     basis = upstream(view, [decision])
     if target is None:
         words = "This proof has no such record, so check the name. It holds all that the decision rests on."

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from ledger.lineage.attribution.receipts import ConfidenceReceipt, ContributionReceipt, EditLineage
     from ledger.lineage.preservation.attestation import Attestation
     from ledger.lineage.preservation.manifest import LineageManifest, LineagePolicy
+    from ledger.lineage.text.trace import Trace
     from ledger.tlog.keys import Signer
 
 
@@ -97,6 +98,23 @@ class Queries(ABC):
         """
         source = self._source()
         return settle(source, find_record(source.view, decision, run), evidence)
+
+    def trace(self, run: RunRef, record: Ref | None = None, *, value: str | float | None = None) -> Trace:
+        """Say where each identifier, number, date, address and passage came from, and who passed it on.
+
+        Args:
+            run: The run.
+            record: Trace only this record. By default, all that the run's agents said.
+            value: Follow only this value, however it is written, or these words.
+
+        Raises:
+            InputError: The record is no contribution, the value has no letter or digit, or the proof lacks the links.
+        """
+        from ledger.lineage.text.trace import trace
+
+        source = self._source()
+        entry = None if record is None else find_record(source.view, record, run)
+        return trace(source, entry.record.run if entry else run_name(run), entry, value)
 
     # Attribution
 
@@ -165,7 +183,7 @@ class Queries(ABC):
         return self.step_history(record, run=run).contribution_confidence_receipt
 
     def blame(self, record: Ref, *, run: RunRef | None = None) -> Blame:
-        """Return `record` with all contributions upstream of it, and the history of its step.
+        """Return `record` with all contributions upstream of it, the history of its text, and the rewrites on the way.
 
         Raises:
             InputError: The record is no contribution, or the source is a receipt.
@@ -175,22 +193,35 @@ class Queries(ABC):
         source = self._source()
         return blame(source, find_record(source.view, record, run))
 
-    def impact(self, record: Ref | None = None, *, run: RunRef | None = None, agent: str | None = None) -> Impact:
-        """Return all that is downstream of a record or of an agent, in any run.
+    def impact(
+        self,
+        record: Ref | None = None,
+        *,
+        run: RunRef | None = None,
+        agent: str | None = None,
+        source: str | None = None,
+        grep: str | None = None,
+    ) -> Impact:
+        """Return all that is downstream of a record, of an agent or of every copy of a document, in any run.
 
         Args:
             record: Start from this contribution.
-            run: The record's run. With `agent`, start from this run only.
+            run: The record's run. Otherwise, start from this run only.
             agent: Start from this agent's contributions.
+            source: Start from the evidence that has exactly this source, or this id as a retrieved document.
+            grep: Start from the contributions that have this text, in any letter case.
 
         Raises:
-            InputError: Both or neither of `record` and `agent` are given, or the proof lacks the links.
+            InputError: Not exactly one of a record, an agent and a document is given, or the proof lacks the links.
         """
-        from ledger.lineage.attribution.reach import impact, targeted
+        from ledger.lineage.attribution.reach import impact, impact_of_copies, targeted
+        from ledger.lineage.text.copies import Document
 
-        source = self._source()
-        starts = targeted(source.view, record, run, agent)
-        return impact(source, starts, None if record is None and run is None else starts[0].record.run)
+        log = self._source()
+        if document := Document.of(source, grep, record, agent):
+            return impact_of_copies(log, document, None if run is None else run_name(run))
+        starts = targeted(log.view, record, run, agent)
+        return impact(log, starts, None if record is None and run is None else starts[0].record.run)
 
     def credit(self, decision: Ref, *, run: RunRef | None = None) -> Credit:
         """Say which agents originated, edited and merely aggregated what `decision` rests on.

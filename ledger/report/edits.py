@@ -7,8 +7,8 @@ from itertools import groupby
 from ledger.errors import InputError
 from ledger.lineage.attribution.history import Diff
 from ledger.lineage.attribution.signed import Attributed
-from ledger.lineage.attribution.text import Comparison
 from ledger.lineage.phrases import plural
+from ledger.lineage.text.alignment import Comparison
 from ledger.records.kinds.reasoning import Edit
 from ledger.report.markup import Child, Html, listed, name, tag
 from ledger.report.sheet import Sheet, agent_name

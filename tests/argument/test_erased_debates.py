@@ -20,7 +20,7 @@ def test_an_erased_debate_has_the_same_structure(ledger, address, cli):
         assert structure(trace) == before
         assert all("<erased>" in line for line in trace.digest())
         first = trace.first_claim("cache")
-        assert not first and first.unsearchable == 10
+        assert not first and first.unsearchable == 12
     shown = cli("argument", address, "--run", "debate", "--zoom")
     assert shown.code == 0 and "<erased>" in shown.out and "cache" not in shown.out
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from ledger import Ed25519Signer, InputError, VerificationError, VerifierKey, verify_proof
-from ledger.lineage.attribution.text import Comparison
+from ledger.lineage.text.alignment import Comparison
 from ledger.recording.agent import Author
 from ledger.records.kinds.reasoning import Edit, Gap, Step
 from ledger.records.kinds.review import Quarantine

@@ -35,6 +35,8 @@ COMMANDS = {
     "blame --record d": lambda source: source.blame("d", run="r"),
     "impact --record e": lambda source: source.impact("e", run="r"),
     "credit --record d": lambda source: source.credit("d", run="r"),
+    "trace": lambda source: source.trace("r"),
+    "trace --record d --value Ship": lambda source: source.trace("r", "d", value="Ship"),
     "lineage": lambda source: source.lineage("r"),
     "argument": lambda source: source.argument("r"),
     "log --kind decision": lambda source: source.records(run="r", kind="decision"),

@@ -9,16 +9,18 @@ from ledger.lineage.caveats import (
 )
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.selection import folded, texts_in
+from ledger.lineage.source import Source
 
 
 class FirstClaim(Result):
     """The first message that has some words. It is false if none has.
 
-    `found` is "mentioned" if they occur, but in nobody's claim. `unsearchable` counts the messages whose text is
-    absent and which could change the answer.
+    `found` is "mentioned" if they occur, but in nobody's claim. It is "stated" if no message has them and the text was
+    followed to `message`, which is then a record of any kind. `unsearchable` counts the texts that are absent and
+    could change the answer.
     """
 
-    found: Literal["claimed", "mentioned"] | None
+    found: Literal["claimed", "mentioned", "stated"] | None
     message: Recorded | None
     trigger: Recorded | None
     responding_to: list[Recorded]
@@ -70,6 +72,22 @@ def find_first_claim(graph: Graph, words: str) -> FirstClaim:
         elif mention is None and _holds([thesis_of(message), message.content], wanted):
             mention = node
     return FirstClaim(None, None, None, [], absent) if mention is None else _answer(graph, "mentioned", mention, absent)
+
+
+def first_statement(source: Source, run: str, words: str, has_discourse: bool) -> FirstClaim | None:
+    """Follow the text of a run to the words. Where agents declare their claims, evidence is nobody's claim."""
+    from ledger.lineage.text.folding import Folded
+    from ledger.lineage.text.texts import is_said
+    from ledger.lineage.text.trace import trace
+
+    if not source.view.closed or not Folded(words).words():
+        return None
+    traced = trace(source, run, None, words)
+    firsts = [each.first for each in traced.values]
+    if has_discourse:
+        firsts = [at.record for each in traced.values for at in each.occurrences if is_said(at.record.entry)]
+    first = min(firsts, key=lambda record: record.index, default=None)
+    return FirstClaim("stated" if first else None, first, None, [], traced.unread)
 
 
 def _answer(graph: Graph, found: Literal["claimed", "mentioned"], node: int, unsearchable: int) -> FirstClaim:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ledger.errors import InputError
 from ledger.lineage.argument.contradictions import Conflicts, Contradiction
-from ledger.lineage.argument.first_claim import FirstClaim, find_first_claim
+from ledger.lineage.argument.first_claim import FirstClaim, find_first_claim, first_statement
 from ledger.lineage.argument.graph import Discourse, Graph
 from ledger.lineage.argument.grounded import Grounded
 from ledger.lineage.argument.spans import LineageEdge, SwarmSpan, edges_of, spans_of
@@ -160,9 +160,14 @@ class SwarmTrace(Answer):
         return Listing((each for each in self.find_contradictions() if not each.resolved), lambda: self.warnings)
 
     def first_claim(self, words: str) -> FirstClaim:
-        """Find who first claimed something. `words` are matched as they are, apart from letter case and spacing."""
+        """Find who first claimed something. `words` are matched as they are, apart from letter case and spacing.
+
+        If no message has them, the run's other texts are followed as by `trace`.
+        """
         first = find_first_claim(self._graph, words)
-        unread = f"Messages that could change this answer but are withheld, pruned or erased: {first.unsearchable:,}"
+        if not first and (stated := first_statement(self._source, self.run, words, self.has_discourse)) is not None:
+            first = stated
+        unread = f"Texts that could change this answer but are withheld, pruned or erased: {first.unsearchable:,}"
         more = [Caveat(Code.UNREAD_TEXTS, unread)] if first.unsearchable else []
         return first.warning_of([*self.warnings, *more])
 

@@ -15,16 +15,19 @@ from ledger.lineage.caveats import (
     link_doubts,
 )
 from ledger.lineage.source import Source
+from ledger.lineage.text.rewrites import Rewrites
+from ledger.lineage.text.texts import answer_in
 from ledger.lineage.walk import require_links, upstream
-from ledger.records.kinds.reasoning import Decision, Edit
+from ledger.records.kinds.reasoning import Decision
 from ledger.records.view import Entry, LogView
 
 METHOD = (
     "All that the decision rests on is read in log order. A word is new unless it occurred earlier beside the same "
     "neighbour; connectives, words such as 'summary' and agents' names are passed over. "
     "A step originates if it rests on nothing, or if at least a quarter of one of its sentences is new; "
-    "otherwise it aggregates, and earns nothing. Each step is worth at most one point, shared between its proposer and "
-    "its editors by their new words in the revisions that were cited. Evidence and the decision itself earn nothing. "
+    "otherwise it aggregates, and earns nothing. A text that mostly repeats an earlier agent's is taken as an edit of "
+    "it. Each step is worth at most one point, shared between its proposer and its editors by their new words in the "
+    "revisions that were cited. Evidence earns nothing, nor does the decision itself unless it is such an edit. "
     "This measures wording, not merit: a paraphrase counts as new."
 )
 
@@ -32,11 +35,14 @@ Role = Literal["originated", "edited", "undetermined", "supplied", "aggregated"]
 
 
 class Share(Struct, frozen=True):
+    """`inferred` says that the record is taken as an edit because of its text, and was not declared as one."""
+
     run: str
     name: str
     agent: str | None
     role: Role
     points: float
+    inferred: bool = False
 
 
 class AgentCredit(Struct, frozen=True):
@@ -46,6 +52,7 @@ class AgentCredit(Struct, frozen=True):
     role: Role
     share: float | None
     roles: dict[Role, int]
+    inferred: bool = False  # its role is "edited", and none of its edits was declared
 
 
 class Credit(Result):
@@ -64,13 +71,16 @@ class Credit(Result):
 
 
 class _Step:
+    """A text through all its revisions, declared or inferred."""
+
     def __init__(self) -> None:
         self.introduced: dict[str, int] = {}  # each new word, and the index of the revision that brought it
-        self.cited: set[str] = set()
+        self.cited: dict[bytes, set[str]] = {}  # the words of each revision that something else derives from
 
     def points(self) -> dict[int, float]:
-        counts = Counter(self.introduced[word] for word in self.cited if word in self.introduced)
-        return {index: count / len(self.cited) for index, count in counts.items()}
+        words = set[str]().union(*self.cited.values())
+        counts = Counter(self.introduced[word] for word in words if word in self.introduced)
+        return {index: count / len(words) for index, count in counts.items()}
 
 
 def credit(source: Source, decision: Entry) -> Credit:
@@ -79,40 +89,55 @@ def credit(source: Source, decision: Entry) -> Credit:
     if not isinstance(decision.record, Decision):
         raise InputError(f"credit is given for a decision, and this is {decision}")
     chain = upstream(view, [decision])
-    cited = {link.id for entry in chain for link in entry.record.links if link.relation != "revises"}
+    rewrites = Rewrites(view, chain)
+    cited = {link.id for entry in chain for link in entry.record.links if link.relation != "revises"} | {decision.hash}
     wording = Wording(entry.record.agent for entry in chain)
-    steps: dict[tuple[str, str], _Step] = {}
+    steps: dict[bytes, _Step] = {}  # by the id of each revision
     roles: list[tuple[Entry, Role]] = []
     absent: Counter[bool] = Counter()  # by whether it is evidence
-    for entry in chain[:-1]:
-        record = entry.record
-        body = view.body(entry)
+    for entry in chain if decision.hash in rewrites.found else chain[:-1]:
+        record, body = entry.record, view.body(entry)
         if body is None:
             continue
+        revised = [link.id for link in record.links if link.relation == "revises"]
+        if original := rewrites.copies.get(entry.hash):
+            revised = [original.hash]
+        step = steps[entry.hash] = steps[revised[0]] if revised else _Step()
         if body.state != "present" or record.kind == "gap":
             absent[record.kind in ("evidence", "gap")] += 1
             if record.kind != "gap":
                 roles.append((entry, _role(entry, None)))
             continue
-        sentences = wording.sentences(body.content)
+        sentences = wording.sentences(answer_in(body.content, body.details))
         new, substantial = wording.read(sentences)
         adds = (bool(new) or _rewrites(view, entry, body.content)) if record.kind == "edit" else substantial
         role = _role(entry, None if adds and absent[False] else adds)
+        replaced = [rewrites.copies[each] for each in revised if each in rewrites.copies]
+        if rewrite := rewrites.found.get(entry.hash):
+            role = "edited" if new or rewrite.drops else "aggregated"
+            if role == "edited":
+                step, replaced = steps[rewrite.of.hash], [rewrite.of]
+                steps[entry.hash] = step
+        for each in replaced:  # the link to it is how the revision came about, and no citation
+            step.cited.pop(each.hash, None)
         roles.append((entry, role))
-        step = steps.setdefault((record.run, record.step if isinstance(record, Edit) else record.name), _Step())
-        if entry.hash in cited:
-            step.cited.update(*sentences)
+        if entry.hash in cited and not original:
+            step.cited[entry.hash] = set[str]().union(*sentences)
         if role in ("originated", "edited"):
             for word in new:
                 step.introduced.setdefault(word, entry.index)
-    roles.append((decision, "aggregated"))
-    points = {index: earned for step in steps.values() for index, earned in step.points().items()}
-    shares = [
-        Share(entry.record.run, entry.record.name, entry.record.agent, role, points.get(entry.index, 0.0))
-        for entry, role in roles
-    ]
+    roles += [] if decision.hash in steps else [(decision, "aggregated")]
+    points = {index: earned for step in set(steps.values()) for index, earned in step.points().items()}
+    shares = [_share(entry, role, points, rewrites) for entry, role in roles]
     warnings = [*source.warnings(decision.record.run), *_unread(absent[False], absent[True]), *link_doubts(chain)]
+    if any(share.inferred for share in shares):
+        warnings += [each for each in rewrites.warnings if each.code is Code.INFERRED_REVISIONS]
     return Credit(_by_agent(shares, known=not absent[False]), shares).warning_of(warnings)
+
+
+def _share(entry: Entry, role: Role, points: dict[int, float], rewrites: Rewrites) -> Share:
+    record, inferred = entry.record, role == "edited" and entry.hash in rewrites.found
+    return Share(record.run, record.name, record.agent, role, points.get(entry.index, 0.0), inferred)
 
 
 def _rewrites(view: LogView, edit: Entry, content: Any) -> bool:
@@ -140,10 +165,11 @@ def _by_agent(shares: Sequence[Share], known: bool) -> list[AgentCredit]:
         roles.setdefault(share.agent, Counter())[share.role] += 1
         points[share.agent] = points.get(share.agent, 0.0) + share.points
     total, rank = sum(points.values()) or 1.0, get_args(Role).index
-    agents = [
-        AgentCredit(agent, min(counts, key=rank), points[agent] / total if known else None, dict(counts))
-        for agent, counts in roles.items()
-    ]
+    declared = {share.agent for share in shares if share.role == "edited" and not share.inferred}
+    agents = []
+    for agent, counts in roles.items():
+        role, part = min(counts, key=rank), points[agent] / total if known else None
+        agents.append(AgentCredit(agent, role, part, dict(counts), role == "edited" and agent not in declared))
     return sorted(agents, key=lambda each: (-(each.share or 0), rank(each.role)))
 
 

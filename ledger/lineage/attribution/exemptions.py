@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ledger.lineage.attribution.faults import quarantined, relied_on
+from ledger.lineage.attribution.faults import marks_on, relied_on
 from ledger.records.graph import upstream
 from ledger.records.kinds.review import Informational, Rederivation, decision_from, dependence
 from ledger.records.view import Entry, LogView
@@ -47,8 +47,11 @@ def exempted(view: LogView, run: str, chain: Sequence[Entry], tips: Sequence[Ent
 
 def _flaw(view: LogView, chain: Sequence[Entry], original: Entry, again: Entry) -> str | None:
     second = upstream(view, [again])
-    if not quarantined(view, second).keys().isdisjoint(relied_on(second, [again])):
+    marks, relied = marks_on(view, second), relied_on(second, [again])
+    if not relied.isdisjoint(marks.certain):
         return "it rests on a quarantined contribution"
+    if not relied.isdisjoint(marks.unchecked):
+        return "it may rest on a quarantined document"
     return dependence(chain, second) or difference(view, original, again)
 
 

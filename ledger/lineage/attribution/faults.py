@@ -6,31 +6,79 @@ it lists `derived_from` itself: then that is the step's whole basis.
 """
 
 from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from ledger.lineage.text.copies import Copies, Document
 from ledger.records.graph import RESTS_ON
 from ledger.records.kinds.base import Record
-from ledger.records.kinds.reasoning import Edit
-from ledger.records.kinds.review import Quarantine, lift_of, quarantines_on
+from ledger.records.kinds.reasoning import CITABLE, Edit
+from ledger.records.kinds.review import DOCUMENTS, Quarantine, lift_of, quarantines_on
 from ledger.records.view import Entry, LogView
 
 
+def placings(view: LogView) -> list[list[Entry]]:
+    """Return the quarantines in force, each with the marks that were placed with it on the copies of a document."""
+    notices = [entry for entry in view.notices(Quarantine) if not lift_of(view, entry)]
+    placed: list[list[Entry]] = []
+    documents: dict[str, list[Entry]] = {}
+    for entry in notices:
+        mark = entry.record
+        assert isinstance(mark, Quarantine)
+        if mark.links and mark.placing in documents:
+            documents[mark.placing].append(entry)
+            continue
+        placed.append([entry])
+        if mark.of_agent == DOCUMENTS:
+            documents[mark.placing] = placed[-1]
+    return placed
+
+
 def in_force(view: LogView, run: str | None, agent: str | None) -> Iterator[Entry]:
-    for entry in view.notices(Quarantine):
+    for entry, *_ in placings(view):
         mark = entry.record
         assert isinstance(mark, Quarantine)
         marked_agent = view.target(mark.links[0]).record.agent if mark.links else mark.of_agent
-        if (run is None or mark.of_run in ("", run)) and agent in (None, marked_agent) and not lift_of(view, entry):
+        if (run is None or mark.of_run in ("", run)) and (agent in (None, marked_agent) or marked_agent == DOCUMENTS):
             yield entry
+
+
+def quarantined_copies(view: LogView, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Copies]]:
+    """Yield each quarantine of a document that is in force, with those of `entries` that are or may be copies."""
+    for notice in view.notices(Quarantine, DOCUMENTS):
+        if lift_of(view, notice) is None:
+            document = Document.named_in(view.body(notice))
+            unread = Copies([], [entry for entry in entries if entry.record.kind in CITABLE])
+            yield notice, document.copies(view, entries) if document else unread
+
+
+class Marks(NamedTuple):
+    """By the id of a record, the first notice that keeps it in quarantine, or that may."""
+
+    certain: dict[bytes, Entry]
+    unchecked: dict[bytes, Entry]  # later than the quarantine of a document, and the texts cannot be compared
+    unread: set[bytes]  # likewise, but earlier, so that the operator has marked it if it could still be read
+
+
+def marks_on(view: LogView, entries: Sequence[Entry]) -> Marks:
+    marks = Marks({}, {}, set())
+    for notice, marked in quarantines_on(view, entries):
+        if lift_of(view, notice) is None:
+            for entry in marked:
+                marks.certain.setdefault(entry.hash, notice)
+    for notice, (found, absent) in quarantined_copies(view, entries):
+        for entry in found:
+            marks.certain.setdefault(entry.hash, notice)
+        for entry in absent:
+            if entry.index > notice.index:
+                marks.unchecked.setdefault(entry.hash, notice)
+            else:
+                marks.unread.add(entry.hash)
+    return marks
 
 
 def quarantined(view: LogView, entries: Sequence[Entry]) -> dict[bytes, Entry]:
     """Return, by the id of each of `entries` that is in quarantine, the first notice that keeps it there."""
-    found: dict[bytes, Entry] = {}
-    for notice, marked in quarantines_on(view, entries):
-        if lift_of(view, notice) is None:
-            for entry in marked:
-                found.setdefault(entry.hash, notice)
-    return found
+    return marks_on(view, entries).certain
 
 
 def _inherits(record: Record) -> tuple[bool, bool]:

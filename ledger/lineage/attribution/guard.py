@@ -9,7 +9,7 @@ from msgspec import Struct, to_builtins
 
 from ledger.errors import InputError
 from ledger.lineage.attribution.exemptions import exempted
-from ledger.lineage.attribution.faults import affected, quarantined, relied_on
+from ledger.lineage.attribution.faults import affected, marks_on, relied_on
 from ledger.lineage.attribution.history import heads_of
 from ledger.lineage.attribution.signed import Signatures
 from ledger.lineage.caveats import (
@@ -33,9 +33,10 @@ from ledger.records.view import Assurance, Entry, LogView
 _MANIFEST = tag("attribution-manifest")
 _NAMES_LISTED = 5
 
-Problem = Literal["quarantined", "unknown_parent", "no_contributor", "no_lineage"]
+Problem = Literal["quarantined", "unchecked", "unknown_parent", "no_contributor", "no_lineage"]
 PROBLEMS: dict[Problem, str] = {
     "quarantined": "rests on what is in quarantine",
+    "unchecked": "a document is in quarantine, and a text that would show whether this is a copy is absent",
     "unknown_parent": "derived from something that was not recorded",
     "no_contributor": "no known contributor",
     "no_lineage": "edit lineage is incomplete",
@@ -138,16 +139,19 @@ def judge(source: Source, run: str, record: Entry | None, policy: AttributionPol
         "no_contributor": policy.require_full_attribution,
         "no_lineage": policy.require_edit_lineage,
     }
-    marks = quarantined(view, steps)
-    faulty = marks.keys() & relied_on(chain, tips) if marks else set()
+    marks, unchecked, unread = marks_on(view, steps)
+    relied = relied_on(chain, tips) if marks or unchecked or unread else set()
+    faulty = marks.keys() & relied
     reached = affected(chain, faulty) if faulty else set()
     offences = [_offence(entry, "quarantined", True) for entry in steps if entry.hash in faulty]
+    if doubtful := (unchecked.keys() & relied) - faulty:
+        offences += [_offence(entry, "unchecked", True) for entry in steps if entry.hash in doubtful]
     offences += [_offence(entry, problem, bool(required[problem]) and not exemption) for entry, problem in flaws]
     if spared := [entry.record.name for entry in steps if entry.hash in marks and entry.hash not in faulty]:
         notes.append(f"In quarantine, but corrected, abandoned or unused: {listed(spared, _NAMES_LISTED)}.")
 
     directive = _directive(offences, len(steps), len(agents), exemption)
-    notices = sorted({notice.hash for notice in (*marks.values(), *exemptions)})
+    notices = sorted({notice.hash for notice in (*marks.values(), *unchecked.values(), *exemptions)})
     stated = (verdict, directive.partition(":")[0], run, record.id if record else "")
     flags = (policy.require_full_attribution, policy.require_edit_lineage)
     header = message(_MANIFEST, *stated, *("1" if flag else "0" for flag in flags), str(len(chain)))
@@ -165,7 +169,12 @@ def judge(source: Source, run: str, record: Entry | None, policy: AttributionPol
         forks=_forks(steps),
         exemption=exemption,
         notes=notes,
-        warnings=[*_warnings(source, run, exemption), *replacement(outcomes), *link_doubts(steps)],
+        warnings=[
+            *_warnings(source, run, exemption),
+            *_unread(len((unread & relied) - faulty)),
+            *replacement(outcomes),
+            *link_doubts(steps),
+        ],
     )
 
 
@@ -250,7 +259,7 @@ def _directive(offences: Sequence[Offence], steps: int, agents: int, exemption: 
     if not steps:
         return "HALT: the run has no contributions."
     if halting := [offence for offence in offences if offence.halts]:
-        return f"HALT: {_described(halting)}."
+        return f"{'WAIT' if all(each.problem == 'unchecked' for each in halting) else 'HALT'}: {_described(halting)}."
     if offences:
         grounds = {"informational": "the run is informational", "rederivation": "the conclusion was re-derived"}
         return f"PROCEED: {grounds.get(exemption or '', 'the policy allows it')}, despite: {_described(offences)}."
@@ -266,6 +275,14 @@ def _forks(steps: Sequence[Entry]) -> list[Fork]:
             edits.setdefault((entry.record.run, entry.record.step), []).append(entry)
     heads = {place: heads_of(revisions) for place, revisions in edits.items()}
     return [Fork(*place, [head.record.name for head in found]) for place, found in heads.items() if len(found) > 1]
+
+
+def _unread(count: int) -> list[Caveat]:
+    words = (
+        "A document is in quarantine. Texts from before then that cannot be compared with it, and are no copies only "
+        f"on the operator's word, or were gone already: {count:,}."
+    )
+    return [Caveat(Code.UNREAD_TEXTS, words)] if count else []
 
 
 def _warnings(source: Source, run: str, exemption: str | None) -> list[Caveat]:

@@ -1,6 +1,6 @@
 """One step with all its revisions: its heads, a diff for each revision, and who wrote each line."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +10,17 @@ from ledger.errors import InputError, NotFoundError
 from ledger.lineage.attribution import receipts
 from ledger.lineage.attribution.faults import quarantined
 from ledger.lineage.attribution.signed import Attributed, Signatures
-from ledger.lineage.attribution.text import Comparison, lines_of
 from ledger.lineage.caveats import (
     Answer,
     Caveat,
     Code,
 )
+from ledger.lineage.recorded import Recorded
 from ledger.lineage.source import Source
-from ledger.lineage.walk import downstream, require_links, upstream
+from ledger.lineage.text.alignment import Change, Comparison, lines_of
+from ledger.lineage.text.rewrites import Rewrites
+from ledger.lineage.text.texts import answer_in
+from ledger.lineage.walk import downstream, in_log_order, require_links, upstream
 from ledger.records.kinds.reasoning import Edit
 from ledger.records.kinds.signing import AgentSignature
 from ledger.records.roots import STEP_KINDS, step_leaf
@@ -36,11 +39,31 @@ class Line(Struct, frozen=True, gc=False):
 
 
 class Diff(Struct, frozen=True):
-    """A unified diff from the revision `against`, or from nothing. `lines` is None if either text is absent."""
+    """A unified diff from the revision `against`, or from nothing, and its `changes` word by word.
+
+    Both are None if either text is absent. `inferred` says that no agent declared this revision: its text shows it.
+    """
 
     revision: str
     against: str | None
     lines: list[str] | None
+    changes: list[Change] | None
+    agent: str | None
+    inferred: bool = False
+
+
+def _text(revision: Recorded) -> list[str] | None:
+    is_text = revision.body == "present" and revision.kind != "gap"
+    return lines_of(answer_in(revision.content, revision.details)) if is_text else None
+
+
+def diff_of(revision: Recorded, against: Recorded | None) -> Diff:
+    old, new, agent = [] if against is None else _text(against), _text(revision), revision.agent
+    name, inferred = against.name if against else None, against is not None and revision.kind != "edit"
+    if old is None or new is None:
+        return Diff(revision.name, name, None, None, agent, inferred)
+    comparison = Comparison(old, new)
+    return Diff(revision.name, name, comparison.unified(), comparison.changes() if against else [], agent, inferred)
 
 
 def _revised(entry: Entry) -> list[str]:
@@ -60,10 +83,11 @@ def attributed(signatures: Signatures, view: LogView, entries: Sequence[Entry]) 
 class StepHistory(Answer):
     """One step with all its `revisions`, in log order. A decision or a message is a step with one revision.
 
-    `heads` are those that no edit revises: several, until concurrent edits are merged.
+    `heads` are those that no edit revises: several, until concurrent edits are merged. With `rewrites`, the diffs
+    and the lines' authors also go back through the earlier texts that the step mostly repeats.
     """
 
-    def __init__(self, source: Source, entry: Entry) -> None:
+    def __init__(self, source: Source, entry: Entry, rewrites: Callable[[], Rewrites] | None = None) -> None:
         view, record = source.view, entry.record
         if record.kind not in STEP_KINDS and record.kind != "edit":
             raise InputError(f"only a step has a history, and this is {entry}")
@@ -73,6 +97,7 @@ class StepHistory(Answer):
         entries = downstream(view, [first], _REVISES)
         self.run, self.name = record.run, first.record.name
         self._view = view
+        self._rewrites = rewrites
         self._signatures = Signatures(source)
         self.revisions = attributed(self._signatures, view, entries)
         self._by_name = {revision.name: revision for revision in self.revisions}
@@ -84,19 +109,25 @@ class StepHistory(Answer):
         if first.record.kind == "gap":
             self.warnings.append(Caveat(Code.GAPS, "The step's first revisions were not recorded."))
 
-    def _text(self, name: str) -> list[str] | None:
-        revision = self._by_name[name]
-        return lines_of(revision.content) if revision.body == "present" and revision.kind != "gap" else None
+    @cached_property
+    def versions(self) -> dict[Recorded, list[Recorded]]:
+        """Each version of the text, declared or inferred, in log order, with those that it revises."""
+        view, revised = self._view, dict[bytes, list[Entry]]()
+        waiting = [revision.entry for revision in self.revisions]
+        for entry in waiting:
+            if entry.hash not in revised:
+                parents = [view.target(link) for link in entry.record.links if link.relation == "revises"]
+                if not parents and self._rewrites and (earlier := self._rewrites().revised_by(entry)):
+                    parents = [earlier]
+                revised[entry.hash] = parents
+                waiting += parents
+        records: dict[bytes, Recorded] = {each.hash: Recorded(view, each) for each in in_log_order(waiting)}
+        records.update({revision.entry.hash: revision for revision in self.revisions})
+        return {record: [records[each.hash] for each in revised[key]] for key, record in records.items()}
 
     def diffs(self) -> Iterator[Diff]:
-        """Yield a diff for each revision, and for a merge one against each revision that it merges."""
-        for revision in self.revisions:
-            new = self._text(revision.name)
-            for parent in _revised(revision.entry) or (None,):
-                old = [] if parent is None else self._text(parent)
-                yield Diff(
-                    revision.name, parent, None if old is None or new is None else Comparison(old, new).unified()
-                )
+        """Yield a diff for each version, and for a merge one against each revision that it merges."""
+        return (diff_of(version, parent) for version, parents in self.versions.items() for parent in parents or (None,))
 
     def lines(self, revision: str | None = None) -> list[Line] | None:
         """Say who wrote each line of the present text, or of the named revision. None if that text is absent."""
@@ -114,17 +145,19 @@ class StepHistory(Answer):
 
     def _annotate(self, wanted: set[str]) -> dict[str, list[Line] | None]:
         """One pass, which holds only the texts that a later revision still needs."""
-        last_use = {name: each.name for each in self.revisions for name in _revised(each.entry)}
-        held: dict[str, list[Line] | None] = {}
+        last_use = {parent: version for version, parents in self.versions.items() for parent in parents}
+        held: dict[Recorded, list[Line] | None] = {}
         found: dict[str, list[Line] | None] = {}
-        for revision in self.revisions:
-            parents, text = _revised(revision.entry), self._text(revision.name)
-            held[revision.name] = None if text is None else _inherit(revision, text, [held[name] for name in parents])
-            if revision.name in wanted:
-                found[revision.name] = held[revision.name]
-            for name in parents:
-                if last_use[name] == revision.name:
-                    held.pop(name, None)
+        for version, parents in self.versions.items():
+            text, earlier = _text(version), [held[each] for each in parents]
+            if not parents and self._rewrites and version.entry.hash in self._rewrites().doubtful:
+                earlier.append(None)
+            held[version] = None if text is None else _inherit(version, text, earlier)
+            if version.name in wanted and version.run == self.run:
+                found[version.name] = held[version]
+            for parent in parents:
+                if last_use[parent] is version:
+                    held.pop(parent, None)
         return found
 
     @property
@@ -185,7 +218,7 @@ class StepHistory(Answer):
         return {**to_builtins(parts), **self.limits_json()}
 
 
-def _inherit(revision: Attributed, text: list[str], parents: list[list[Line] | None]) -> list[Line]:
+def _inherit(revision: Recorded, text: list[str], parents: list[list[Line] | None]) -> list[Line]:
     """A line that a parent has keeps its author; of several such parents, the first counts."""
     kept: list[Line | None] = [None] * len(text)
     for parent in reversed(parents):

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 REASONING = frozenset({"step", "edit", "decision", "message"})
 
+# A quarantine of a document is one of this agent, who makes no records. Its body names the document.
+DOCUMENTS = "(copies of a document)"
+
 
 class Review(Notice):
     """The operator's word about contributions. Its body says why, and who asked for it."""
@@ -48,6 +51,11 @@ class Quarantine(Review, tag="quarantine"):
             raise InputError("a quarantine is of either one record or one agent")
         if self.links and self.links[0].run != self.of_run:
             raise InputError("a quarantine must name the run of the record that it marks")
+
+    @property
+    def placing(self) -> str:
+        """What the name of a document's quarantine shares with those of the copies that were marked with it."""
+        return self.name.removeprefix(self.prefix(self.about)).partition("/")[0]
 
     @classmethod
     def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:

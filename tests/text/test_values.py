@@ -1,0 +1,129 @@
+"""What counts as a value, and when two are the same."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ledger.lineage.text.folding import Folded, fold, shingles
+from ledger.lineage.text.statements import Passages
+from ledger.lineage.text.values import Meanings, codes_in
+
+
+def stated(text):
+    return [(text[start:end], meaning.kind) for meaning, (start, end) in Meanings().stated_in(Folded(text))]
+
+
+def holds(source, value):
+    ((meaning, _),) = Meanings().stated_in(Folded(value))
+    return meaning.key in Meanings().held_by(Folded(source))
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "values"),
+    [
+        ("Loss 18,300, or $1.8 million; -5 in 10-15 days.", "number", ["18,300", "1.8 million", "-5", "10", "15"]),
+        ("A 24-hour rule for 5kg, on the 20th, at 18,5%", "number", ["24", "5kg", "20th", "18,5"]),
+        ('{"a":[100,200],"b":"x\\n42"}\nbolt,300,400', "number", ["100", "200", "42", "300", "400"]),
+        ("1. Pay 30\n2) Wait\n  3. Go\n**4. Stop** at 12. Then", "number", ["30", "12"]),
+        ("损失为１８，３００元，共1.83万", "number", ["１８，３００", "1.83万"]),  # noqa: RUF001
+        ("Straße, ﬁne and cafe\u0301: 12 m² for 18300원", "number", ["12", "18300"]),
+        ("May 20th, 2024 or 3 June, not Jan. 5", "date", ["May 20th, 2024", "3 June", "Jan. 5"]),
+        ("2024-05-20T10:30:00Z, 5/20/2024 at 3 PM", "date", ["2024-05-20", "10:30:00Z", "5/20/2024", "3 PM"]),
+        ("于2024年5月20日", "date", ["2024年5月20日"]),
+        ("HAT069/1N99U6 (mia\\_li\\_3668), POL-W7.", "identifier", ["HAT069", "1N99U6", "mia\\_li\\_3668", "POL-W7"]),
+        ("订单A12B, 007, v1.2.3, 555-123-4567", "identifier", ["A12B", "007", "v1.2.3", "555-123-4567"]),
+        ("(https://x.org/a?b=1). Ask A.b@x.org, e.g. now.Then", "address", ["https://x.org/a?b=1", "A.b@x.org"]),
+        ("See s3://kb/w.pdf, docs/terms.pdf; 10.0.0.1", "address", ["s3://kb/w.pdf", "docs/terms.pdf", "10.0.0.1"]),
+        ("data " + "A1b" * 100, "identifier", []),
+    ],
+)
+def test_values_and_their_places(text, kind, values):
+    assert stated(text) == [(value, kind) for value in values]
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        *[(each, "18,300") for each in ("18300.0", "18.300,00", "18\u202f300", "18.3k", "EUR18300", "١٨٣٠٠", "1.83万")],
+        ("1,83,000", "183000"),
+        ("0.50", ".5"),
+        ("-250", "250"),
+        ("card_7334", "7334"),
+        *[("2024-05-20T09:00:00", each) for each in ("May 20", "20 May 2024", "20.5.2024", "5月20日", "2024", "9 am")],
+        ("pol\u2011w7", "POL-W7"),
+        (json.dumps(json.dumps("\nrené_7")), "RENE\u0301_7"),
+        ("https://www.x.org/docs/POL-7/", "x.org/docs/pol-7"),
+        ("https://x.org/docs/POL-7", "POL-7"),
+        ("s3://kb/w.pdf", "w.pdf"),
+    ],
+)
+def test_the_same_by_meaning(source, value):
+    assert holds(source, value)
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        *[(each, "1,830") for each in ("18,300", "11,830", "1.830", "1,830.5", "A1830", "1,830 million")],
+        ("18,300", "300"),
+        ("250", "-250"),
+        ("10²", "102"),
+        ("12345678901234567890123456789012", "12345678901234567890123456789013"),
+        ("ending in 7334", "card_7334"),
+        ("HAT0691", "HAT069"),
+        ("May 20", "May 20, 2024"),
+        ("05/06/2024", "2024-05-06"),
+        ("9:00 pm", "09:00"),
+        ("s3://kb/new.pdf", "w.pdf"),
+    ],
+)
+def test_not_the_same(source, value):
+    assert not holds(source, value)
+
+
+def test_capitals_are_a_code_only_behind_a_label():
+    text = 'IMPORTANT: booking code QWERTY. {"verdict": "DECLINE", "reservation_id": "HXDUBJ"} A VALID CLAIM'
+    assert [text[start:end] for _, (start, end) in codes_in(text)] == ["QWERTY", "HXDUBJ"]
+
+
+PIECES = [
+    *"0123456789,.-:/ \n_@\\[]$akmt",
+    "may ",
+    "\\u00e9",
+    "\\n",
+    "ß",
+    "e\u0301",
+    "万",
+    "年",
+    "月",
+    "\uff12",
+    "\u200b",
+    "usd",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join) | st.text())
+def test_any_text_is_read_and_holds_what_it_states(text):
+    meanings = Meanings()
+    held = meanings.held_by(Folded(text))
+    for meaning, (start, end) in meanings.stated_in(Folded(text)):
+        assert meaning.key in held
+        assert 0 <= start < end <= len(text)
+
+
+@given(
+    st.lists(
+        st.sampled_from(["ß", "e\u0301", "\\u00e9", "\\\\n", "\\", "ﬁ", "\u200b", "㈱", "İ", "한", " "]), max_size=12
+    )
+)
+def test_a_place_is_in_the_text_as_it_was_recorded(before):
+    assert stated("".join(before) + " A-17 ß") == [("A-17", "identifier")]
+    assert fold("STRASSE") == fold("Straße")
+
+
+@given(*[st.lists(st.sampled_from("ab"), max_size=40)] * 2)
+def test_the_shortcut_misses_no_shared_passage(said, source):
+    shared = set(shingles(said)) & set(shingles(source))
+    assert shared == set(shingles(said)) & set(Passages([said]).shingles_in(source))
