@@ -31,7 +31,7 @@ from ledger.importers.traces.layouts import read_signals
 from ledger.importers.traces.operation import Operation
 from ledger.importers.traces.span import Log
 from ledger.importers.traces.tree import Tree
-from ledger.importers.traces.waiting import WAITED, WAITING
+from ledger.importers.traces.waiting import WAITED, WAITING, Waiting
 from ledger.mapping.mapper import APPLICATION
 from ledger.mapping.redact import Cleaner, Redact
 from ledger.recording.adapters import attach
@@ -174,6 +174,11 @@ class Intake:
                 self._schedule({home: due._replace(time=time() + WITH_HOLES)} if home in self._due else {})
 
 
+def _merged(operations: list[Operation]) -> list[Operation]:
+    """Return copies, since planning changes them and the commit may start over."""
+    return with_logs(distinct([replace(each) for each in operations]))
+
+
 class _Step:
     """One attempt at a commit."""
 
@@ -185,31 +190,24 @@ class _Step:
         self._intake, self._tally, self._vet = intake, tally, vet
 
     def advance(self, home: str, trace: str, arrived: list[Operation], is_forced: bool, is_due: bool) -> None:
+        """Map a trace with what has arrived of it, or keep that raw and set the time."""
         waiting, now = self.runs[home].state.waiting, time()
         mapped_into = [*waiting.runs, *self._intake.named.get(home, ())]
         new = self._unmapped([each for each in arrived if not waiting.has(each)], [*mapped_into, home])
-        # Copies, since planning changes them and the commit may start over.
-        operations = with_logs(distinct([replace(each) for each in (*waiting.operations, *new)]))
         self.due[home] = None
-        if not operations:
+        if not (new or waiting.operations):
             return
-        ids = {each.id for each in operations}
-        tops = [each for each in operations if each.parent not in ids]
-        run = next((run for run in mapped_into if any(self._has_parent(run, each) for each in tops)), home)
-        placed = [each for each in tops if each.parent is None or self._has_parent(run, each)]
-        patience = WITHOUT_ROOT
-        if placed or is_forced or is_due:
+        patience, operations, run = WITHOUT_ROOT, [], home
+        # Most requests only add to a trace that has no root yet, and must not cost more as it grows.
+        is_plain = all(each.role == "log" or (each.parent and each.id not in waiting.ids) for each in new)
+        if is_forced or is_due or mapped_into or waiting.has_root or not is_plain or self.runs[home].state.spans:
+            operations = _merged([*waiting.operations, *new])
             others = [self._intake.answered.get(each.response_id or "") for each in operations]
             mark_repeats([*operations, *(replace(each) for each in others if each and each.trace != trace)])
-        if placed:
-            is_late = any(each.parent is not None for each in placed)
-            if len(placed) < len(tops) or (not is_late and shows_holes(operations)):
-                patience = WITH_HOLES
-            else:
-                was_here = {each.id for each in waiting.operations}
-                is_last = waiting.stays_in_order(new) and not any(each.id in was_here for each in placed)
-                patience = 0 if is_last else OUT_OF_ORDER
-            patience = max(patience, self._intake.settle)
+            run = next((run for run in mapped_into if any(self._has_parent(run, each) for each in operations)), home)
+            patience = self._patience(run, operations, waiting, new)
+        else:
+            distinct(new)  # refuses now what could not be mapped later
         # Another process may have received more of it since this one set the time.
         is_ready = is_forced or not patience or (is_due and not new and waiting.received + patience <= now)
         if self._vet is not None and new and (waiting.operations or not is_ready):
@@ -224,9 +222,23 @@ class _Step:
             mapper.concerns(each.subjects)
         self.found[mapper.run] = None
         self.notes.append(f"Spans of trace {trace} are kept raw, and wait for the rest of it.")
+        is_placed = any(each.parent is None or self._has_parent(run, each) for each in operations)
+        is_rooted = is_placed and (len(operations) > 1 or operations[0].role != "agent")
         start = waiting.received if is_due else now
-        is_rooted = bool(placed) and (len(operations) > 1 or operations[0].role != "agent")
-        self.due[home] = _Due(start + patience, trace, {each.run for each in operations if each.run}, is_rooted)
+        self.due[home] = _Due(start + patience, trace, {run, *waiting.named}, is_rooted)
+
+    def _patience(self, run: str, operations: list[Operation], waiting: Waiting, new: list[Operation]) -> float:
+        """Return for how many seconds a trace waits for more."""
+        ids = {each.id for each in operations}
+        tops = [each for each in operations if each.parent not in ids]
+        placed = [each for each in tops if each.parent is None or self._has_parent(run, each)]
+        if not placed:
+            return WITHOUT_ROOT
+        is_late = any(each.parent is not None for each in placed)
+        if len(placed) < len(tops) or (not is_late and shows_holes(operations)):
+            return max(WITH_HOLES, self._intake.settle)
+        is_last = waiting.stays_in_order(new) and not any(each.id in waiting.ids for each in placed)
+        return max(0 if is_last else OUT_OF_ORDER, self._intake.settle)
 
     def _has_parent(self, run: str, operation: Operation) -> bool:
         return operation.parent in self.runs[run].state.spans
@@ -249,8 +261,7 @@ class _Step:
         """Vet the records that these spans make by themselves. Later they may be mapped at another sender's request."""
         assert self._vet is not None
         apart = Runs(None, None)
-        tree, copies = Tree(trace, home), with_logs(distinct([replace(each) for each in operations]))
-        TraceDrafts(apart, tree, copies, is_file=False)
+        TraceDrafts(apart, Tree(trace, home), _merged(operations), is_file=False)
         self._vet(apart.take())
 
     def _map(self, home: str, tree: Tree, operations: list[Operation]) -> None:

@@ -72,6 +72,8 @@ class Operation(Struct, gc=False, omit_defaults=True):
         """Return it with each text redacted, and as JSON data throughout."""
 
         def message(one: Message) -> Message:
+            if type(one.content) is str and not (one.calls or one.name or one.reasoning or one.refusal or one.extras):
+                return replace(one, content=clean(one.content))  # most messages, so they are spared the rest
             calls = [replace(call, name=clean(call.name), arguments=clean(call.arguments)) for call in one.calls]
             return replace(one, calls=calls, **fields(one, "content", "name", "reasoning", "refusal", "extras"))
 
@@ -97,9 +99,12 @@ def values_in(data: Any) -> Iterator[str]:
     """Yield each text, number and truth value in JSON data. JSON that travels as text counts as its data."""
     waiting = [data]
     while waiting:
-        item = as_data(waiting.pop())
+        if (item := waiting.pop()) is None:
+            continue
         if isinstance(item, str):
-            if item:
+            if item[:1] in "{[" and (inner := as_data(item)) is not item:
+                waiting.append(inner)
+            elif item:
                 yield item
         elif isinstance(item, dict):
             waiting += item.values()
@@ -111,4 +116,9 @@ def values_in(data: Any) -> Iterator[str]:
 
 def words_of(messages: Iterable[Message]) -> Iterator[str]:
     """Yield what messages say. Ids and reasoning are left out, since a message is often shown again without them."""
-    return values_in([(each.content, each.refusal, [(c.name, c.arguments) for c in each.calls]) for each in messages])
+    said: list[Any] = []
+    for each in messages:
+        said.append(each.content)
+        if each.calls or each.refusal:
+            said += each.refusal, [(call.name, call.arguments) for call in each.calls]
+    return values_in(said)

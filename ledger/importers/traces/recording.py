@@ -35,9 +35,10 @@ def record_time(nanoseconds: int) -> int | None:
 
 def sent(messages: Sequence[Message]) -> list[Message]:
     """Leave out the messages that came without their content."""
-    kept = (replace(message, content="") if message.content is NOT_SENT else message for message in messages)
     return [
-        each for each, given in zip(kept, messages, strict=True) if each is given or each.body != "" or each.missing
+        message if message.content is not NOT_SENT else replace(message, content="")
+        for message in messages
+        if message.body is not NOT_SENT or message.missing
     ]
 
 
@@ -249,7 +250,9 @@ class Recording:
             mapper.written(agent, [each for each in written if each not in given], name=f"{node.name}/written")
         if is_code and node.holds and operation.error is None and _is_outermost(node):
             self._result(node, after)
-        in_data = set(values_in([operation.arguments, operation.result]))
+        in_data = (
+            set(values_in([operation.arguments, operation.result])) if operation.context or operation.output else set()
+        )
         messages = [each for each in (*operation.context, *operation.output) if not in_data >= set(words_of([each]))]
         more = {
             "input": self._news(node, operation.arguments),

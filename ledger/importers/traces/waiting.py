@@ -10,6 +10,7 @@ import msgspec
 from ledger.importers.traces.operation import Operation
 from ledger.limits import MAX_NAME_BYTES
 from ledger.mapping.messages import NOT_SENT, Message
+from ledger.mapping.redact import Cleaner
 
 WAITING = "waiting/"  # starts the name of a raw record
 WAITED = "waited/"  # and that of a note, in another run, of the run that has the raw records. Erasure follows it.
@@ -83,16 +84,25 @@ class Packer:
 
 def _as_data(operation: Operation) -> dict[str, Any]:
     """`operation` must be clean. What the framework did not send is left out."""
-    data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(operation))
-    for message in (*data.get("context", ()), *data.get("output", ())):
-        for field in [field for field, value in message.items() if field != "content" and value in (None, [])]:
-            del message[field]
+    try:
+        data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(operation))
+    except UnicodeEncodeError:  # half an emoji in a name or an id, which are not redacted
+        data = Cleaner()(msgspec.to_builtins(operation))
+    for side in data.keys() & {"context", "output"}:
+        data[side] = [
+            {field: value for field, value in message.items() if field == "content" or value not in (None, [], False)}
+            for message in data[side]
+        ]
     return data
 
 
 def raw_content(operation: Operation, packer: Packer, received: float) -> str:
-    raw = {"received": received, "after": packer.size, "span": packer.pack(_as_data(operation))}
-    return msgspec.json.encode(raw).decode()
+    """Return the content of a clean operation's raw record."""
+    return _packed(_as_data(operation), packer, received)
+
+
+def _packed(data: dict[str, Any], packer: Packer, received: float) -> str:
+    return msgspec.json.encode({"received": received, "after": packer.size, "span": packer.pack(data)}).decode()
 
 
 def _operation(data: dict[str, Any]) -> Operation:
@@ -118,6 +128,9 @@ class Waiting:
     def _clear(self) -> None:
         self.operations: list[Operation] = []
         self.received = 0.0
+        self.has_root = False
+        self.named: set[str] = set()  # the runs that the spans name
+        self.ids: set[str] = set()
         self.is_in_order = True  # no span has come after one that ended later, as none does from one SDK
         self._ends = [0, 0]  # the latest of the earlier requests, and of all
         self._packer = Packer()
@@ -132,9 +145,9 @@ class Waiting:
 
     def add(self, operation: Operation, now: float) -> str:
         """Return the content of the next record."""
-        self._note(_as_data(operation), now)
+        self._note(data := _as_data(operation), now)
         self.count += 1
-        return raw_content(operation, self._packer, now)
+        return _packed(data, self._packer, now)
 
     def closing(self, runs: Sequence[str]) -> tuple[str, str]:
         """Return the name and content of the record that says that all have been mapped.
@@ -165,6 +178,9 @@ class Waiting:
         self._data.setdefault((operation.id, operation.start), []).append(data)
         if received != self.received:
             self.received, self._ends[0] = received, self._ends[1]
+        self.named.update([operation.run] if operation.run else ())
         if operation.role != "log":
+            self.has_root = self.has_root or operation.parent is None
+            self.ids.add(operation.id)
             self.is_in_order = self.is_in_order and operation.end >= self._ends[0]
             self._ends[1] = max(self._ends[1], operation.end)
