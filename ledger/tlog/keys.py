@@ -1,18 +1,19 @@
 """Signing keys, and the verifier keys of c2sp.org/signed-note.
 
 A verifier key (vkey) is written `<name>+<key ID in hex>+<base64 of the type byte and the public key>`.
-ECDSA and ML-DSA are imported on first use: few callers meet them, and every command pays for start-up.
+Ed25519 goes through libsodium, which takes 60% of OpenSSL's time or less. `cryptography` is imported on first use: few
+callers need it, and every command pays for start-up.
 """
 
 import os
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Protocol, Self
 
 import msgspec
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
+from nacl.exceptions import BadSignatureError
 
 from ledger.errors import InputError, VerificationError
 from ledger.tlog.encoding import encode_base64, parse_base64
@@ -31,6 +32,7 @@ KEY_ID_SIZE = 4
 SEED_SIZE = 32
 MAX_ML_DSA_NAME_SIZE = 255
 _ED25519_KEY_SIZE = 32
+_ED25519_SIGNATURE_SIZE = 64
 _ML_DSA_44_KEY_SIZE = 1312
 _ECDSA_CURVES = ("secp256r1", "secp384r1", "secp521r1")
 _CACHED_KEYS = 4096
@@ -41,6 +43,13 @@ _P = 2**255 - 19
 _D = 0x52036CEE2B6FFE738CC740797779E89800700A4D4141D8AB75EB4DCA135978A3
 _ORDER_8_Y = 0x05FC536D880238B13933C6D305ACDFD5F098EFF289F4C345B027B2C28F95E826
 _SMALL_ORDER_Y = (0, 1, _P - 1, _ORDER_8_Y, _P - _ORDER_8_Y)
+
+# A signature of the empty message that holds only with the cofactor: the key is B, and R is B plus a point of order 2.
+_PROBE_KEY = bytes.fromhex("5866666666666666666666666666666666666666666666666666666666666666")
+_PROBE_SIGNATURE = bytes.fromhex(
+    "9599999999999999999999999999999999999999999999999999999999999999"
+    "cb88090fe116309da75e53b628dfe8dc7ba29364f7510b2fbd7888bc0987c501"
+)
 
 
 class Signer(Protocol):
@@ -63,8 +72,7 @@ class Ed25519Signer:
         if len(seed) != SEED_SIZE:
             raise InputError(f"an Ed25519 seed is {SEED_SIZE} bytes long, not {len(seed)}")
         self.seed = seed
-        self._key = Ed25519PrivateKey.from_private_bytes(seed)
-        self.public_key = self._key.public_key().public_bytes_raw()
+        self.public_key, self._key = crypto_sign_seed_keypair(bytes(seed))
 
     @classmethod
     def generate(cls) -> Self:
@@ -73,27 +81,44 @@ class Ed25519Signer:
 
     def sign(self, message: bytes) -> bytes:
         """Return the Ed25519 signature of `message`."""
-        return self._key.sign(message)
+        return crypto_sign(bytes(message), self._key)[:_ED25519_SIGNATURE_SIZE]
 
     def __repr__(self) -> str:
         return f"<Ed25519Signer for public key {self.public_key.hex()}>"
 
 
+@lru_cache(maxsize=_CACHED_KEYS)  # the curve test costs more than checking a signature
 def check_public_key(raw: bytes) -> None:
-    """Raise VerificationError unless `raw` is a sound Ed25519 public key.
+    """Raise VerificationError unless `raw` is a sound Ed25519 public key (RFC 8032 section 5.1.3).
 
     OpenSSL loads any 32 bytes, and under a key of small order anyone can make a signature that verifies.
     """
-    _load_ed25519(raw)
+    if len(raw) != _ED25519_KEY_SIZE:
+        raise VerificationError(f"an Ed25519 public key is {_ED25519_KEY_SIZE} bytes long, not {len(raw)}")
+    y = int.from_bytes(raw, "little") % 2**255  # The top bit is the sign of x.
+    if y >= _P:
+        raise VerificationError("the Ed25519 public key is not canonically encoded")
+    if y in _SMALL_ORDER_Y:
+        raise VerificationError("the Ed25519 public key has small order, so anyone could sign for it")
+    # x^2 = (y^2 - 1) / (d y^2 + 1) has a solution just when the product of the two is a square (Euler's criterion).
+    if pow((y * y - 1) * (_D * y * y + 1), (_P - 1) // 2, _P) != 1:
+        raise VerificationError("the Ed25519 public key is not a point on the curve")
 
 
 def verify_ed25519(public_key: bytes, signature: bytes, message: bytes) -> bool:
-    """Tell whether the signature is valid. It never is under a key that `check_public_key` refuses."""
+    """Tell whether the signature is valid. It never is under a key that `check_public_key` refuses.
+
+    libsodium also refuses an R of small order, which the format allows, so OpenSSL has the last word on a refusal.
+    """
     try:
-        _load_ed25519(public_key).verify(signature, message)
-    except (InvalidSignature, VerificationError):
+        check_public_key(public_key)
+    except VerificationError:
         return False
-    return True
+    if len(signature) != _ED25519_SIGNATURE_SIZE:  # libsodium takes it joined to the message
+        return False
+    if _is_libsodium_strict() and _libsodium_accepts(public_key, signature, message):
+        return True
+    return _openssl_accepts(public_key, signature, message)
 
 
 def is_key_name(name: str) -> bool:
@@ -174,7 +199,7 @@ def _key_digest(name: str, algorithm: int, public_key: bytes) -> bytes:
 
 def _check_key_of_type(algorithm: int, public_key: bytes) -> None:
     if algorithm in (ED25519, ED25519_COSIGNATURE):
-        _load_ed25519(public_key)
+        check_public_key(public_key)
     elif algorithm == ECDSA:
         _load_ecdsa(public_key)
     elif algorithm != ML_DSA_44_COSIGNATURE:
@@ -183,23 +208,33 @@ def _check_key_of_type(algorithm: int, public_key: bytes) -> None:
         raise VerificationError(f"an ML-DSA-44 public key is {_ML_DSA_44_KEY_SIZE} bytes long, not {len(public_key)}")
 
 
-@lru_cache(maxsize=_CACHED_KEYS)
-def _load_ed25519(raw: bytes) -> Ed25519PublicKey:
-    """Check and load a key (RFC 8032 section 5.1.3). Cached, as the curve test costs about as much as a verify."""
-    if len(raw) != _ED25519_KEY_SIZE:
-        raise VerificationError(f"an Ed25519 public key is {_ED25519_KEY_SIZE} bytes long, not {len(raw)}")
-    y = int.from_bytes(raw, "little") % 2**255  # The top bit is the sign of x.
-    if y >= _P:
-        raise VerificationError("the Ed25519 public key is not canonically encoded")
-    if y in _SMALL_ORDER_Y:
-        raise VerificationError("the Ed25519 public key has small order, so anyone could sign for it")
-    # x^2 = (y^2 - 1) / (d y^2 + 1) has a solution just when the product of the two is a square (Euler's criterion).
-    if pow((y * y - 1) * (_D * y * y + 1), (_P - 1) // 2, _P) != 1:
-        raise VerificationError("the Ed25519 public key is not a point on the curve")
-    return Ed25519PublicKey.from_public_bytes(raw)
+@cache
+def _is_libsodium_strict() -> bool:
+    """Some versions multiply by the cofactor, and so accept signatures that the format refuses."""
+    return not _libsodium_accepts(_PROBE_KEY, _PROBE_SIGNATURE, b"")
+
+
+def _libsodium_accepts(public_key: bytes, signature: bytes, message: bytes) -> bool:
+    try:
+        crypto_sign_open(signature + message, public_key)
+    except BadSignatureError:
+        return False
+    return True
+
+
+def _openssl_accepts(public_key: bytes, signature: bytes, message: bytes) -> bool:
+    from cryptography.exceptions import InvalidSignature
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+    try:
+        Ed25519PublicKey.from_public_bytes(public_key).verify(signature, message)
+    except InvalidSignature:
+        return False
+    return True
 
 
 def _load_ecdsa(der: bytes) -> "EllipticCurvePublicKey":
+    from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
     from cryptography.hazmat.primitives.serialization import load_der_public_key
 
@@ -213,6 +248,7 @@ def _load_ecdsa(der: bytes) -> "EllipticCurvePublicKey":
 
 
 def _verify_ecdsa(public_key: bytes, signature: bytes, message: bytes) -> bool:
+    from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric import ec
     from cryptography.hazmat.primitives.hashes import SHA256
 
@@ -224,6 +260,7 @@ def _verify_ecdsa(public_key: bytes, signature: bytes, message: bytes) -> bool:
 
 
 def _verify_ml_dsa_44(public_key: bytes, signature: bytes, message: bytes) -> bool:
+    from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA44PublicKey
 
     try:

@@ -16,7 +16,16 @@ WRITERS = {"check_json", "pack_body", "prove_inclusion", "prove_consistency", "p
 
 # Functions that answer where others raise. Each early return in them is a check, as is each side of an and/or.
 JUDGES = {
-    *("text_fault", "_subset_fault", "verify_ed25519", "_verify_ecdsa", "_verify_ml_dsa_44", "Note.claims"),
+    *(
+        "text_fault",
+        "_subset_fault",
+        "verify_ed25519",
+        "_libsodium_accepts",
+        "_openssl_accepts",
+        "_verify_ecdsa",
+        "_verify_ml_dsa_44",
+        "Note.claims",
+    ),
     *(
         "rules_out",
         "needs_evidence",
@@ -33,7 +42,16 @@ JUDGES = {
 }
 
 # Functions that look as if they refuse, but return an answer or a generator. Calling one is no check.
-NEVER_RAISE = {"verify_ed25519", "_verify_ecdsa", "_verify_ml_dsa_44", "_check_binding", "take", "check_chunks"}
+NEVER_RAISE = {
+    "verify_ed25519",
+    "_libsodium_accepts",
+    "_openssl_accepts",
+    "_verify_ecdsa",
+    "_verify_ml_dsa_44",
+    "_check_binding",
+    "take",
+    "check_chunks",
+}
 
 # Calls that note damage or a fault.
 NOTES = r"\w+\.fail|(self\.)?(damage|lost|erased|flaws|refusals|refused_tokens)\.append"
