@@ -11,6 +11,7 @@ from ledger.lineage.caveats import Answer, Caveat, Code
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.selection import Moment, Selection
 from ledger.lineage.source import Source
+from ledger.records.body import BodyState
 from ledger.records.handle import Ref, resolve
 from ledger.records.names import NO_RUN, as_id
 from ledger.records.view import Entry, LogView
@@ -72,6 +73,7 @@ class Criteria(TypedDict, total=False):
     before: Moment | None
     subject: str | None
     grep: str | None
+    body: BodyState | None
 
 
 class Records(Iterator[Recorded], Answer):
@@ -90,5 +92,9 @@ class Records(Iterator[Recorded], Answer):
         run, unread = self._selection.run, self._selection.unsearchable
         beyond = () if run else (Code.MISSING_RUNS, Code.MISSING_NOTICES)
         warnings = self._source.warnings(run, Code.MISSING_RECORDS, *beyond)
-        words = f"Bodies that could not be searched (withheld, pruned, erased or malformed): {unread:,}"
-        return [*warnings, Caveat(Code.UNREAD_TEXTS, words)] if unread else warnings
+        return warnings + unsearched(unread)
+
+
+def unsearched(count: int) -> list[Caveat]:
+    words = f"Bodies that could not be searched (withheld, pruned, erased or malformed): {count:,}"
+    return [Caveat(Code.UNREAD_TEXTS, words)] if count else []

@@ -1,4 +1,4 @@
-"""Selects records by run, agent, kind, date, subject and text."""
+"""Selects records by run, agent, kind, date, subject, text and metadata."""
 
 from __future__ import annotations
 
@@ -8,19 +8,24 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime, timedelta
 from heapq import merge
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, get_args
 from unicodedata import normalize
+from uuid import UUID
 
 from ledger.errors import InputError
 from ledger.lineage.recorded import EPOCH
+from ledger.records.body import BodyState
 from ledger.records.codec import KINDS
 from ledger.records.graph import continued
+from ledger.records.kinds.removal import Removal
+from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.names import CONTINUATION
-from ledger.records.view import Entry, LogView
+from ledger.records.view import BodyTest, Entry, LogView, Narrowing
 
 Moment = datetime | date | str
 
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
+_ESCAPABLE = re.compile(r'["\\/\x00-\x1f]')
 
 
 def microseconds(moment: Moment) -> int:
@@ -72,10 +77,55 @@ def listed_subjects(view: LogView, entry: Entry) -> set[str]:
     return {_composed(each) for each in listed if isinstance(each, str)}
 
 
+def _may_mention(wanted: str) -> BodyTest:
+    """Return a quick test that a stored body passes if any text in it mentions `wanted`, which is folded."""
+    piece = max(_ESCAPABLE.split(wanted), key=len)
+    spelled = piece.encode(errors="surrogatepass")
+
+    def test(stored: bytes) -> bool:
+        if b"\\" in stored and b"\\u" in stored:  # any letter may be written so
+            return True
+        return spelled in stored.lower() if stored.isascii() else piece in folded(stored.decode(errors="replace"))
+
+    return test
+
+
+def _scalar_text(value: Any) -> str | None:
+    return value if isinstance(value, str) else json.dumps(value) if isinstance(value, int | float) else None
+
+
+class Label(NamedTuple):
+    """A value that metadata may give under one of some keys, such as a case's id."""
+
+    keys: tuple[str, ...]
+    value: str
+
+    @classmethod
+    def of(cls, keys: Iterable[str], value: object) -> Label:
+        keys, text = tuple(keys), _scalar_text(str(value) if isinstance(value, UUID) else value)
+        if text is None or not all(isinstance(key, str) and key for key in keys):
+            raise InputError(f"metadata is selected by a key and a text or a number, not {keys[0]!r:.80}={value!r:.80}")
+        return cls(keys, _composed(text))
+
+    def is_in(self, metadata: Any) -> bool:
+        """Look at any depth, in lists too. A key is the end of a dotted path: `id` or `case.id` finds `a.case.id`."""
+        ends = tuple(f".{key}" for key in self.keys)
+        waiting = [("", metadata)]
+        while waiting:
+            path, item = waiting.pop()
+            if isinstance(item, dict):
+                waiting += [(f"{path}.{key}", value) for key, value in item.items()]
+            elif isinstance(item, list):
+                waiting += [(path, value) for value in item]
+            elif path.endswith(ends) and (text := _scalar_text(item)) is not None and _composed(text) == self.value:
+                return True
+        return False
+
+
 class Selection:
     """All criteria must hold. `after` is inclusive and `before` is not. `grep` is plain text, in any letter case.
 
-    After `entries` has run, `unsearchable` counts the absent bodies in which `subject` or `grep` could not look.
+    After `entries` has run, `unsearchable` counts the absent bodies in which the criteria could not look.
     """
 
     def __init__(
@@ -88,22 +138,32 @@ class Selection:
         before: Moment | None = None,
         subject: str | None = None,
         grep: str | None = None,
+        body: BodyState | None = None,
+        label: Label | None = None,
     ) -> None:
         kinds = [each.kind for each in KINDS]
         if kind is not None and kind.lower() not in kinds:
             raise InputError(f"unknown kind {kind!r:.80}; use one of: {', '.join(kinds)}")
-        self.run, self.agent, self.kind = run, agent, kind and kind.lower()
+        if body is not None and body not in get_args(BodyState):
+            raise InputError(f"unknown state of a body {body!r:.80}; use one of: {', '.join(get_args(BodyState))}")
+        self.run, self.agent, self.kind, self.body, self.label = run, agent, kind and kind.lower(), body, label
         self.subject = subject and _composed(subject)
         self.after = None if after is None else microseconds(after)
         self.before = None if before is None else microseconds(before)
         self.grep = None if grep is None else folded(grep)
+        sought = folded(label.value) if label else self.grep
+        self.body_test = None if sought is None else _may_mention(sought)
         self.unsearchable = 0
 
     def subject_runs(self, view: LogView) -> list[str]:
         """Return the runs that list `subject`, and their continuations."""
         runs = []
-        alone = self.run is not None and view.find(self.run, CONTINUATION) is None
-        for entry in view.run_entries(self.run) if self.run and alone else view.by_kind("subjects"):
+        if self.run is not None and view.find(self.run, CONTINUATION) is None:
+            lists, gone = view.run_entries(self.run), 0
+        else:
+            lists, gone = view.subject_lists(_may_mention(folded(self.subject or "")))
+        self.unsearchable += gone
+        for entry in lists:
             if entry.record.kind == "subjects" and (body := view.body(entry)):
                 self.unsearchable += body.state != "present"
                 if self.subject in listed_subjects(view, entry):
@@ -117,15 +177,16 @@ class Selection:
             return merge(*map(view.run_entries, self.subject_runs(view)), key=attrgetter("index"))
         if self.run is not None and self.kind != "agent_signature":
             return view.run_entries(self.run)
-        if self.agent is not None:
-            return view.by_agent(self.agent)
-        return view.entries() if self.kind is None else view.by_kind(self.kind)
+        if self.body in ("erased", "pruned"):
+            return _removed_by(view, Erasure if self.body == "erased" else Summary)
+        return view.candidates(Narrowing(self.agent, self.kind, self.after, self.before, self.body_test))
 
     def entries(self, view: LogView) -> Iterator[Entry]:
         self.unsearchable = 0
-        return (entry for entry in self._candidates(view) if self._matches(view, entry))
+        return (entry for entry in self._candidates(view) if self.matches(view, entry))
 
-    def _matches(self, view: LogView, entry: Entry) -> bool:
+    def matches(self, view: LogView, entry: Entry) -> bool:
+        """Judge by all but the subject."""
         record = entry.record
         return (
             self.run in (None, record.run)
@@ -135,14 +196,31 @@ class Selection:
         )
 
     def fits(self, view: LogView, entry: Entry) -> bool:
-        """Judge only by date and text."""
+        """Judge only by date and body."""
         time = entry.record.time
         if (self.after is not None and time < self.after) or (self.before is not None and not 0 < time < self.before):
             return False
-        if self.grep is None:
+        if self.body is None and self.body_test is None:
             return True
         body = view.body(entry)
         if body is None:
             return False
-        self.unsearchable += body.state != "present"
-        return any(_mentions(text, self.grep) for text in texts_in([body.content, *body.details.values()]))
+        self.unsearchable += self.body_test is not None and body.state != "present"
+        # An imported conversation has its own fields in the note of its seal.
+        metadata = body.content if entry.record.kind == "seal" else body.details.get("metadata")
+        return (
+            self.body in (None, body.state)
+            and (self.label is None or self.label.is_in(metadata))
+            and (
+                self.grep is None
+                or any(_mentions(text, self.grep) for text in texts_in([body.content, *body.details.values()]))
+            )
+        )
+
+
+def _removed_by(view: LogView, kind: type[Removal]) -> Iterator[Entry]:
+    notices = (entry.record for entry in view.notices(kind))
+    reached = 0
+    for start, stop in sorted(span for notice in notices if isinstance(notice, Removal) for span in notice.targets):
+        yield from view.entries(max(start, reached), stop)
+        reached = max(reached, stop)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Literal
 
@@ -33,6 +33,19 @@ class Entry(Struct, frozen=True, gc=False):
 
     def __str__(self) -> str:
         return f"record {self.index} ({describe(self.record)})"
+
+
+BodyTest = Callable[[bytes], bool]  # of a stored body; it may err toward True
+
+
+class Narrowing(Struct, frozen=True):
+    """What a search asks of records, so that a store need not decode those that cannot match."""
+
+    agent: str | None = None
+    kind: str | None = None
+    after: int | None = None  # microseconds since 1970
+    before: int | None = None
+    body: BodyTest | None = None
 
 
 def describe(record: Record) -> str:
@@ -109,6 +122,23 @@ class LogView(ABC):
 
     def by_kind(self, kind: str) -> Iterable[Entry]:
         return (entry for entry in self.entries() if entry.record.kind == kind)
+
+    def candidates(self, narrowing: Narrowing) -> Iterable[Entry]:
+        """Return the records that may match, also those whose bodies are absent. Others may be among them."""
+        if narrowing.agent is not None:
+            return self.by_agent(narrowing.agent)
+        return self.entries() if narrowing.kind is None else self.by_kind(narrowing.kind)
+
+    def subject_lists(self, test: BodyTest) -> tuple[Iterable[Entry], int]:
+        """Return the lists of subjects that may pass `test`, and how many were left out since their bodies are gone."""
+        return self.by_kind("subjects"), 0
+
+    def listed_runs(self) -> list[str]:
+        """Return `runs` without reading a record. Call `require_run` on each that is used."""
+        return self.runs()
+
+    def unsealed(self, runs: Iterable[str]) -> list[str]:
+        return [run for run in runs if self.seal(run) is None]
 
     def prefetch(self, names: Iterable[tuple[str, str]]) -> None:  # noqa: B027
         """Say which (run, name) pairs `find` will be asked for next, so that a store can read them together."""

@@ -8,6 +8,7 @@ T = TypeVar("T")
 Dump = Callable[[], Iterator[dict[bytes, bytes]]]
 Form = Literal["pack", "segment"]
 GroupOf = Callable[[bytes], bytes | None]  # gives the prefix of the keys that are often wanted with this one
+Places = Sequence[tuple[int, int]]  # offsets in ascending order, each with a size
 
 UNFINISHED_KEY = b"w"  # not empty while an erasure or a compression is under way
 
@@ -38,6 +39,9 @@ class Blob(Protocol):
 
     def read(self, offset: int, size: int) -> bytes:
         """Return fewer bytes only at the end."""
+
+    def read_many(self, places: Places) -> list[bytes]:
+        """Read many small parts in one request. Any of them may come back short."""
 
 
 class Shelf(Protocol):
@@ -84,6 +88,9 @@ class Reader(Protocol):
 
     def read_bodies(self, offset: int, size: int) -> bytes:
         """Return exactly `size` bytes of the stream. Raises VerificationError if they are missing or damaged."""
+
+    def read_scattered(self, places: Places) -> list[bytes]:
+        """Do as `read_bodies` for many small parts, in few requests."""
 
     def reading_ahead(self, group_of: GroupOf) -> "Reader":
         """Return a reader for one view. It may fetch a group of keys at once, and miss later changes to them."""

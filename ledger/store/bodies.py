@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import groupby
 
 from ledger.errors import VerificationError
 from ledger.records.segment import FRAME_BYTES, Segment, Span, clip, encode_segment
-from ledger.store.backend import Blob, Container, Form, Shelf
+from ledger.store.backend import Blob, Container, Form, Places, Shelf
 
 _CACHED_FRAMES = 4
 
@@ -49,6 +50,26 @@ class Stream:
             offset, size = offset + len(part), size - len(part)
         return b"".join(parts)
 
+    def read_scattered(self, places: Places) -> list[bytes]:
+        """Open each container once. What it does not yield whole is read in the usual way, which names any damage."""
+        by_start = {each.start: each for each in reversed(self._shelf.containers()) if each.form in self._starts}
+        starts, parts = sorted(by_start), list[bytes]()
+        for position, group in groupby(places, lambda place: bisect_right(starts, place[0])):
+            wanted = list(group)
+            found = [b""] * len(wanted)
+            with suppress(VerificationError):
+                found = (position and self._read_many(by_start[starts[position - 1]], wanted)) or found
+            parts += [part if len(part) == at[1] else self.read(*at) for part, at in zip(found, wanted, strict=True)]
+        return parts
+
+    def _read_many(self, container: Container, places: Places) -> list[bytes]:
+        with self._shelf.open(container) as blob:
+            if blob is None:
+                return []
+            if container.form == "pack":
+                return blob.read_many([(offset - container.start, size) for offset, size in places])
+            return [self._from_frame(container, blob, offset, size) for offset, size in places]
+
     def read_some(self, offset: int, size: int) -> bytes:
         """Stop at the end of a container or a frame."""
         starts = self._starts
@@ -75,8 +96,11 @@ class Stream:
                 return b""
             if container.form == "pack":
                 return blob.read(offset - container.start, size)
-            number, within = divmod(offset - container.start, FRAME_BYTES)
-            return self._frame(container, blob, number)[within : within + size]
+            return self._from_frame(container, blob, offset, size)
+
+    def _from_frame(self, container: Container, blob: Blob, offset: int, size: int) -> bytes:
+        number, within = divmod(offset - container.start, FRAME_BYTES)
+        return self._frame(container, blob, number)[within : within + size]
 
     def _frame(self, container: Container, blob: Blob, number: int) -> bytes:
         key = (container.start, blob.version, number)

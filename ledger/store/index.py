@@ -6,6 +6,7 @@
     a <agent> <block>        the block holds a record by this agent
     k <kind> <block>         the block holds a record of this kind
     x <index>                the index of the notice that removed this record's body
+    B <block>                a complete block's summary, which may be missing (see summaries.py)
 
 Runs, agents and kinds are 16-byte topics. The index follows from the leaves alone, and no verifier relies on it.
 """
@@ -24,6 +25,7 @@ from ledger.records.hashing import topic
 from ledger.records.kinds.removal import Ranges
 from ledger.store.backend import Reader, Transaction
 from ledger.store.log import NUMBER_BYTES, Log, Snapshot
+from ledger.store.summaries import SUMMARY, BlockSummary, decode_summary, summarise, summary_items, summary_key
 from ledger.tlog.edge import WIDTH
 
 NAME, RUN, CITED, AGENT, KIND, REMOVED = b"r", b"R", b"d", b"a", b"k", b"x"
@@ -50,6 +52,8 @@ class _Leaf(msgspec.Struct, gc=False):
     agent: str | None = None
     links: tuple[_Link, ...] = ()
     targets: Ranges = ()
+    time: int = 0
+    body: bytes | None = None
 
 
 _decode_leaves = msgspec.json.Decoder(list[_Leaf]).decode
@@ -89,6 +93,36 @@ def require_logged(reader: Reader, index: int) -> int:
     raise damaged("it has a key for a record that the log does not have")
 
 
+def summaries(snapshot: Snapshot) -> Iterator[tuple[int, BlockSummary]]:
+    """Yield each block's number and summary, the last and incomplete one's too."""
+    stored, complete = scan(snapshot.reader, SUMMARY), snapshot.size // WIDTH
+    for number in range(complete + 1):
+        value = stored.get(summary_key(number)) if number < complete else None
+        try:
+            summary = _summary_of(snapshot, number) if value is None else decode_summary(value)
+        except msgspec.DecodeError:
+            raise damaged(f"the summary of the records from {number * WIDTH} on cannot be read") from None
+        yield number, summary
+
+
+def _summary_of(snapshot: Snapshot, number: int) -> BlockSummary:
+    block = snapshot.block(number)
+    return summarise(_decode(block.leaves), block.offsets)
+
+
+def _summaries_due(snapshot: Snapshot) -> Items:
+    return summary_items((number, _summary_of(snapshot, number)) for number in range(snapshot.size // WIDTH))
+
+
+def _check_summaries(snapshot: Snapshot) -> None:
+    for key, value in scan(snapshot.reader, SUMMARY).items():
+        number = int.from_bytes(key[1:])
+        if number >= snapshot.size // WIDTH:
+            require_logged(snapshot.reader, (number + 1) * WIDTH - 1)
+        elif {key: value} != summary_items([(number, _summary_of(snapshot, number))]):
+            raise damaged(f"the summary of the records from {number * WIDTH} on is wrong")
+
+
 def check_index(snapshot: Snapshot) -> None:
     """Raise VerificationError if a key is missing, extra or changed. Writers may go on meanwhile.
 
@@ -108,6 +142,7 @@ def check_index(snapshot: Snapshot) -> None:
             del later[key]
     if balance != sum(map(hash, later.items())):
         raise damaged("its keys are not those of the log's records")
+    _check_summaries(snapshot)
     if later:
         require_logged(snapshot.reader, max(snapshot.size, *map(_first_record, later, later.values())))
 
@@ -117,6 +152,8 @@ def check_indexed(snapshot: Snapshot, texts: Collection[str] | None) -> None:
 
     With None it must find every record. This searches the bytes of the leaves, at a fraction of `check_index`'s cost.
     """
+    if texts is None or "subjects" in texts:
+        _check_summaries(snapshot)
     spellings = [msgspec.json.encode(text) for text in texts or ()]  # leaves are canonical, so there is one of each
     for first, leaves in _chunks(snapshot):
         if texts is None:
@@ -140,8 +177,10 @@ def rebuild_index(txn: Transaction, snapshot: Snapshot) -> int:
     for items in _stored(snapshot):
         txn.put_many(extra := {key: VOID for key in items if hash(key) not in due})
         mended += len(extra)
+    stored, right = scan(txn, SUMMARY), _summaries_due(snapshot)
+    txn.put_many(wrong := dict.fromkeys(stored.keys() - right.keys(), VOID) | dict(right.items() - stored.items()))
     txn.commit()
-    return mended
+    return mended + len(wrong)
 
 
 def _first_record(key: bytes, value: bytes) -> int:

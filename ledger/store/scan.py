@@ -58,7 +58,7 @@ class _SegmentReader:
 
     def __init__(self, keys: Reader, segments: Stream) -> None:
         self.refresh, self.get, self.get_many, self.scan = keys.refresh, keys.get, keys.get_many, keys.scan
-        self.read_bodies = segments.read
+        self.read_bodies, self.read_scattered = segments.read, segments.read_scattered
         self._keys, self._segments = keys, segments
 
     def reading_ahead(self, group_of: GroupOf) -> Reader:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 
 import msgspec
 
 from ledger.errors import InputError, VerificationError
-from ledger.limits import MAX_NAME_BYTES
-from ledger.records.body import BodyState
+from ledger.limits import MAX_NAME_BYTES, MiB
+from ledger.records.body import BodyState, commitment
 from ledger.records.codec import decode
 from ledger.records.kinds.base import Link, Notice
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure
 from ledger.records.memory import StagedView
 from ledger.records.names import NO_RUN, SEAL, as_id
-from ledger.records.view import Entry, LogView
+from ledger.records.view import BodyTest, Entry, LogView, Narrowing
 from ledger.store.backend import UNFINISHED_KEY, Transaction
 from ledger.store.index import (
     AGENT,
@@ -33,12 +34,15 @@ from ledger.store.index import (
     require_logged,
     run_key,
     scan,
+    summaries,
 )
 from ledger.store.log import NUMBER_BYTES, Log, Snapshot
+from ledger.store.summaries import summarise, summary_items
 from ledger.tlog.edge import WIDTH, TileKey
 from ledger.tlog.merkle import leaf_hash
 
 _SEARCHES_BEFORE_TABLE = 4
+_SIFTED_BYTES = 4 * MiB  # a block with more text than this is read a body at a time
 _LONGEST_KEY = 17 + MAX_NAME_BYTES
 _GROUP_BYTES = {NAME: 17, REMOVED: NUMBER_BYTES - 1, CITED: NUMBER_BYTES - 1}
 
@@ -155,6 +159,16 @@ class StoredView(LogView):
         firsts = sorted(scan(self._reader, RUN).items(), key=itemgetter(1))
         return [run for key, value in firsts if (run := self._run_at(key, value))]
 
+    def listed_runs(self) -> list[str]:
+        firsts = sorted(scan(self._reader, RUN).items(), key=itemgetter(1))
+        end = self.size.to_bytes(NUMBER_BYTES)
+        return [key[1:].decode(errors="replace") for key, value in firsts if value < end or self._indexed(value)]
+
+    def unsealed(self, runs: Iterable[str]) -> list[str]:
+        keys = {run: name_key(run, SEAL) for run in runs}
+        seals, end = self._reader.get_many(list(keys.values())), self.size.to_bytes(NUMBER_BYTES)
+        return [run for run, key in keys.items() if seals.get(key, VOID) >= end]
+
     def _blocks(self, prefix: bytes) -> list[int]:
         return sorted(int.from_bytes(key[-NUMBER_BYTES:]) for key in scan(self._reader, prefix))
 
@@ -174,7 +188,49 @@ class StoredView(LogView):
         return (entry for entry in candidates if entry.record.agent == agent)
 
     def by_kind(self, kind: str) -> Iterable[Entry]:
-        return (entry for entry in self._in_blocks(self._blocks(prefix_of(KIND, kind))) if entry.record.kind == kind)
+        candidates = self._mentioning(kind, self._blocks(prefix_of(KIND, kind)))
+        return (entry for entry in candidates if entry.record.kind == kind)
+
+    def candidates(self, narrowing: Narrowing) -> Iterable[Entry]:
+        numbers = set(range(-(-self.size // WIDTH)))
+        for table, name in ((AGENT, narrowing.agent), (KIND, narrowing.kind)):
+            if name is not None:
+                numbers.intersection_update(self._blocks(prefix_of(table, name)))
+        if (period := (narrowing.after, narrowing.before)) != (None, None):
+            numbers &= {number for number, summary in summaries(self.snapshot) if summary.spans(*period)}
+        if narrowing.body is not None:
+            return (entry for number in sorted(numbers) for entry in self._sifted(number, narrowing.body))
+        named = narrowing.agent or narrowing.kind
+        return self._mentioning(named, sorted(numbers)) if named else self._in_blocks(sorted(numbers))
+
+    def _sifted(self, number: int, test: BodyTest) -> list[Entry]:
+        """Return a block's records but those whose bodies fail `test` and match their commitments."""
+        block = self.snapshot.block(number)
+        start, size = block.offsets[0], block.offsets[-1] - block.offsets[0]
+        try:
+            text = self._reader.read_bodies(start, size) if size <= _SIFTED_BYTES else b""
+        except VerificationError:  # reading them one by one says whose body is damaged
+            text = b""
+        bodies = (text[begin - start : end - start] if begin < end else None for begin, end in pairwise(block.offsets))
+        return [
+            self.at(index)
+            for index, (leaf, stored) in enumerate(zip(block.leaves, bodies, strict=True), number * WIDTH)
+            if stored is not None and (test(stored) or b2a_base64(commitment(stored), newline=False) not in leaf)
+        ]
+
+    def subject_lists(self, test: BodyTest) -> tuple[Iterable[Entry], int]:
+        places = {number * WIDTH + at.slot: at for number, summary in summaries(self.snapshot) for at in summary.lists}
+        gone = set[int]()
+        for notice in self.notices(Erasure):
+            assert isinstance(notice.record, Removal)
+            gone.update(places.keys() & notice.record.indexes())
+        kept = {index: at for index, at in places.items() if index not in gone}
+        bodies = self._reader.read_scattered([(at.offset, at.size) for at in kept.values()])
+        return [
+            self.at(index)
+            for (index, at), stored in zip(kept.items(), bodies, strict=True)
+            if test(stored) or not commitment(stored).startswith(at.check)
+        ], len(gone)
 
     def dependants(self, entry: Entry) -> list[Entry]:
         numbers = [entry.index // WIDTH, *self._blocks(CITED + entry.index.to_bytes(NUMBER_BYTES))]
@@ -274,6 +330,10 @@ class Appender(StagedView):
             entries,
             self._index_items(),
         )
+        if completed := range(self.base.size // WIDTH, snapshot.size // WIDTH):
+            records = [entry.record for entry in (*self.base.entries(completed.start * WIDTH), *entries)]
+            blocks = {number: records[at * WIDTH : (at + 1) * WIDTH] for at, number in enumerate(completed)}
+            self.txn.put_many(summary_items((n, summarise(blocks[n], snapshot.block(n).offsets)) for n in completed))
         if self._keep_tiles:
             self.tiles.update(tiles)
         return snapshot

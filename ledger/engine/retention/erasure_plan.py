@@ -16,7 +16,7 @@ from ledger.records.kinds.reasoning import CITABLE
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Hold, Summary, holds_in_force, on_hold, run_of
 from ledger.records.outcomes import needs_evidence
-from ledger.records.view import Entry, LogView
+from ledger.records.view import Entry, LogView, Narrowing
 from ledger.store.index import check_indexed
 from ledger.store.view import StoredView
 
@@ -86,7 +86,8 @@ class ErasurePlan:
         if selection.run is None and selection.subject is None:
             # Age alone does not take the reasons for erasures and holds. A search for a name does.
             spared = () if selection.grep else (Erasure, Hold)
-            candidates = (entry for entry in view.entries() if not isinstance(entry.record, spared))
+            sifted = view.candidates(Narrowing(body=selection.body_test))
+            candidates = (entry for entry in sifted if not isinstance(entry.record, spared))
         else:
             runs = _selected_runs(view, selection)
             if not runs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,7 +20,7 @@ from ledger.errors import (
     StorageError,
     VerificationError,
 )
-from ledger.store.backend import Dump, GroupOf, Reader, Transaction
+from ledger.store.backend import Dump, GroupOf, Places, Reader, Transaction
 from ledger.store.bodies import Stream
 from ledger.store.file_names import DATA_FILE, is_ledger
 from ledger.store.local import packs
@@ -199,6 +200,11 @@ class Folder:
         with storage_errors(f"read the bodies in {self.path}"):
             return self._stream.read(offset, size)
 
+    def read_scattered(self, places: Places) -> list[bytes]:
+        packed = bisect_right(places, self.epoch.pack_end, key=sum)
+        with storage_errors(f"read the bodies in {self.path}"):
+            return self._stream.read_scattered(places[:packed]) + [self.read_bodies(*at) for at in places[packed:]]
+
     def dump(self, work: Callable[[Dump], T]) -> T:
         def without_state(parts: Parts) -> Iterator[dict[bytes, bytes]]:
             return ({key: value for key, value in part if key != _STATE_KEY} for part in parts)
@@ -320,6 +326,9 @@ class FolderTransaction:
     def read_bodies(self, offset: int, size: int) -> bytes:
         own = offset - (self._end - len(self._bodies))
         return self._bodies[own : own + size] if own >= 0 else self._folder.read_bodies(offset, size)
+
+    def read_scattered(self, places: Places) -> list[bytes]:
+        return [self.read_bodies(*at) for at in places]
 
     def put_many(self, items: Mapping[bytes, bytes]) -> None:
         if self._write is not None:

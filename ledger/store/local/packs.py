@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ledger.errors import VerificationError
 from ledger.limits import MiB
-from ledger.store.backend import Blob, Container
+from ledger.store.backend import Blob, Container, Places
 from ledger.util.files import opened, storage_errors, sync, sync_folder, write_at, write_atomic
 
 BODIES_FOLDER = "bodies"
@@ -29,6 +29,9 @@ class _File:
 
     def read(self, offset: int, size: int) -> bytes:
         return os.pread(self._descriptor, size, offset)
+
+    def read_many(self, places: Places) -> list[bytes]:
+        return [os.pread(self._descriptor, size, offset) for offset, size in places]
 
 
 class Packs:

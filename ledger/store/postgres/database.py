@@ -68,11 +68,11 @@ class Postgres(Reads):
     def _ask(self, query: str, values: Sequence[object]) -> list[Row]:
         return self._reading.ask(query, values)
 
-    def _from_stream(self, read: Callable[[int, int], bytes], offset: int, size: int) -> bytes:
+    def _from_stream(self, read: Callable[..., T], *where: object) -> T:
         missing = None
         while True:
             try:
-                return read(offset, size)
+                return read(*where)
             except TableGone as error:  # replaced during the read, unless the same one is missing again
                 if str(error) == missing:
                     raise VerificationError(f"a pack or segment is missing: {error}") from None

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import NamedTuple, Protocol
 
 from ledger.limits import MiB
-from ledger.store.backend import GroupOf, Reader
+from ledger.store.backend import GroupOf, Places, Reader
 
 LEASE_SECONDS = 0.1  # text that was read ahead is given out no longer than this, and an erasure waits as long
 
@@ -83,6 +83,9 @@ class ReadAhead:
         first = bisect_left(group.keys, prefix)
         stop = bisect_left(group.keys, True, first, key=lambda key: not key.startswith(prefix))
         return {key: group.items[key] for key in group.keys[first:stop]}
+
+    def read_scattered(self, places: Places) -> list[bytes]:
+        return self._reader.read_scattered(places)
 
     def read_bodies(self, offset: int, size: int) -> bytes:
         text, now = self._text, monotonic()

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from ledger.store.backend import GroupOf, Reader
+from ledger.store.backend import GroupOf, Places, Reader
 from ledger.store.bodies import Stream
 from ledger.store.postgres.connection import Connection, Row
 from ledger.store.postgres.readahead import ReadAhead
 from ledger.store.postgres.tables import PauseWriters, Tables
+
+T = TypeVar("T")
 
 GET_MANY = "SELECT key, value FROM ledger_keys WHERE key = ANY(%b::bytea[])"
 
@@ -50,5 +53,8 @@ class Reads:
     def read_some(self, offset: int, size: int) -> bytes:
         return self._from_stream(self._stream.read_some, offset, size)
 
-    def _from_stream(self, read: Callable[[int, int], bytes], offset: int, size: int) -> bytes:
-        return read(offset, size)
+    def read_scattered(self, places: Places) -> list[bytes]:
+        return self._from_stream(self._stream.read_scattered, places)
+
+    def _from_stream(self, read: Callable[..., T], *where: object) -> T:
+        return read(*where)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from ledger.limits import MiB
 from ledger.records.segment import clip
-from ledger.store.backend import Blob, Container
+from ledger.store.backend import Blob, Container, Places
 from ledger.store.bodies import pieces
 from ledger.store.postgres.connection import Connection, Row
 from ledger.store.postgres.readahead import LEASE_SECONDS
@@ -57,6 +57,11 @@ def registration(container: Container, number: int, size: int) -> str:
         ON CONFLICT (start, form) DO UPDATE SET number = excluded.number, size = excluded.size"""
 
 
+def _array(numbers: Iterable[int]) -> str:
+    """As text, since the driver takes longer to adapt a list than the server to answer."""
+    return "{" + ",".join(map(str, numbers)) + "}"
+
+
 class Table:
     """Implements `Blob`. It raises TableGone if it was replaced and swept away since it was opened."""
 
@@ -75,6 +80,15 @@ class Table:
             (offset, max(offset, min(offset + size, self.size)), offset),
         )
         return b"".join(row[0] for row in rows)
+
+    def read_many(self, places: Places) -> list[bytes]:
+        rows = self._ask(
+            f"""SELECT coalesce((SELECT substring(data FROM (first - at + 1)::int FOR size)
+                                 FROM ledger_bodies_{self.version} WHERE at <= first ORDER BY at DESC LIMIT 1), '')
+            FROM unnest(%s::bigint[], %s::int[]) WITH ORDINALITY AS wanted (first, size, place) ORDER BY place""",
+            [_array(column) for column in zip(*places, strict=True)],
+        )
+        return [row[0] for row in rows]
 
 
 class Tables:
