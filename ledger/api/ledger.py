@@ -179,7 +179,7 @@ class Ledger(Queries, Destination):
         return list(map(str, log_key_series(self._engine.identity, self._engine.view())))
 
     def _source(self) -> Source:
-        return Source(self._engine.view())
+        return Source(self._engine.view(), run_of=self._engine.pseudonym_if_known)
 
     def _view_for_one_pass(self) -> ScanView:
         return ScanView(self.origin, self._engine.view().snapshot)

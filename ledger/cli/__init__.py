@@ -29,6 +29,7 @@ _SECTIONS = {
         "demo": ("demo", "Run the whole story on a built-in scenario."),
         "init": ("basics", "Create a ledger and its secret."),
         "import": ("importing", "Record events, chat transcripts or traces."),
+        "runs": ("runs", "List runs."),
         "log": ("reading", "List records."),
         "show": ("reading", "Show one record with its body."),
         "serve": ("serve", "Serve a ledger over HTTP."),

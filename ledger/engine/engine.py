@@ -7,7 +7,7 @@ from contextlib import suppress
 from threading import Thread
 from typing import TypeVar
 
-from ledger.engine.keys.keyring import Keyring, keys_place, load_secret, log_key_series
+from ledger.engine.keys.keyring import Keyring, derive_pseudonym, keys_place, load_secret, log_key_series
 from ledger.engine.keys.rollback import RollbackGuard, state_places
 from ledger.engine.writer import Writer
 from ledger.errors import ClosedError, InputError, LedgerError, StorageError
@@ -42,6 +42,7 @@ class Engine:
     ) -> None:
         self.backend = open_backend(address, for_writing=not readonly)
         self.closed = False
+        self._given_keys = keys
         self._maintaining = Mutex()  # which `close` waits for
         self._unreleased = [self.backend]
         self._log = Log(self.backend)
@@ -119,6 +120,14 @@ class Engine:
 
     def pseudonym(self, text: str) -> str:
         return self.writer.keyring.pseudonym(text)
+
+    def pseudonym_if_known(self, text: str) -> str | None:
+        """A reader needs no secret, and uses it for this if it is there."""
+        try:
+            secret = load_secret(keys_place(local_folder(self.backend.address), self._given_keys))
+        except LedgerError:
+            return None
+        return derive_pseudonym(secret, self.identity.id, text)
 
     def commit(self, handles: Sequence[Handle]) -> None:
         """Record drafts, all or none, sharing the commit with other callers."""

@@ -19,6 +19,7 @@ class Source:
     """A log at one moment, with what its verification found.
 
     `first_line` has the warnings that hold for every answer. `proved` is the one record that a proof is about.
+    `run_of` gives the name that an adapter gives a thread's run, where the ledger's secret is at hand.
     """
 
     def __init__(
@@ -27,10 +28,12 @@ class Source:
         assurance: Callable[[Entry], Assurance] = unpinned,
         first_line: Sequence[Caveat] = (),
         proved: Entry | None = None,
+        run_of: Callable[[str], str | None] | None = None,
     ) -> None:
         self.view = view
         self.assurance = assurance
         self.first_line = first_line
+        self.run_of = run_of
         self._proved = proved
 
     def proved(self, run: str) -> Entry | None:

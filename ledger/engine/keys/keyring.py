@@ -106,6 +106,11 @@ def derive_log_key(secret: bytes, ledger_id: str, generation: int = 0, salt: byt
     return _derive(secret, _LOG_KEY, ledger_id, str(generation), *([salt.hex()] if salt else []))
 
 
+def derive_pseudonym(secret: bytes, ledger_id: str, text: str) -> str:
+    named = message(_PSEUDONYM, ledger_id) + text.encode(errors="surrogatepass")
+    return hmac.digest(secret, named, "sha256")[:16].hex()
+
+
 def sign_checkpoint(checkpoint: Checkpoint, key: VerifierKey, signer: Signer) -> bytes:
     signed = sign_note(checkpoint.text, key, signer)
     if type(signer) is not Ed25519Signer:  # a bad signature, once stored, would stop every later write
@@ -143,8 +148,7 @@ class Keyring:
         self.agent_key = lru_cache(maxsize=4096)(self._derive_agent_key)
 
     def pseudonym(self, text: str) -> str:
-        named = message(_PSEUDONYM, self._identity.id) + text.encode(errors="surrogatepass")
-        return hmac.digest(self.secret, named, "sha256")[:16].hex()
+        return derive_pseudonym(self.secret, self._identity.id, text)
 
     def _derive_agent_key(self, agent: str | None, generation: int) -> Signer:
         return _derive(self.secret, _AGENT_KEY, self._identity.id, agent or "", str(generation))

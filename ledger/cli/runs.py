@@ -1,0 +1,45 @@
+"""runs."""
+
+from itertools import islice
+from typing import Any
+
+import click
+
+from ledger.api.verified import Verified
+from ledger.cli.output import json_option, print_json, say, table
+from ledger.cli.sources import source_argument
+from ledger.lineage.queries import Queries, source_of
+from ledger.lineage.runs import Runs, RunSummary, parse_where
+
+
+def _row(run: RunSummary) -> tuple[object, ...]:
+    time, outcome = run.time and f"{run.time:%Y-%m-%d %H:%M:%S}", run.outcome and run.outcome.name
+    return run.run, time, "yes" if run.sealed else "no", run.records, run.gaps, outcome, ", ".join(run.agents) or None
+
+
+@click.command("runs")
+@source_argument
+@click.option("--sealed/--open", default=None, help="Only sealed runs, or only those that are not.")
+@click.option("--subject", metavar="PERSON", help="Only runs that concern this person.")
+@click.option("--agent", metavar="AGENT", help="Only runs to which this agent contributed.")
+@click.option("--where", multiple=True, metavar="KEY=VALUE", help="Only runs with this in a record's metadata.")
+@click.option("--thread", metavar="ID", help="Only the runs of this thread, session or conversation.")
+@click.option("--grep", metavar="TEXT", help="Only runs with this text in a body, in any letter case.")
+@click.option("--name", metavar="TEXT", help="Only runs with this in their name.")
+@click.option("--after", metavar="DATE", help="Only runs with a record from this date or time on (ISO 8601).")
+@click.option("--before", metavar="DATE", help="Only runs with a record before this date or time.")
+@click.option("--newest-first", is_flag=True, help="By default the oldest comes first.")
+@click.option("--start", type=click.IntRange(0), metavar="N", help="Begin at the run with this `number`.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="List at most so many.")
+@json_option
+def runs_command(source: Queries, where: tuple[str, ...], limit: int | None, as_json: bool, **criteria: Any) -> None:
+    """List runs, with their agents and outcomes."""
+    found = Runs(source_of(source), {"where": parse_where(where), **criteria})  # type: ignore[typeddict-item]
+    if as_json:
+        for run in islice(found, limit):
+            print_json({**run.as_json(), **(found.limits_json() if isinstance(source, Verified) else {})})
+    else:
+        header = ("run", "began (UTC)", "sealed", "records", "gaps", "outcome", "agents")
+        table(header, map(_row, islice(found, limit)), widths=(36, 19, 6, 7, 4, 24, 0))
+    for warning in found.warnings if as_json else found.not_shown:  # there may be no line to carry them
+        say(warning, error=True)
