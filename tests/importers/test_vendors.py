@@ -48,6 +48,12 @@ def test_the_reader_knows_only_fields_of_langsmiths_schema():
     ours, theirs = msgspec.structs.fields(langsmith.Run), schemas.Run.model_fields
     assert {field.name for field in ours} <= theirs.keys()
     assert {field.name for field in ours if field.required} == {name for name in theirs if theirs[name].is_required()}
+    assert {kind.value for kind in schemas.RunTypeEnum} <= langsmith.KINDS.keys()
+
+
+def test_an_observation_of_an_unknown_type_is_no_quiet_success(ledger, tmp_path):
+    saved = {"id": "o", "traceId": "t", "type": "COMPLETION", "startTime": "2026-05-01T08:00:00Z", "output": "No"}
+    assert "no decision" in load(ledger, tmp_path / "trace", saved).warnings[0]
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from ledger.errors import ConflictError, InputError
 from ledger.importers.summary import Tally
+from ledger.importers.traces.conventions import KIND
 from ledger.importers.traces.dedupe import SpanState
+from ledger.importers.traces.layouts.fields import UNKNOWN_KIND
 from ledger.importers.traces.operation import Operation
 from ledger.importers.traces.recording import Recording
 from ledger.importers.traces.tree import Node, Tree
@@ -165,9 +167,10 @@ class TraceDrafts:
                     tally.guesses["the agent of a model call, from its service or its model"] += 1
             elif operation.role == "other":
                 tally.unread["spans that are no call, tool or agent"] += 1
-                is_call = any(sign in attributes for sign in _SIGNS_OF_A_CALL) and not node.holds
-                if is_call and "embed" not in f"{operation.name} {attributes.get('gen_ai.operation.name')}".lower():
+                kind = f"{attributes.get(KIND)} {attributes.get('gen_ai.operation.name')} {operation.name}"
+                is_call = kind.startswith(UNKNOWN_KIND) or any(sign in attributes for sign in _SIGNS_OF_A_CALL)
+                if is_call and not node.holds and "embed" not in kind.lower():
                     tally.model_calls += 1
-                    tally.unread["spans that name a model, in a convention that is not read"] += 1
+                    tally.unread["spans that may be model calls, of a kind or convention that is not read"] += 1
             if unknown := sum(each.role == "unknown" for each in operation.context):
                 tally.unread["messages whose speaker is not known"] += unknown

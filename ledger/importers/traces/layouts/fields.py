@@ -11,6 +11,8 @@ from typing import Any
 from ledger.errors import InputError
 from ledger.importers.traces.span import Attributes
 
+UNKNOWN_KIND = "unknown: "
+
 _HEX = re.compile(r"(?:0x)?([0-9a-f]+)", re.IGNORECASE)
 _VENDORS_ID = re.compile(r"\w[\w.:=+-]{0,127}", re.ASCII)
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
@@ -66,6 +68,11 @@ def nanoseconds(time: str | None) -> int:
 
 def has_failed(code: Any) -> bool:
     return (code.upper() if isinstance(code, str) else code) in (2, "2", "ERROR", "STATUS_CODE_ERROR")
+
+
+def kind_of(named: str, kinds: dict[str, str]) -> str:
+    """Return OpenInference's kind for a vendor's. One that is not known may be a model call, which an import says."""
+    return kinds.get(named.strip().lower(), UNKNOWN_KIND + named)
 
 
 def present(attributes: Attributes) -> Attributes:

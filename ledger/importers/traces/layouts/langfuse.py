@@ -8,11 +8,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ledger.importers.traces.layouts.fields import nanoseconds, present, vendors_id
+from ledger.importers.traces.layouts.fields import kind_of, nanoseconds, present, vendors_id
 from ledger.importers.traces.span import Attributes, Span, fields_in
 from ledger.mapping.json_text import as_data
 
-_KINDS = {"GENERATION": "LLM", "TOOL": "TOOL", "AGENT": "AGENT", "RETRIEVER": "RETRIEVER"}
+_KINDS = {
+    **{"generation": "LLM", "tool": "TOOL", "agent": "AGENT", "retriever": "RETRIEVER", "embedding": "EMBEDDING"},
+    **dict.fromkeys(("span", "event", "chain", "evaluator", "guardrail"), "CHAIN"),
+}
 _OF_AN_OBSERVATION = ("promptName", "promptVersion", "version", "statusMessage", "costDetails")
 _OF_A_TRACE = ("name", "userId", "sessionId", "tags", "release", "version", "environment")  # not what changes later
 
@@ -56,7 +59,7 @@ def _span(given: Attributes, parents: Container[str] = ()) -> Span:
     metadata = dict(fields_in(seen.metadata)) or present({"value": seen.metadata})
     original = fields_in(metadata.pop("attributes", None))  # of the span from which Langfuse made it
     resource, scope = fields_in(metadata.pop("resourceAttributes", None)), fields_in(metadata.pop("scope", None))
-    kind, asked, tools = _KINDS.get(seen.type.upper(), "CHAIN"), seen.input, None
+    kind, asked, tools = kind_of(seen.type, _KINDS), seen.input, None
     if kind == "LLM" and seen.id in parents and not (seen.model or original):
         kind = "CHAIN"  # the application's own function, which it called a generation
     elif kind == "LLM" and type(messages := as_data(asked)) is list:  # its LangChain handler lists tools as messages

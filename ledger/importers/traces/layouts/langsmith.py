@@ -8,10 +8,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ledger.importers.traces.layouts.fields import nanoseconds, present, vendors_id
+from ledger.importers.traces.layouts.fields import kind_of, nanoseconds, present, vendors_id
 from ledger.importers.traces.span import Attributes, Span, fields_in
 
-_KINDS = {"llm": "LLM", "chat_model": "LLM", "tool": "TOOL", "retriever": "RETRIEVER"}
+KINDS = {
+    **{"llm": "LLM", "chat_model": "LLM", "tool": "TOOL", "retriever": "RETRIEVER", "embedding": "EMBEDDING"},
+    **dict.fromkeys(("chain", "prompt", "parser"), "CHAIN"),
+}
 
 
 class Run(Struct, gc=False):
@@ -42,7 +45,7 @@ def _spans(run: Run, parent: str | None) -> Iterator[Span]:
     extra, parent = run.extra or {}, run.parent_run_id or parent
     metadata, settings = fields_in(extra.get("metadata")), fields_in(extra.get("invocation_params"))
     attributes = {
-        "openinference.span.kind": _KINDS.get(run.run_type.lower(), "CHAIN"),
+        "openinference.span.kind": kind_of(run.run_type, KINDS),
         "input.value": _unwrapped(_unwrapped(run.inputs, "input"), "prompts"),
         "output.value": _unwrapped(run.outputs, "output"),
         "metadata": metadata,
