@@ -21,12 +21,12 @@ from ledger.records.kinds.base import Contribution, Record
 from ledger.records.kinds.reasoning import Decision
 from ledger.records.view import Entry, LogView
 
-_REPEATED = 0.6  # of the new text's words, in order
+_REPEATED = 0.6  # of the new text's words, in order; or half of them, if it keeps the whole old text
 _KEPT = 0.25  # of the old text's words; less is a quotation from it
 _FEW_WORDS = 5  # one changed figure is most of such a text, so its letters are compared too
 _SAME_LETTERS = 0.85
 _SHORTEST = 9  # letters; two agents may both say "Approve"
-_NEARLY_AS_GOOD = 0.75  # a later text is the one that was revised, unless an earlier one fits much better
+_NEARLY_AS_GOOD = 2 / 3  # a later text is the one that was revised, unless an earlier one fits much better
 _ALIKE_IF_COMBINED = 0.8  # a text that its agent derived from several others is otherwise a synthesis
 _CANDIDATES = 3  # of each sort: the latest texts, and those that share the most wording
 _ALIGNED_AT_ONCE = 20_000  # words
@@ -141,7 +141,7 @@ def _fit(old: list[str], new: list[str]) -> tuple[float, bool] | None:
     """If `new` mostly repeats `old`, return how alike they are, from 0 to 1, and whether any words were dropped."""
     from rapidfuzz.distance import Indel, LCSseq
 
-    least = max(_REPEATED * len(new), _KEPT * len(old))
+    least = max(min(_REPEATED * len(new), max(len(old), len(new) / 2)), _KEPT * len(old))
     if min(len(old), len(new)) < least:
         return None
     if len(old) + len(new) <= _ALIGNED_AT_ONCE:
