@@ -63,3 +63,11 @@ def test_rows_have_a_time_and_a_text_and_no_plumbing(ledger, run, cli, address, 
     assert not re.search("GET|agent_signature|context", shown) and "--all lists them" in shown
     assert "GET" in whole and "--all lists them" not in whole
     assert ("agent_signature" in whole) == (name == "log")
+
+
+def test_the_demo_finds_the_figure_the_objection_and_the_document(cli):
+    story = "\n".join(cli("demo", "--json").json["story"])
+    assert "The reviewer rewrote line 2: 1,830 -> 18,300" in story
+    assert 'not 18,300". Nobody answered.' in story
+    assert "in claim-17, claim-18, claim-19, payout-march." in story
+    assert "retrieves it again. HALT" in story

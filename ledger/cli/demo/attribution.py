@@ -21,13 +21,21 @@ def tell(ledger: Ledger, folder: Path) -> None:
     draft = chair.propose(f"Summary: {_FINDING} They total 1,830.", name="summary", derived_from=[link, total])
     say(f"   Before acting, the runtime asks the guard. {ledger.attribution(run).directive}")
 
-    ledger.quarantine(total, reason="The sum is wrong", by="checker")
+    ledger.quarantine(total, reason="The three transfers do not add up to this sum.", by="checker")
     say(f"   The sum is wrong, and is quarantined. {ledger.attribution(run).directive}")
     say(f"   Downstream of it: {', '.join(record.name for record in ledger.impact(total).records)}.")
 
-    fixed = checker.edit(total, "Three payments were made.\nThey total 2,830.", name="total-2", action="correct")
+    fixed = checker.edit(
+        total,
+        "Three payments were made.\nThey total 2,830.",
+        name="total-2",
+        action="correct",
+        reason="The sum was wrong.",
+    )
     text = f"Summary: {_FINDING} They total 2,830."
-    summary = chair.edit(draft, text, name="summary-2", action="correct", derived_from=[link, fixed])
+    summary = chair.edit(
+        draft, text, name="summary-2", action="correct", derived_from=[link, fixed], reason="The total was corrected."
+    )
     decision = chair.decide("Freeze both accounts", name="freeze", derived_from=[summary], outcome=True)
     run.seal()
     manifest = ledger.attribution(run)

@@ -18,7 +18,8 @@ def tell(ledger: Ledger, folder: Path) -> None:
     analyst.evidence("Lives in the harbour district", name="address", source="application")
     with run.batch():
         risk = analyst.propose("Risk is moderate", name="risk", derived_from=[score, income], confidence=0.7)
-        risk = reviewer.edit(risk, "Risk is high", name="risk-2", action="correct", confidence=0.9)
+        reason = "The score is below the bank's threshold."
+        risk = reviewer.edit(risk, "Risk is high", name="risk-2", action="correct", confidence=0.9, reason=reason)
         decision = reviewer.decide("Decline", name="verdict", evidence=[score], derived_from=[risk], outcome=True)
     run.seal()
     say(f"   Two agents declined loan 4711. The decision is record {decision.index}, id {decision.id[:16]}...")

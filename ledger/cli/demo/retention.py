@@ -39,15 +39,15 @@ def tell(ledger: Ledger, folder: Path) -> None:
         relation = verified.dispute(decision, "invoice-7", run=run.name).relation
         say(f"   From {path.name} alone: did {decision!r} rest on invoice 7? {relation}")
 
-    ledger.hold(run, reason="Appeal", by="counsel")
+    ledger.hold(run, reason="The customer has appealed.", by="counsel")
     try:
-        ledger.erase(subject="customer-41", reason="Request 7", by="privacy office")
+        ledger.erase(subject="customer-41", reason="The customer asked to be erased.", by="privacy office")
     except ConflictError:
         say("   The customer asks to be erased. A legal hold blocks that, until counsel lifts it.")
     else:
         raise AssertionError("held text was erased")
-    ledger.release(run, by="counsel")
-    receipt = ledger.erase(subject="customer-41", reason="Request 7", by="privacy office")
+    ledger.release(run, reason="The appeal is closed.", by="counsel")
+    receipt = ledger.erase(subject="customer-41", reason="The customer asked to be erased.", by="privacy office")
     manifest = verify_proof(ledger.prove(run), key=ledger.verifier_key).lineage()
     say(f"   {len(receipt.erased)} bodies are erased, and a new proof still verifies: {manifest.verdict}.")
     say(f"   {manifest.directive}")

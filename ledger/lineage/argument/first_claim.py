@@ -10,13 +10,15 @@ from ledger.lineage.caveats import (
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.selection import folded, texts_in
 from ledger.lineage.source import Source
+from ledger.lineage.text.folding import Folded
+from ledger.lineage.text.texts import is_said, is_stand_in
 
 
 class FirstClaim(Result):
     """The first message that has some words. It is false if none has.
 
-    `found` is "mentioned" if they occur, but in nobody's claim. It is "stated" if no message has them and the text was
-    followed to `message`, which is then a record of any kind. `unsearchable` counts the texts that are absent and
+    `found` is "mentioned" if they occur, but in nobody's claim. It is "stated" if following the text led to a record
+    that is no claim: `message` is then of any kind. `unsearchable` counts the texts that are absent and
     could change the answer.
     """
 
@@ -74,20 +76,23 @@ def find_first_claim(graph: Graph, words: str) -> FirstClaim:
     return FirstClaim(None, None, None, [], absent) if mention is None else _answer(graph, "mentioned", mention, absent)
 
 
-def first_statement(source: Source, run: str, words: str, has_discourse: bool) -> FirstClaim | None:
-    """Follow the text of a run to the words. Where agents declare their claims, evidence is nobody's claim."""
-    from ledger.lineage.text.folding import Folded
-    from ledger.lineage.text.texts import is_said
+def with_text_followed(first: FirstClaim, source: Source, run: str, words: str, has_discourse: bool) -> FirstClaim:
+    """Follow the text of the run where no message has the words, or only some model calls were made messages.
+
+    Where agents declare their claims, evidence is nobody's claim.
+    """
+    if not source.view.closed or (first.message and not is_stand_in(first.message.entry)) or not Folded(words).words():
+        return first
     from ledger.lineage.text.trace import trace
 
-    if not source.view.closed or not Folded(words).words():
-        return None
     traced = trace(source, run, None, words)
-    firsts = [each.first for each in traced.values]
+    holders = [each.first for each in traced.values]
     if has_discourse:
-        firsts = [at.record for each in traced.values for at in each.occurrences if is_said(at.record.entry)]
-    first = min(firsts, key=lambda record: record.index, default=None)
-    return FirstClaim("stated" if first else None, first, None, [], traced.unread)
+        holders = [at.record for each in traced.values for at in each.occurrences if is_said(at.record.entry)]
+    earliest = min(holders, key=lambda record: record.index, default=None)
+    if first.message and (earliest is None or earliest.agent == first.agent):
+        return first
+    return FirstClaim("stated" if earliest else None, earliest, None, [], traced.unread)
 
 
 def _answer(graph: Graph, found: Literal["claimed", "mentioned"], node: int, unsearchable: int) -> FirstClaim:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ledger.errors import InputError
 from ledger.lineage.argument.contradictions import Conflicts, Contradiction
-from ledger.lineage.argument.first_claim import FirstClaim, find_first_claim, first_statement
+from ledger.lineage.argument.first_claim import FirstClaim, find_first_claim, with_text_followed
 from ledger.lineage.argument.graph import Discourse, Graph
 from ledger.lineage.argument.grounded import Grounded
 from ledger.lineage.argument.spans import LineageEdge, SwarmSpan, edges_of, spans_of
@@ -165,8 +165,7 @@ class SwarmTrace(Answer):
         If no message has them, the run's other texts are followed as by `trace`.
         """
         first = find_first_claim(self._graph, words)
-        if not first and (stated := first_statement(self._source, self.run, words, self.has_discourse)) is not None:
-            first = stated
+        first = with_text_followed(first, self._source, self.run, words, self.has_discourse)
         unread = f"Texts that could change this answer but are withheld, pruned or erased: {first.unsearchable:,}"
         more = [Caveat(Code.UNREAD_TEXTS, unread)] if first.unsearchable else []
         return first.warning_of([*self.warnings, *more])

@@ -60,10 +60,6 @@ class Blame(Answer):
         pairs = ([Recorded(self._view, each) for each in pair[:2]] for pair in self._found().found.values())
         return {rewrite: diff_of(rewrite, earlier) for rewrite, earlier in pairs}
 
-    def is_copy(self, record: Recorded) -> bool:
-        """Tell whether a record only stands for a model call, so that an edit or a message can refer to it."""
-        return record.entry.hash in self._found().copies
-
     def as_json(self) -> dict[str, Any]:
         return {
             "records": [record.brief() for record in self.records],

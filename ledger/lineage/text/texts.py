@@ -65,6 +65,12 @@ def is_said(entry: Entry) -> bool:
     return entry.record.kind in REASONING
 
 
+def is_stand_in(entry: Entry) -> bool:
+    """Tell whether this is named as a model call's answer is when it is recorded again, for an edit or an objection."""
+    record = entry.record
+    return any(record.name.endswith(f"{link.name}/{record.kind}") for link in record.links)
+
+
 def status_of(entry: Entry, details: dict[str, Any]) -> Status:
     """Say what a value is if this record is the first to hold it, and nothing behind it is absent."""
     record = entry.record
