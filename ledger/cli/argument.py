@@ -82,9 +82,7 @@ def _say_first_claim(first: FirstClaim) -> None:
     if first.message is None:
         say("No message that could be read has these words.")
     elif first.found == "stated":
-        say(
-            f"Not declared as a claim there, but by the text it first stood in {_who(first.message)} {gist(first.message)}"
-        )
+        say(f"Undeclared; by the text it first stood in {_who(first.message)} {gist(first.message)}")
     else:
         lead = "First claimed in" if first.found == "claimed" else "Never declared as a claim; first mentioned in"
         say(f"{lead} {_who(first.message)} {gist(first.message)}")
