@@ -327,7 +327,7 @@ from ledger import Ledger
 from ledger.integrations.otel import LedgerSpanProcessor
 LedgerSpanProcessor(Ledger.open({address!r}), "r").install()
 with trace.get_tracer("test").start_as_current_span("chat", attributes={{"gen_ai.operation.name": "chat"}}):
-    for name, body in ("gen_ai.user.message", {{"content": "May I?"}}), ("gen_ai.choice", {{"message": "No"}}), ("", "Hi"):
+    for name, body in ("gen_ai.user.message", "May I?"), ("gen_ai.choice", {{"message": "No"}}), ("", "Hi"):
         _logs.get_logger("test").emit(event_name=name, body=body)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
