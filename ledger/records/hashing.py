@@ -13,7 +13,9 @@ def tag(purpose: str) -> bytes:
 
 
 def tagged_hash(domain: bytes, *parts: bytes) -> bytes:
-    return sha256(domain + b"".join(parts)).digest()
+    digest = sha256(domain)
+    digest.update(b"".join(parts))  # so that one large part is not copied
+    return digest.digest()
 
 
 def bind_count(domain: bytes, count: int, root: bytes) -> bytes:

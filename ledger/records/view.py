@@ -10,11 +10,13 @@ from typing import Literal
 from msgspec import Struct
 
 from ledger.errors import InputError, NotFoundError, VerificationError
-from ledger.limits import MAX_EXPANSION, MAX_EXPANSION_LINKS
+from ledger.limits import MAX_EXPANSION
 from ledger.records.body import Body, BodyState, commitment, is_bare_ascii, unpack_body
+from ledger.records.expansion import NO_IDS, member_ids_of, members_of
 from ledger.records.kinds.base import Link, Notice, Record
 from ledger.records.kinds.removal import Removal
 from ledger.records.names import NO_RUN, SEAL, as_id
+from ledger.tlog.encoding import HASH_SIZE
 
 Assurance = Literal["pinned", "operator", "importer"]  # on whose word a contribution is its agent's
 
@@ -65,9 +67,9 @@ def is_malformed(stored: bytes) -> bool:
     return not is_bare_ascii(stored) and read_body(stored).state == "malformed"
 
 
-# A set's members follow from its id alone, so all views share this. It makes a growing context cost one set a call.
-_expanded_sets: dict[bytes, tuple[dict[bytes, Link], frozenset[bytes], int]] = {}
-_SETS_REMEMBERED = 32
+def _check_expansion(relation: str, size: int) -> None:
+    if size > MAX_EXPANSION:
+        raise InputError(f"its {relation} comes to more than {MAX_EXPANSION:,} records")
 
 
 class LogView(ABC):
@@ -196,46 +198,36 @@ class LogView(ABC):
             if link.relation != relation:
                 continue
             if self.target(link).record.kind == "set":
-                members.update(self._members(link))
+                members.update(members_of(link, self._links_of))
             else:
                 members[link.id] = link
-            if len(members) > MAX_EXPANSION:
-                raise InputError(f"its {relation} comes to more than {MAX_EXPANSION:,} records")
+            _check_expansion(relation, len(members))
         return members
+
+    def expanded_ids(self, record: Record, relation: str) -> bytes:
+        """Return the ids of `expand`, sorted and joined. For a set that grew from a recent one this is far quicker."""
+        largest, others = NO_IDS, set()
+        for link in record.links:
+            if link.relation != relation:
+                continue
+            if self.target(link).record.kind == "set":
+                members = member_ids_of(link, self._links_of)
+                if members.size > largest.size:
+                    largest, members = members, largest
+                others.update(members.split())
+                _check_expansion(relation, len(others))
+            else:
+                others.add(link.id)
+        joined = b"".join(sorted(others)) if largest is NO_IDS else largest.plus(others).joined
+        _check_expansion(relation, len(joined) // HASH_SIZE)
+        return joined
 
     def cited(self, record: Record, relation: str) -> list[Entry]:
         """Return the entries behind `expand`."""
         return sorted(map(self.target, self.expand(record, relation).values()), key=lambda entry: entry.index)
 
-    def _members(self, top: Link) -> dict[bytes, Link]:
-        members: dict[bytes, Link] = {}
-        seen: set[bytes] = set()
-        followed = 0
-        waiting = [top]
-        while waiting:
-            link = waiting.pop()
-            if link.id in seen:
-                continue
-            known = _expanded_sets.get(link.id)
-            # The count must not depend on what is remembered, or two verifiers could disagree about the limit.
-            if known and seen.isdisjoint(known[1]):
-                if link is top:
-                    return known[0]
-                members.update(known[0])
-                seen.update(known[1])
-                followed += known[2]
-            else:
-                links = self.target(link).record.links
-                seen.add(link.id)
-                followed += len(links)
-                members.update({each.id: each for each in links if each.relation == "member"})
-                waiting += [each for each in links if each.relation == "subset"]
-            if followed > MAX_EXPANSION_LINKS:
-                raise InputError(f"set {top.name!r} and the sets in it have more than {MAX_EXPANSION_LINKS:,} links")
-        if len(_expanded_sets) >= _SETS_REMEMBERED:
-            _expanded_sets.clear()
-        _expanded_sets[top.id] = (members, frozenset(seen), followed)
-        return members
+    def _links_of(self, link: Link) -> tuple[Link, ...]:
+        return self.target(link).record.links
 
     def removed_state(self, index: int) -> BodyState | None:
         removal = self.removal(index)

@@ -70,7 +70,7 @@ def rederivation_filed_elsewhere(forge):
 
 FORGERIES = {
     "binding_hash does not match": lambda f: decide(
-        f, link("evidence", f.e1), decision_evidence_binding_hash=binding_hash([f.e1.hash, f.e2.hash])
+        f, link("evidence", f.e1), decision_evidence_binding_hash=binding_hash(b"".join(sorted([f.e1.hash, f.e2.hash])))
     ),
     "no earlier record has that id": lambda f: decide(f, Link("evidence", "r", "e1", f.e2.hash), derive=False),
     "links to 'later'": lambda f: (

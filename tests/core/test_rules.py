@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from ledger import InputError, VerificationError
-from ledger.records import view
+from ledger.records import expansion
 from ledger.records.body import pack_body, unpack_body
 from ledger.records.kinds.argument import meaning
 from ledger.records.kinds.base import UNSET_HASH, Link, Relation
@@ -43,7 +43,7 @@ def test_repeats_count_toward_the_links_that_a_set_may_have(monkeypatch):
     evidence = link("evidence", forge.add(Set(name="set", links=members, **BY_A)))
     forge.add(Decision(UNSET_HASH, name="d", links=(evidence,), **BY_A), "decided", derive=False)
     forge.sign()
-    monkeypatch.setattr(view, "MAX_EXPANSION_LINKS", 2)
+    monkeypatch.setattr(expansion, "MAX_EXPANSION_LINKS", 2)
     with pytest.raises(VerificationError, match="more than 2 links"):
         forge.audit()
 

@@ -5,7 +5,7 @@ MODULES = [
     *(f"api/{name}.py" for name in ("state", "verified", "verify")),
     "tlog/*.py",
     *(f"records/{name}.py" for name in ("body", "codec", "names", "rules", "segment", "stretches", "view", "kinds/*")),
-    "records/outcomes.py",
+    *(f"records/{name}.py" for name in ("expansion", "outcomes")),
     "lineage/caveats.py",
     "lineage/preservation/*.py",
     *(f"lineage/attribution/{name}.py" for name in ("exemptions", "guard")),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
@@ -25,9 +25,9 @@ CITATIONS = Relation(CITABLE | {"set"})
 _BINDING = tag("decision-evidence-binding")
 
 
-def binding_hash(evidence_ids: Iterable[bytes]) -> bytes:
-    """Return the `decision_evidence_binding_hash` of distinct ids."""
-    return tagged_hash(_BINDING, *sorted(evidence_ids))
+def binding_hash(evidence_ids: bytes) -> bytes:
+    """Return the `decision_evidence_binding_hash` of distinct ids that are sorted and joined."""
+    return tagged_hash(_BINDING, evidence_ids)
 
 
 class Evidence(Contribution, tag="evidence"):
@@ -76,7 +76,7 @@ class Decision(Contribution, tag="decision"):
             raise InputError("a decision that binds evidence depends on it, so it cannot be declared reverifiable")
 
     def derive(self, view: LogView) -> Mapping[str, Any]:
-        return {"decision_evidence_binding_hash": binding_hash(view.expand(self, "evidence"))}
+        return {"decision_evidence_binding_hash": binding_hash(view.expanded_ids(self, "evidence"))}
 
 
 class Set(Contribution, tag="set"):
