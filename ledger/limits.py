@@ -18,6 +18,7 @@ MAX_SEGMENT_BYTES = 320 * MiB  # unpacked; room for the largest body
 MAX_JSON_DEPTH = 200
 MAX_DIRECT_LINKS = 24  # for each relation; two such lists of the longest names still fit a leaf
 MAX_OPEN_CALLS = 100_000  # model and tool calls that one adapter follows at a time
+MAX_SIGNER_SECONDS = 10  # by default, for a signer that holds the log's key elsewhere
 SIGN_EVERY = 1_024  # leaves; with their signatures and keys they stay within MAX_SIGNATURE_DISTANCE
 
 # What the importers read.

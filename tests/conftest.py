@@ -25,6 +25,7 @@ def data():
 def _no_outside_keys(monkeypatch):
     monkeypatch.delenv("LEDGER_KEYS", raising=False)
     monkeypatch.delenv("LEDGER_STATE", raising=False)
+    monkeypatch.delenv("LEDGER_SIGNER", raising=False)
 
 
 def pytest_addoption(parser):

@@ -7,6 +7,7 @@ USES = {
     "langchain": ("langchain_core", "import ledger.integrations.langchain"),
     "openai-agents": ("agents", "import ledger.integrations.openai_agents"),
     "otel": ("opentelemetry", "import ledger.integrations.otel"),
+    "pkcs11": ("pkcs11", "from ledger.engine.keys.signers import load_signer; load_signer('pkcs11:', 'it')"),
     "postgres": ("psycopg", "from ledger import Ledger; Ledger.open('postgresql:///audit', readonly=True)"),
     "server": ("starlette", "from ledger.cli import run; sys.exit(run(['serve', 'audit']))"),
     "time": ("rfc3161_client", "import ledger.verify.timestamps"),

@@ -16,6 +16,7 @@ from ledger.engine.create import create
 from ledger.engine.engine import Engine
 from ledger.engine.keys import rotation
 from ledger.engine.keys.keyring import log_key_series
+from ledger.engine.keys.signers import choose_signer
 from ledger.engine.retention.hold import log_hold
 from ledger.errors import ConflictError, InputError
 from ledger.lineage.caveats import Listing
@@ -95,6 +96,7 @@ class Ledger(Queries, Destination):
         Raises:
             ConflictError: Something is there already, or the ledger that is there has another origin.
         """
+        signer = choose_signer(signer)
         create(address, origin, exist_ok, keys, signer)
         ledger = cls.open(address, keys=keys, state=state, signer=signer)
         if origin not in (None, ledger.origin):
@@ -111,6 +113,7 @@ class Ledger(Queries, Destination):
         keys: Address | None = None,
         state: Address | None = None,
         signer: Signer | None = None,
+        signing: bool = True,
     ) -> Self:
         """Open a ledger. To write, it first finishes any erasure or compression that was cut short.
 
@@ -119,14 +122,15 @@ class Ledger(Queries, Destination):
             readonly: Only read, which needs no secret.
             keys: The secret's folder or file. By default `LEDGER_KEYS`, or the folder's name with ".keys" added.
             state: The folder for the rollback guard's note. By default `LEDGER_STATE`, or beside the secret.
-            signer: What holds the log's key, if the secret does not.
+            signer: What holds the log's key, if the secret does not. By default, what `LEDGER_SIGNER` names.
+            signing: False does not reach for the signer until a record is added. Backups, exports and anchors add none.
 
         Raises:
             NotFoundError: There is no ledger.
             InputError: The secret or the signer is missing or wrong.
             RollbackError: The store lacks records that this host has committed.
         """
-        engine = Engine(address, readonly=readonly, keys=keys, state=state, signer=signer)
+        engine = Engine(address, readonly=readonly, keys=keys, state=state, signer=signer, signing=signing)
         if not readonly and engine.backend.get(UNFINISHED_KEY):
             from ledger.engine.retention.destroy import finish_if_idle
 
@@ -603,7 +607,7 @@ class Ledger(Queries, Destination):
         """
         from ledger.engine.keys.recovery import recover
 
-        engine = Engine(address, keys=keys, state=state, signer=signer, recovering=True)
+        engine = Engine(address, keys=keys, state=state, signer=signer, signing=not dry_run, recovering=True)
         return recover(engine, lost, dry_run, new_signer, secret)
 
 

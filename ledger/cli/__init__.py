@@ -134,7 +134,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def _without_passwords(message: str) -> str:
     """A database's address that was given in the wrong place is quoted like any other argument."""
-    return re.sub(r"(postgres[\w+]*:/+[^:/\s]*:)\S*(?=@)|(\bpassword=)[^&\s]*", r"\1\2***", message)
+    return re.sub(r"(postgres[\w+]*:/+[^:/\s]*:)\S*(?=@)|(\b(?:password|pin-value)=)[^&\s]*", r"\1\2***", message)
 
 
 def _report(error: Exception, as_json: bool) -> int:

@@ -16,7 +16,7 @@ from ledger.tlog.keys import VerifierKey
 def init_command(address: str, origin: str | None, as_json: bool) -> None:
     """Create a ledger and its keys.
 
-    The secret goes to the folder in LEDGER_KEYS, or else to DIR.keys.
+    The secret goes to the folder in LEDGER_KEYS, or else to DIR.keys. With LEDGER_SIGNER, that holds the log's key.
     """
     with Ledger.create(address, origin=origin) as ledger:
         key = ledger.verifier_key

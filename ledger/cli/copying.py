@@ -15,7 +15,7 @@ from ledger.store.address import local_folder, public_name
 @json_option
 def backup_command(address: str, output: str, as_json: bool) -> None:
     """Make a consistent, audited copy of a ledger while writers go on."""
-    ledger = open_ledger(address)
+    ledger = open_ledger(address, signing=False)
     with progress_bar("Checking the copy") as progress:
         copied = ledger.backup(output, progress=progress)
     if as_json:
@@ -46,7 +46,7 @@ def move_command(address: str, to: str, as_json: bool) -> None:
 @json_option
 def reindex_command(address: str, as_json: bool) -> None:
     """Rebuild a damaged index from the log. Writers wait meanwhile, and no record changes."""
-    mended = open_ledger(address).reindex()
+    mended = open_ledger(address, signing=False).reindex()
     if as_json:
         print_json({"mended": mended})
     else:

@@ -33,7 +33,7 @@ def export_command(
 
     Every record is exported; the options choose whose text goes with it. Give them again when you update an export.
     """
-    ledger = open_ledger(address)
+    ledger = open_ledger(address, signing=False)
     with progress_bar("Exporting") as progress:
         done = ledger.export(
             output,

@@ -6,8 +6,10 @@ from ledger.api.ledger import Ledger
 from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, say
 from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.engine.keys.rotation import Rotated
+from ledger.engine.keys.signers import load_signer
 from ledger.errors import InputError
 from ledger.records.kinds.signing import AgentKey
+from ledger.tlog.keys import Signer
 from ledger.verify.trust import load_keys
 
 _secret_option = click.option(
@@ -15,11 +17,23 @@ _secret_option = click.option(
     metavar="FILE",
     help="The log's new secret, which you have put beside the first. By default one is made.",
 )
+_signer_option = click.option(
+    "--signer", metavar="SIGNER", help="What holds the log's new key: module:factory, or a pkcs11: URI."
+)
+
+
+def _new_signer(name: str | None) -> Signer | None:
+    if name is not None and "pin-value" in name:
+        raise InputError("other users can see a command's arguments: put the PIN in a file, and give it as pin-source")
+    return None if name is None else load_signer(name, "--signer")
 
 
 def _print_rotated(rotated: Rotated) -> None:
     say(f"From record {rotated.index} on, the log's key is {rotated.key}")
-    say(f"Its secret is {rotated.secret}. Back that up now, copy it to every host that writes, and keep the first.")
+    if rotated.secret is None:
+        say("Set LEDGER_SIGNER to the new signer for every writer, and keep the first secret.")
+    else:
+        say(f"Its secret is {rotated.secret}. Back that up now, copy it to every host that writes, and keep the first.")
     say("Give the new key to the witnesses, which refuse the log until they have it, and to the auditors.")
 
 
@@ -28,14 +42,17 @@ def _print_rotated(rotated: Rotated) -> None:
 @click.option("--agent", metavar="AGENT", help="Change this agent's key, not the log's.")
 @click.option("--to", metavar="KEY", help="The agent's own new vkey, or its file. By default the ledger derives one.")
 @_secret_option
+@_signer_option
 @json_option
-def rotate_command(address: str, agent: str | None, to: str | None, secret: str | None, as_json: bool) -> None:
+def rotate_command(
+    address: str, agent: str | None, to: str | None, secret: str | None, signer: str | None, as_json: bool
+) -> None:
     """Change the log's key, or an agent's. Earlier proofs stay valid."""
-    if (to if agent is None else secret) is not None:
-        raise click.UsageError("--to goes with --agent, and --secret without")
+    if (to if agent is None else secret or signer) is not None:
+        raise click.UsageError("--to goes with --agent, and --secret and --signer without")
     ledger = open_ledger(address)
     if agent is None:
-        rotated = ledger.rotate_key(secret=secret)
+        rotated = ledger.rotate_key(_new_signer(signer), secret=secret)
         return print_json(rotated) if as_json else _print_rotated(rotated)
     keys = load_keys(to)
     if to is not None and len(keys) != 1:
@@ -66,14 +83,17 @@ def revoke_command(address: str, agent: str, as_json: bool) -> None:
 @ledger_argument
 @click.option("--lost", metavar="CHECKPOINT", help="A checkpoint from the lost part: a witness's, or an export's.")
 @_secret_option
+@_signer_option
 @click.option("--yes", is_flag=True, help="Give the lost records up. Without it, nothing is changed.")
 @json_option
-def recover_command(address: str, lost: str | None, secret: str | None, yes: bool, as_json: bool) -> int:
+def recover_command(
+    address: str, lost: str | None, secret: str | None, signer: str | None, yes: bool, as_json: bool
+) -> int:
     """Go on from a restored copy, after the rollback guard has tripped.
 
     The loss is logged for auditors to see, and the log gets a new key. Without --yes, exits with 1 if there is a loss.
     """
-    found = Ledger.recover(address, lost=lost, dry_run=not yes, secret=secret)
+    found = Ledger.recover(address, lost=lost, dry_run=not yes, new_signer=_new_signer(signer), secret=secret)
     if as_json:
         print_json(found)
     elif not found.lost_size:

@@ -138,7 +138,7 @@ def erase_command(
 @json_option
 def scrub_command(address: str, as_json: bool) -> None:
     """Destroy again all that the log says is erased or pruned. Run it after you restore a pack or a segment."""
-    open_ledger(address).scrub()
+    open_ledger(address, signing=False).scrub()
     if as_json:
         print_json({"scrubbed": True})
     else:

@@ -130,7 +130,7 @@ def create_command(
     """Make a token and print it, once. With no option it reads only checkpoints and metrics."""
     named = frozenset([*import_as, *([None] if unknown else ()), *(_ADAPTERS_NAME if adapter else ())])
     grant = Grant(frozenset(agent), named, import_as_anyone, runs or adapter, proofs, bodies)
-    token = issue_token(open_ledger(address), grant, label)
+    token = issue_token(open_ledger(address, signing=False), grant, label)
     if as_json:
         print_json({"token": token, "id": id_of(token), "grant": grant})
     else:
@@ -160,7 +160,7 @@ def list_command(address: str, as_json: bool) -> None:
 @json_option
 def revoke_command(address: str, token_id: str, as_json: bool) -> None:
     """Revoke a token. When this returns, running services refuse it."""
-    token = revoke_token(open_ledger(address), token_id)
+    token = revoke_token(open_ledger(address, signing=False), token_id)
     if as_json:
         print_json(_as_json(token))
     else:

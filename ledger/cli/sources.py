@@ -37,11 +37,11 @@ _TRUST_OPTIONS = [
 _TRUST_ARGUMENTS = ("key", "policy", "max_age", "allow_unwitnessed", "allow_unpinned", "time_roots", "since", "state")
 
 
-def open_ledger(address: str, *, readonly: bool = False) -> Ledger:
+def open_ledger(address: str, *, readonly: bool = False, signing: bool = True) -> Ledger:
     """Open a ledger until the command ends."""
     from ledger.api.ledger import Ledger
 
-    return click.get_current_context().with_resource(Ledger.open(address, readonly=readonly))
+    return click.get_current_context().with_resource(Ledger.open(address, readonly=readonly, signing=signing))
 
 
 def _pins(given: tuple[str, ...]) -> dict[str, list[str]]:

@@ -77,7 +77,7 @@ def move(address: Address, to: Address, progress: Progress | None, options: dict
         _finish(target)
         return Copied(public_name(to), size)
 
-    with closing(Engine(address, **options)) as old:
+    with closing(Engine(address, **options, signing=False)) as old:
         return _copying(old, to, copy)
 
 

@@ -4,7 +4,7 @@ import os
 
 import msgspec
 
-from ledger.engine.keys.keyring import derive_log_key, keys_place, load_secret, sign_checkpoint
+from ledger.engine.keys.keyring import derive_log_key, derive_secret_check, keys_place, load_secret, sign_checkpoint
 from ledger.errors import ConflictError
 from ledger.records.names import check_name
 from ledger.store.address import (
@@ -38,7 +38,8 @@ def _first_items(
     secret = load_secret(keys_place(local_folder(address), keys), create=True)
     signer = signer or derive_log_key(secret, ledger_id)
     key = VerifierKey.ed25519(origin, signer.public_key)
+    check = derive_secret_check(secret, ledger_id)
     return {
-        IDENTITY_KEY: msgspec.json.encode(Identity(FORMAT, origin, ledger_id, key.public_key)),
+        IDENTITY_KEY: msgspec.json.encode(Identity(FORMAT, origin, ledger_id, key.public_key, check)),
         CHECKPOINT_KEY: sign_checkpoint(Checkpoint(origin, 0, EMPTY_ROOT), key, signer),
     }

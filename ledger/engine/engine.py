@@ -38,6 +38,7 @@ class Engine:
         keys: Address | None = None,
         state: Address | None = None,
         signer: Signer | None = None,
+        signing: bool = True,
         recovering: bool = False,
     ) -> None:
         self.backend = open_backend(address, for_writing=not readonly)
@@ -52,17 +53,15 @@ class Engine:
             self.identity = Identity.read(self.backend)
             self.origin = self.identity.origin
             if not readonly:
-                self._start_writing(address, keys, state, signer, recovering)
+                self._start_writing(state, signer, signing, recovering)
         except BaseException:
             self.release()
             raise
 
-    def _start_writing(
-        self, address: Address, keys: Address | None, state: Address | None, signer: Signer | None, recovering: bool
-    ) -> None:
-        folder = local_folder(address)
-        self.keys_place = keys_place(folder, keys)
-        keyring = Keyring(self.identity, load_secret(self.keys_place), signer)
+    def _start_writing(self, state: Address | None, signer: Signer | None, signing: bool, recovering: bool) -> None:
+        folder = local_folder(self.backend.address)
+        self.keys_place = keys_place(folder, self._given_keys)
+        keyring = Keyring(self.identity, load_secret(self.keys_place), signer, signing)
         guard = RollbackGuard(state_places(folder, self.keys_place, state), self.identity.id)
         guard.overruled = recovering
         self._writer = Writer(self.origin, self.backend, self._log, keyring, guard)

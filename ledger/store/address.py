@@ -28,6 +28,7 @@ class Identity(msgspec.Struct, frozen=True):
     origin: str
     id: str  # random; keeps ledgers that share a secret or a name from sharing keys
     key: bytes  # the log's first public key
+    secret_check: bytes = b""  # tells the right secret from a wrong one with no signer at hand; older ledgers lack it
 
     @classmethod
     def read(cls, reader: Reader) -> "Identity":

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from ledger.engine.keys.signers import choose_signer
 from ledger.errors import InputError, LedgerError, VerificationError
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.records.hashing import message, tag
@@ -30,6 +31,7 @@ _LEAST_SECRET_BYTES = 32
 _LOG_KEY = tag("derive-log-key")
 _AGENT_KEY = tag("derive-agent-key")
 _PSEUDONYM = tag("pseudonym")
+_SECRET_CHECK = tag("secret-check")
 
 
 def keys_place(folder: Path | None, keys: Address | None) -> Path:
@@ -111,6 +113,10 @@ def derive_pseudonym(secret: bytes, ledger_id: str, text: str) -> str:
     return hmac.digest(secret, named, "sha256")[:16].hex()
 
 
+def derive_secret_check(secret: bytes, ledger_id: str) -> bytes:
+    return hmac.digest(secret, message(_SECRET_CHECK, ledger_id), "sha256")[:16]
+
+
 def sign_checkpoint(checkpoint: Checkpoint, key: VerifierKey, signer: Signer) -> bytes:
     signed = sign_note(checkpoint.text, key, signer)
     if type(signer) is not Ed25519Signer:  # a bad signature, once stored, would stop every later write
@@ -135,13 +141,15 @@ class Keyring:
     """Signs for one ledger. A `signer`, such as a KMS, takes the place of the log's derived key.
 
     The view says which key is in office, so it follows another writer's rotation and forgets one that was undone.
+    Without `signing`, the signer is not looked for until a signature is needed after all.
     """
 
-    def __init__(self, identity: Identity, secret: Secret, signer: Signer | None) -> None:
+    def __init__(self, identity: Identity, secret: Secret, signer: Signer | None, signing: bool = True) -> None:
         self.secret = secret
-        self.given = signer
+        self.given = choose_signer(signer) if signing else signer
+        self._signing = signing
         self._identity = identity
-        self._held = {signer.public_key: signer} if signer else {}
+        self._held = {self.given.public_key: self.given} if self.given and signing else {}
         self._generation = 0  # where the search for the latest change starts
         self.series: list[VerifierKey] = []  # all that the log has had, up to the one in office
         self._office: tuple[VerifierKey, Signer] | None = None
@@ -175,6 +183,11 @@ class Keyring:
 
     def in_office(self, view: LogView) -> tuple[VerifierKey, Signer]:
         """Return the log's key at the end of `view`, and its signer. Call it under the write lock."""
+        if not self._signing:
+            self.given = choose_signer(self.given)
+            if self.given:
+                self.hold(self.given)
+            self._signing = True
         change = self._latest_change(view)
         public_key = change.key if change else self._identity.key
         if self._office is None or self._office[0].public_key != public_key:
@@ -184,21 +197,30 @@ class Keyring:
             if signer is None:
                 raise InputError(
                     f"wrong key: the key of the ledger {self._identity.origin!r} was changed, and no file "
-                    f"{self.secret.file}.* holds its new secret; copy that file here, or give the new signer="
+                    f"{self.secret.file}.* holds its new secret; copy that file here, or give the new signer "
+                    "with LEDGER_SIGNER or signer="
                 )
             series = log_key_series(self._identity, view)
             known = {key.public_key for key in series}
             if signer.public_key != public_key or (self.given and self.given.public_key not in known):
-                raise InputError(
-                    f"wrong key: the secret or signer is not that of the ledger {self._identity.origin!r}; "
-                    "check keys=, LEDGER_KEYS and signer="
-                )
+                raise self._wrong_key()
             self.series, self._office = series, (series[-1], signer)
         return self._office
 
+    def _wrong_key(self) -> InputError:
+        return InputError(
+            f"wrong key: the secret or signer is not that of the ledger {self._identity.origin!r}; "
+            "check LEDGER_KEYS or keys=, and if a signer holds its key, LEDGER_SIGNER or signer="
+        )
+
     def check(self, view: LogView, signed: bytes) -> Checkpoint:
-        """Return the stored checkpoint, having checked that this keyring signed it."""
-        return open_checkpoint(signed, [self.in_office(view)[0]])
+        """Return the stored checkpoint, having checked that the key in office signed it, and is this keyring's."""
+        if self._signing:
+            return open_checkpoint(signed, [self.in_office(view)[0]])
+        if self._identity.secret_check not in (b"", derive_secret_check(self.secret, self._identity.id)):
+            raise self._wrong_key()
+        self.series = log_key_series(self._identity, view)
+        return open_checkpoint(signed, self.series[-1:])
 
     def sign(self, view: LogView, checkpoint: Checkpoint) -> bytes:
         return sign_checkpoint(checkpoint, *self.in_office(view))

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from ledger.engine.engine import Engine
 from ledger.engine.keys.keyring import Keyring, Secret, derive_log_key, load_secret
+from ledger.engine.keys.signers import guarded
 from ledger.errors import ConflictError, InputError, NotFoundError
 from ledger.recording.builder import Builder, DeriveKey
 from ledger.records.handle import Handle
@@ -77,7 +78,7 @@ def hand_over(
     if signer is not None and file is not None:
         raise InputError("give the new key as a signer or as a secret, not as both")
     keyring, origin = engine.writer.keyring, engine.origin
-    source = signer or _next_secret(keyring, file)
+    source = guarded(signer) if signer else _next_secret(keyring, file)
     salt = None if signer else os.urandom(32)
 
     def draft_for(view: LogView) -> LogKey:

@@ -50,7 +50,7 @@ def finish(engine: Engine) -> None:
     erasures, summaries = (view.notices_since(kind, int.from_bytes(begun)) for kind in (Erasure, Summary))
     try:
         _verify_summaries(engine, view, summaries)
-    except VerificationError:
+    except LedgerError:  # also if the signer is down
         _destroy(engine, view, erasures)
         raise
     _destroy(engine, view, erasures + summaries)
