@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from benchmarks.harness import Row, duration, texts
 from ledger import Ledger
+from ledger.recording.batch import sink_of
 
 CONTEXT = 200
 CALLS = 200
@@ -73,8 +74,9 @@ def openai_call(ledger, run):
 
 async def measure(ledger, call, calls):
     """Return the median seconds of a call and of a bare commit, taken in turn, and the most commits of any call."""
-    bare, commit, commits = ledger.run().agent("agent"), ledger.commit, []
-    ledger.commit = lambda handles: commits.append(None) or commit(handles)
+    sink = sink_of(ledger)
+    bare, commit, commits = ledger.run().agent("agent"), sink.commit, []
+    sink.commit = lambda handles: commits.append(None) or commit(handles)
     ours, theirs, most = [], [], 0
     for context, answer in calls:
         commits.clear()
@@ -83,7 +85,7 @@ async def measure(ledger, call, calls):
         start = time.perf_counter()
         bare.evidence(answer)
         theirs.append(time.perf_counter() - start)
-    del ledger.commit
+    del sink.commit
     return statistics.median(ours), statistics.median(theirs), most
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import re
+from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing, closing
 from functools import partial, wraps
@@ -14,15 +14,14 @@ from ledger.errors import InputError
 from ledger.importers.stream import as_draft
 from ledger.integrations.recorder import Recorder
 from ledger.integrations.scope import Function, Scope, current_scope, run_of
-from ledger.mapping.redact import MASK, Cleaner, Redact, describe_error, scrub
+from ledger.mapping.redact import Cleaner, Redact, describe_error, mask_variables
 from ledger.recording.agent import Author
 from ledger.recording.run import AsyncRun, Run
 from ledger.records.handle import Handle
 
 __all__ = ["Scope", "evidence"]
 
-_URL = re.compile(r"[\w+]+://\S+")
-_SHORTEST_TOKEN = 16  # letters; a shorter one is a word or a currency
+_FAILURES = (Exception, KeyboardInterrupt, CancelledError)  # a program may catch any of these, and go on to decide
 
 
 class _Call:
@@ -53,13 +52,13 @@ class _Call:
     def _lose(self, cause: BaseException, error: BaseException | None) -> None:
         """A caller may catch the error and go on to decide, so the run is owed a gap. Its own error comes first."""
         Recorder(self._run).lose(self._run.name, cause)
-        if error is None:
+        if error is None or not isinstance(cause, Exception):
             raise cause
 
     def record(self, result: Any, error: BaseException | None = None) -> None:
         try:
             Run(self._run.sink, self._run.name).record(self._draft(result, error))
-        except Exception as cause:
+        except BaseException as cause:
             self._lose(cause, error)
 
     async def record_async(self, result: Any, error: BaseException | None = None) -> None:
@@ -77,7 +76,7 @@ def _recording(function: Any, begin: Callable[..., _Call]) -> Callable[..., Any]
         call = begin(args, kwargs)
         try:
             result = function(*args, **kwargs)
-        except Exception as error:
+        except _FAILURES as error:
             call.record(None, error)
             raise
         # Behind another decorator, a coroutine or a generator looks like a plain function.
@@ -107,7 +106,7 @@ def _recording(function: Any, begin: Callable[..., _Call]) -> Callable[..., Any]
 async def _awaited(call: _Call, pending: Any) -> Any:
     try:
         result = await pending
-    except Exception as error:
+    except _FAILURES as error:
         await call.record_async(None, error)
         raise
     await call.record_async(result)
@@ -155,17 +154,6 @@ _FOLLOWERS: dict[type, Callable[..., Any]] = {
 }
 
 
-def _without_credentials(name: str, value: Any) -> Any:
-    """A function's own arguments hold credentials under names that would be too common to mask in content."""
-    if value is not None and name in ("auth", "credential", "credentials", "secret"):
-        return MASK
-    if not isinstance(value, str):
-        return value
-    if name == "token" and len(value) >= _SHORTEST_TOKEN:
-        return MASK
-    return scrub(value) if _URL.fullmatch(value) else value
-
-
 @overload
 def evidence(function: Function, /) -> Function: ...
 @overload
@@ -191,13 +179,9 @@ def evidence(agent: Any = None, /, *, source: str | None = None, redact: Redact 
         def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            given = {
-                key: _without_credentials(key, value)
-                for key, value in bound.arguments.items()
-                if key not in ("self", "cls")
-            }
+            given = mask_variables({key: value for key, value in bound.arguments.items() if key not in ("self", "cls")})
             if rest:
-                given[rest] = {key: _without_credentials(key, value) for key, value in bound.arguments[rest].items()}
+                given[rest] = mask_variables(bound.arguments[rest])
             return _Call(name, agent, redact, given)
 
         return wraps(function)(_recording(function, begin))

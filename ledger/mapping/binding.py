@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from ledger.mapping.branches import RecordRef
+from ledger.mapping.branches import Branch, RecordRef
 from ledger.mapping.contexts import Contexts
 from ledger.mapping.drafter import Drafter, names_of
 from ledger.mapping.messages import Message, key_of, texts_in
@@ -64,6 +64,7 @@ class Binder:
         self._state = drafter.state
         self._clean = clean
         self._contexts, self._companions, self._declared = (Contexts(drafter.group) for _ in range(3))
+        self._found: tuple[Branch | None, dict[Hashable, str]] = None, {}
         self._as_shown: dict[Hashable, Hashable] = {}  # a message's key before cleaning, where that changed it
 
     def bind(self, agent: str | None, name: str, context: Sequence[Message], prompted_by: Call | None) -> Bound:
@@ -106,16 +107,20 @@ class Binder:
 
     def _bind(self, showing: _Showing, name: str) -> Bound:
         state, said = self._state, self._drafter.lane.said
-        known, repeats = state.known, state.repeats
+        known, repeats, found = state.known, state.repeats, self._found_so_far()
         members: dict[str, None] = {}
         instructions: dict[str, None] = {}  # often written anew for each call, so they stay out of the sets
         unplaced: Counter[Hashable] = Counter()
         for number, message in enumerate(showing.messages):
-            key = key_of(message.role, message.body, message.call_id)
-            if (stored := known.get(key)) is None:
+            key: Hashable = (message.role, message.content, None)  # as `key_of` gives for most, at a third of the cost
+            if type(message.content) is not str or message.role not in ("user", "system") or message.call_id:
+                key = key_of(message.role, message.body, message.call_id)
+            if (stored := known.get(key) or found.get(key)) is None:
                 stored = self._find(key := self._as_shown.get(key, key), message)
                 if stored is None:
                     key, stored = self._add(showing, number, f"{name}/{number}")
+                if key not in known and message.role != "tool":
+                    found[key] = stored
             if repeats and key in repeats:
                 stored = state.by_id.get(message.id or "")
                 if stored is None or stored not in repeats[key]:
@@ -128,12 +133,21 @@ class Binder:
             members.update(dict.fromkeys(candidates[-times:]))
             is_guess = is_guess or times < len(candidates)
         for cited in (members, instructions) if state.embedded else ():
-            cited.update({found: None for holder in list(cited) for found in state.embedded.get(holder, ())})
+            cited.update({each: None for holder in list(cited) for each in state.embedded.get(holder, ())})
         shown = [*instructions, *self._contexts.cite(showing.reader, f"{name}/context", members.keys())]
         if not state.companions:
             return Bound(shown, [], is_guess)
         companions = dict.fromkeys(self.companions_of([*instructions, *members]))
         return Bound(shown, self._companions.cite(showing.reader, f"{name}/same", companions.keys()), is_guess)
+
+    def _found_so_far(self) -> dict[Hashable, str]:
+        """Return the assembled messages that the last call found, if this one sees all that it saw."""
+        here, (there, found) = self._drafter.branch, self._found
+        follows = (
+            here and there and here.invocation is there.invocation and there.place is not None and here.sees(there)
+        )
+        self._found = here, found if follows else {}
+        return self._found[1]
 
     def companions_of(self, names: list[str]) -> list[str]:
         return [each for name in names for each in self._state.companions.get(name, ())]

@@ -24,7 +24,7 @@ from ledger.mapping.branches import Branch, Invocation, RecordRef
 from ledger.mapping.discourse import Discourse, Fields, check_fields, voice
 from ledger.mapping.drafter import After, Drafter, names_of, present
 from ledger.mapping.messages import NOT_SENT, Document, Message, ToolCall, key_of, texts_in
-from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name, safe_settings
+from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name, mask_variables, safe_settings
 from ledger.mapping.state import END, Call, Lane, RunState, is_stop_word
 from ledger.recording.agent import Metadata
 from ledger.recording.marks import draft_outcome, draft_seal
@@ -214,7 +214,8 @@ class Mapper:
         )
         record = self._done(self.state.note("decision", name, agent, content, facts, [*bound.shown, *causes]))
         if (discourse or self._discourse) and sent and name in self.state.answered:
-            self._voice(agent, name, sent[-1], discourse or {})
+            said = sent[-1].calls[0].arguments if sent[-1].calls else sent[-1].content
+            self._voice(agent, name, said, discourse or {})
         return record
 
     def _reported(self, agent: str | None, ids: list[str], parts: list[Any]) -> RecordRef | None:
@@ -228,9 +229,16 @@ class Mapper:
                     return self.find(earlier)
         return None
 
-    def _voice(self, agent: str | None, call: str, answer: Message, declared: Fields) -> None:
+    def take_as_answer(self, decision: RecordRef | None, discourse: Fields) -> None:
+        """Note that the program used a model call's one tool call as structured output, and will not run it."""
+        asked = [call for call in self.lane.waiting if call.decision == decision]
+        if len(asked) == 1 and (name := asked[0].decision.name) not in self.state.answered:
+            self.state.answered[name] = asked[0].agent, asked[0].arguments
+            if f"{name}/message" not in self.state.names:
+                self._voice(asked[0].agent, name, asked[0].arguments, discourse)
+
+    def _voice(self, agent: str | None, call: str, said: Any, declared: Fields) -> None:
         fields = check_fields(declared)
-        said = answer.calls[0].arguments if answer.calls else answer.content
         try:
             if self._discourse and (found := self._discourse(agent, said)) is not None:
                 fields |= check_fields(found)
@@ -506,4 +514,5 @@ class Mapper:
 
     def _callers_facts(self) -> dict[str, Any]:
         invocation = self._drafter.invocation
-        return {"metadata": self.clean(invocation.metadata or None), "tags": self.clean(invocation.tags or None)}
+        metadata = mask_variables(invocation.metadata or {})
+        return {"metadata": self.clean(metadata or None), "tags": self.clean(invocation.tags or None)}

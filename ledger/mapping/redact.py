@@ -49,6 +49,8 @@ _CREDENTIAL_TEXT = re.compile(
     r"""[^\s"',&)}\\]+|\bsk-[\w*-]{8,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)""",
     re.IGNORECASE,
 )
+_URL = re.compile(r"[\w+]+://\S+")
+_SHORTEST_TOKEN = 16  # letters; a shorter one is a word or a currency
 _MOST_CACHED_NAMES = 256
 _DEEPEST = MAX_JSON_DEPTH - 8  # the mapping wraps content in a few levels of its own
 
@@ -85,6 +87,21 @@ def _harmless(names: tuple[Any, ...]) -> tuple[str, ...]:
 def scrub(text: str) -> str:
     """Mask credentials in text that a library wrote, such as an error's message, which may quote a whole request."""
     return _CREDENTIAL_TEXT.sub(lambda found: (found[1] or "") + MASK, text)
+
+
+def mask_variables(variables: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Mask a program's own arguments, state or metadata, whose credentials have names too common to mask in content."""
+    return {name: _masked_variable(str(name).lower(), value) for name, value in variables.items()}
+
+
+def _masked_variable(name: str, value: Any) -> Any:
+    if value is not None and name in ("auth", "credential", "credentials", "secret"):
+        return MASK
+    if not isinstance(value, str):
+        return value
+    if name.endswith(("token", "secret")) and len(value) >= _SHORTEST_TOKEN and " " not in value:
+        return MASK
+    return scrub(value) if _URL.fullmatch(value) else value
 
 
 def safe_settings(settings: Mapping[str, Any] | None) -> dict[str, Any] | None:

@@ -4,15 +4,18 @@ import asyncio
 import json
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
+from pydantic import BaseModel
 
 from ledger import Ed25519Signer, InputError
 from ledger.integrations.langchain import LedgerCallbackHandler
 from ledger.integrations.openai_agents import LedgerHooks
 from ledger.integrations.recorder import LossError
 from tests.integrations import test_openai_agents as sdk
-from tests.integrations.helpers import causes, mapped, model
+from tests.integrations.helpers import calls, causes, mapped, model
 from tests.integrations.test_langchain import ASK, graph_of, speaker
 
 
@@ -124,3 +127,23 @@ def test_bad_discourse_is_refused_by_name_and_costs_no_call(ledger):
     assert ledger.get(call).content == "Loss 1,830"
     with pytest.raises(LossError, match="discourse must be a dict"):
         handler.flush()
+
+
+class Review(BaseModel):
+    objects: bool
+
+
+@pytest.mark.parametrize("is_prebuilt", [False, True])
+def test_structured_output_that_comes_as_a_tool_call_is_an_answer(ledger, is_prebuilt):
+    llm = model(calls("Review", "c1", objects=True))
+
+    def critic(state):
+        return {"messages": [f"Objects: {llm.with_structured_output(Review).invoke(state['messages']).objects}"]}
+
+    def discourse(agent, said):
+        return {"relationship": "contradicts"} if said == {"objects": True} else None
+
+    node = create_agent(llm, [], response_format=ToolStrategy(Review)) if is_prebuilt else critic
+    graph = graph_of([(START, "drafter"), ("drafter", "critic")], drafter=speaker("Pay"), critic=node)
+    graph.invoke(ASK, {"callbacks": [LedgerCallbackHandler(ledger, "r", discourse=discourse)]})
+    assert roles(ledger) == [("drafter", "Claim", "defeated"), ("critic", "Rebuttal", "accepted")]

@@ -202,3 +202,14 @@ def test_a_decorated_generator_or_static_method_behaves_as_before(ledger):
     with pytest.raises(StopIteration, match="done"):
         talk.throw(KeyError())
     assert [each.content["result"] for each in ledger.records(run="r", kind="evidence")] == [1, 2, "done"]
+
+
+def test_a_call_that_a_time_limit_cancels_is_recorded(ledger):
+    @evidence(ledger.aio.run("r").agent("a"))
+    async def slow(customer):
+        await asyncio.sleep(60)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(slow(88), 0.01))
+    [record] = ledger.records(run="r", kind="evidence")
+    assert record.content == {"arguments": {"customer": 88}, "error": "CancelledError"}

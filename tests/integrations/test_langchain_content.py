@@ -13,6 +13,7 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
@@ -206,3 +207,10 @@ def test_a_thread_grows_with_its_turns(ledger, config):
         graph.invoke({}, config)
     assert [len(each.content["log"]) for each in mapped(ledger, "result")][31:] == [32] + [1] * 8
     assert max(len(each.entry.record.links) for each in ledger.records(run="r")) <= 2
+
+
+def test_credentials_in_the_state_and_the_metadata_are_masked(ledger, config):
+    secrets = {"github_token": "hush0123456789abcdef", "database": "postgres://ann:hush@example.com/db"}
+    chain = RunnableLambda(lambda given: model("No").invoke("May I?") and given)
+    chain.invoke(secrets, {**config, "metadata": secrets})
+    assert "hush" not in everything(ledger) and "example.com/db" in str(mapped(ledger, "result")[0].content)

@@ -39,6 +39,7 @@ def model_call(
         error=error,
         prompted_by=_caller(span, mapper),
         places=span.places,
+        discourse=span.discourse,
         metadata=reported,
         **request,
     )
@@ -134,6 +135,8 @@ def approve(prefix: Prefix, span: Span, command: Any, approver: object, mapper: 
 def state(
     span: Span, name: str, messages: Sequence[Message], changed: Any, extended: list[str], mapper: Mapper
 ) -> None:
+    if "structured_response" in changed or not any(message.calls for message in messages):
+        mapper.take_as_answer(span.last, span.discourse)
     mapper.written(span.agent, messages, name=name)
     if changed:
         mapper.output(span.agent, changed, name=name, metadata={"extends": extended} if extended else None)

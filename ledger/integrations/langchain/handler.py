@@ -21,7 +21,6 @@ from ledger.integrations.langchain.objects import callers_metadata, commands_in,
 from ledger.integrations.langchain.span import INNER_NODE, Invoked, Span, node_path
 from ledger.integrations.recorder import Begun, Event, LossError, Recorder, Result
 from ledger.limits import MAX_OPEN_CALLS
-from ledger.mapping.discourse import declared_in
 from ledger.mapping.mapper import Invocation, Mapper, Message, RecordRef
 from ledger.mapping.messages import texts_in
 from ledger.records.names import check_name, fresh_name
@@ -254,7 +253,6 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
             "settings": settings,
             "continues": settings.get("previous_response_id") or (conversation and str(conversation)),
             "structured": any("ls_structured_output_format" in each for each in (settings, options or {}, metadata)),
-            "discourse": declared_in(metadata),
         }
         span = self._start(run_id, parent_run_id, tags, metadata)
         self._follow(run_id, span, partial(events.model_call, span, read_context(messages, settings), request))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, Generation, LLMResult
 
 from ledger.mapping.json_text import as_data
@@ -23,19 +23,19 @@ _OWN_METADATA = ("langgraph_", "ls_", "lc_", "ledger_", "checkpoint_", "__")
 copy_of = Cleaner()  # of data that the program may go on changing
 
 
-def read_message(message: BaseMessage) -> list[Message]:
+def read_message(message: Any) -> list[Message]:
     """Return the message, or several if it holds tools' results beside its text."""
-    role = _ROLES.get(message.type)
-    if role and type(message.content) is str and not any(message.additional_kwargs.values()):
+    role, content, others = _ROLES.get(message.type), message.content, message.additional_kwargs
+    if role and type(content) is str and not (others and any(others.values())):
         # Most messages, in a fraction of the general reader's time.
-        if isinstance(message, ToolMessage):
+        if role == "tool":
             failed = message.status == "error"
-            return [Message(role, message.content, (), message.tool_call_id or None, name=message.name, failed=failed)]
-        if not isinstance(message, AIMessage):
-            return [Message(role, message.content, name=message.name)]
+            return [Message(role, content, (), message.tool_call_id or None, None, message.name, failed=failed)]
+        if role != "assistant":
+            return [Message(role, content, (), None, None, message.name)]
         if not message.invalid_tool_calls:
             asked = [ToolCall(call["id"] or None, call["name"], call["args"]) for call in message.tool_calls]
-            return [Message(role, message.content, asked, None, message.id, message.name)]
+            return [Message(role, content, asked, None, message.id, message.name)]
     if message.type == "remove":
         return []
     fields = {name: value for name, value in vars(message).items() if name not in _NEVER_SHOWN}

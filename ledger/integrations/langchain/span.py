@@ -8,6 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from ledger.integrations.langchain.state import Changes
+from ledger.mapping.discourse import declared_in
 from ledger.mapping.mapper import Branch, Invocation, RecordRef
 from ledger.mapping.redact import fit_name
 
@@ -55,6 +56,7 @@ class Span:
         self.agent = self.named
         if self.tool and (not named or self.named == self.tool.named):  # an agent with no name of its own, as a tool
             self.agent = self.label
+        self.discourse = declared_in(metadata)
         self.is_node = False
         self.inputs: Any = None  # a node's
         self.step: Hashable = None  # which it shares with the spans that run beside it

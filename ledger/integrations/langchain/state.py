@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from ledger.integrations.langchain.objects import as_messages, commands_in, copy_of, is_graph, read_all
 from ledger.mapping.mapper import INPUT, Invocation, Message
 from ledger.mapping.messages import key_of
+from ledger.mapping.redact import mask_variables
 from ledger.mapping.state import is_stop_word
 
 # Of a value that was this long and grew, only what is new is recorded. That keeps a run linear.
@@ -49,7 +50,7 @@ def split(value: Any) -> State:
             messages += found
         elif not str(key).startswith("__"):
             rest[key] = item
-    return State(messages, rest)
+    return State(messages, mask_variables(rest))
 
 
 def _is_empty(value: Any) -> bool:
