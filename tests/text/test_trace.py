@@ -66,6 +66,7 @@ def test_a_source_that_was_retrieved_and_never_shown_is_the_models_word(ledger, 
     agent.decide("By POL-1 and POL-2", name="call", evidence=["prompt"], shown=True)
     code.evidence("Check: By POL-1 and POL-2", name="next", derived_from=["call", "dropped"], inferred=True)
     run.agent("critic").decide("POL-2 says 500", name="check", evidence=["next"], shown=True)
+    code.decide({"answer": "POL-2"}, name="result", derived_from=["check", "dropped"], inferred=True)
     trace = ledger.trace(run)
     assert origins(trace) == [("POL-1", "evidence", "used"), ("POL-2", "model", "call"), ("500", "evidence", "used")]
     assert [each.occurrences[-1].unshown for each in trace.values] == [False, False, True]

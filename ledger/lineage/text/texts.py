@@ -65,6 +65,12 @@ def is_said(entry: Entry) -> bool:
     return entry.record.kind in REASONING
 
 
+def is_code(entry: Entry) -> bool:
+    """Tell whether the program put this together from what had finished before, as it does a graph's result."""
+    record = entry.record
+    return isinstance(record, Contribution) and record.actor == "tool" and record.inferred
+
+
 def is_stand_in(entry: Entry) -> bool:
     """Tell whether this is named as a model call's answer is when it is recorded again, for an edit or an objection."""
     record = entry.record
@@ -121,7 +127,7 @@ def with_ancestry(chain: Sequence[Entry]) -> Iterator[tuple[int, Entry, Behind]]
         kind = entry.record.kind
         if kind != "set":
             own = 1 << number
-            if kind != "evidence":
+            if kind != "evidence" and not is_code(entry):
                 seen |= cited
             yield number, entry, Behind(everything, cited, seen)
             everything, cited, seen, number = (

@@ -18,7 +18,17 @@ from ledger.lineage.source import Source
 from ledger.lineage.text.folding import PASSAGE_WORDS, Folded, Span, fold, shingles
 from ledger.lineage.text.origins import Holders, Origins, lowest
 from ledger.lineage.text.statements import Passages, Sought, Statement, Text
-from ledger.lineage.text.texts import Behind, Status, facts_of, is_said, is_stand_in, readable, status_of, with_ancestry
+from ledger.lineage.text.texts import (
+    Behind,
+    Status,
+    facts_of,
+    is_code,
+    is_said,
+    is_stand_in,
+    readable,
+    status_of,
+    with_ancestry,
+)
 from ledger.lineage.text.values import Kind, Meanings
 from ledger.lineage.walk import require_links, upstream
 from ledger.records.kinds.base import Contribution
@@ -173,7 +183,7 @@ class _Tracer:
         self._statuses.append(
             "unknown" if self.absent and self.absent & _inputs(entry, details, behind) else status_of(entry, details)
         )
-        if is_said(entry) and (is_call or not is_stand_in(entry)):
+        if is_call or (is_said(entry) and not is_code(entry) and not is_stand_in(entry)):
             self._said |= 1 << number
             self._said_by[record.agent] |= 1 << number
         is_wanted = self._origins.holders.__contains__
