@@ -86,7 +86,12 @@ def place(engine: Engine, target: Target, reason: str, by: str | None) -> Handle
     if document := target.document:
         engine.commit(drafts := _document_drafts(engine.view(), document, reason, by))
         return drafts[0]
-    notice, first = _quarantine_of(engine.view(), target)
+    notice, first = _quarantine_of(view := engine.view(), target)
+    if not target.agent and (body := view.body(first)) and body.details.get("metadata") == {"mapped": "waiting"}:
+        raise InputError(
+            f"{first.record.name!r} is the raw copy of a span, and nothing rests on it. Quarantine the record that has "
+            "the span's id for a name, or every copy of the text with grep"
+        )
     return _note(engine, _draft(notice, [] if target.agent else [("faulty", _place(first))], reason, by))
 
 

@@ -99,7 +99,9 @@ def check_loan(ledger, agent, calls):
 
 def check_the_score_halts(ledger):
     result = next(
-        each for each in ledger.records(run="loan", kind="evidence") if "The score is 612" in str(each.content)
+        each
+        for each in ledger.records(run="loan", kind="evidence")
+        if "The score is 612" in str(each.content) and "waiting/" not in each.name
     )
     ledger.quarantine(result, reason="The bureau was wrong")
     assert not ledger.attribution("loan").proceed

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ledger import Ledger
+from ledger import InputError, Ledger
 from ledger.importers import import_otlp
 from ledger.importers.traces import intake
 from ledger.importers.traces.waiting import Packer
@@ -105,6 +105,15 @@ def test_erasure_reaches_the_raw_spans(ledger, selection):
     ledger.erase(**selection, reason="asked")
     assert import_otlp(ledger, request(*CHILDREN)).records == 0
     assert "oom 4" not in all_text(ledger)
+
+
+def test_a_quarantine_of_a_raw_copy_is_refused_since_it_would_halt_nothing(ledger):
+    import_otlp(ledger, request(*CHILDREN))
+    import_otlp(ledger, request(ROOT))
+    with pytest.raises(InputError, match="raw copy"):
+        ledger.quarantine((TRACE, "waiting/1"), reason="wrong")
+    ledger.quarantine(grep=FACT, reason="wrong")
+    assert not ledger.attribution("stay").proceed
 
 
 def test_raw_spans_grow_with_the_trace_and_not_with_its_square(ledger):
