@@ -21,7 +21,7 @@ from ledger.records.handle import Handle
 from ledger.records.hashing import message, tag, topic
 from ledger.store.address import Address
 from ledger.tlog.keys import Ed25519Signer, Signer, VerifierKey
-from ledger.util.files import write_atomic
+from ledger.util.files import best_effort, write_atomic
 from ledger.verify.trust import load_checkpoint
 from ledger.wire import Described, Pseudonym
 
@@ -61,7 +61,7 @@ class Remote:
 
     def _remember(self) -> None:
         if self._state is not None:
-            with suppress(OSError):  # the keys may be read-only
+            with best_effort():  # the keys may be read-only
                 write_atomic(self._state, self.history.latest.signed.encode())
 
     def close(self) -> None:

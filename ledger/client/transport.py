@@ -15,6 +15,7 @@ import msgspec
 
 from ledger.errors import ConflictError, InputError, NotFoundError, StorageError, VerificationError
 from ledger.limits import MAX_PROOF_BYTES
+from ledger.util.files import pass_time_limit
 from ledger.wire import MSGPACK, ForbiddenError, Problem, is_loopback
 
 Answer = TypeVar("Answer")
@@ -72,6 +73,8 @@ class Transport:
                 raise StorageError(f"could not connect to {self.url}: {error}") from None
             except (OSError, HTTPException) as error:
                 reason = str(error) or type(error).__name__
+                if not reason.endswith("timed out"):  # which is how a socket says it
+                    pass_time_limit(error)
             else:
                 if status == 200:
                     return raw

@@ -20,7 +20,7 @@ from ledger.recording.builder import Builder, DeriveKey
 from ledger.recording.group_commit import CommitQueue, Names, Work
 from ledger.recording.submission import is_completion
 from ledger.records.codec import decode_canonical
-from ledger.records.handle import Handle
+from ledger.records.handle import Handle, Listed
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.signing import AgentKey
 from ledger.records.memory import StagedView
@@ -117,6 +117,13 @@ class _Drafting(Builder):
                 handle.stored = with_sender(handle.stored, self._token)
         self.handles += handles
         super().add_all(handles)
+
+    def _list_again(self, listed: Listed) -> None:
+        """A client does not hear of erasures. So it repeats the lists, and the service refuses one that was erased."""
+        self._listed = listed
+        for remembered in listed.drafts:
+            self.add_all([repeat := remembered.copy()])
+            remembered.name = remembered.draft.name = repeat.name  # that of the list that follows an erased one
 
     def _prepare_signer(self, agent: str | None, given: Signer | None) -> None:
         if agent is not None:

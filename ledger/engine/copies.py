@@ -18,7 +18,7 @@ from ledger.engine.keys.rollback import state_places
 from ledger.errors import InputError, StorageError
 from ledger.store.address import local_folder
 from ledger.store.backend import Reader, Transaction
-from ledger.util.files import write_atomic
+from ledger.util.files import best_effort, pass_time_limit, write_atomic
 
 _PREFIX = b"c"
 
@@ -79,12 +79,13 @@ def _in_files(files: list[Path]) -> set[Copy]:
         except (FileNotFoundError, NotADirectoryError):
             continue
         except (OSError, ValueError) as error:  # an erasure must not fail for it
+            pass_time_limit(error)
             logging.getLogger("ledger").warning("The list of copies in %s cannot be read: %s", file, error)
     return copies
 
 
 def _write(files: list[Path], copies: set[Copy]) -> None:
     for file in files:
-        with suppress(OSError):
+        with best_effort():
             return write_atomic(file, msgspec.json.encode(_by_time(copies)), draft=file.with_suffix(".draft"))
     raise StorageError(f"the list of copies cannot be written to {files[0]}; give it a place with LEDGER_STATE")

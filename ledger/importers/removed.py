@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from ledger.importers.documents import Place
+from ledger.errors import ConflictError
+from ledger.importers.documents import Place, error_at
 from ledger.importers.stream import Drafts, commit_drafts
-from ledger.records.handle import Handle
+from ledger.records.handle import Handle, locate
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.names import NO_RUN
 from ledger.records.view import Entry
@@ -47,12 +48,15 @@ def _unremoved(view: StoredView, drafts: Drafts, skipped: Counter[str]) -> Itera
     """An erased list of subjects is stored again only if its run gains text, which must be found by those people."""
     lists: dict[str, list[tuple[Place, Handle]]] = {}
     growing: set[str] = set()
+    left_out: set[tuple[str, str]] = set()
     for number, (place, handle) in enumerate(drafts):
         if number % _NAMES_REMEMBERED == 0:
             view.looked_up.clear()
         run = handle.run
         found = view.find(run, handle.name)
         is_list = handle.kind == "subjects"
+        if found is None and left_out:
+            _refuse_citing(left_out, place, handle)
         if found is None and handle.stored is not None and not is_list:
             growing.add(run)
             for listed in lists.pop(run, ()):
@@ -62,11 +66,22 @@ def _unremoved(view: StoredView, drafts: Drafts, skipped: Counter[str]) -> Itera
             yield place, handle
         elif is_list or _may_be_the_same(view, found, handle):
             skipped[run] += 1
-            handle.entry = found  # a later draft may cite it
+            handle.entry = found  # a later repeat may cite it
+            left_out.add((run, handle.name))
             if is_list:
                 lists.setdefault(run, []).append((place, handle))
         else:
             yield place, handle  # for the builder to refuse
+
+
+def _refuse_citing(left_out: set[tuple[str, str]], place: Place, handle: Handle) -> None:
+    """The file's text may differ from the erased one, and the new record would be bound to that for good."""
+    for run, name in left_out.intersection(locate(target, handle.run) for _, target in handle.refs):
+        cause = (
+            f"{handle.name!r} is new and cites {name!r} in run {run!r}, whose text was erased or pruned, so it cannot "
+            "be compared with the file's. If it is the same, leave its line out; if not, give it a new name"
+        )
+        raise error_at(place, ConflictError(cause))
 
 
 def _may_be_the_same(view: StoredView, removed: Entry, handle: Handle) -> bool:

@@ -12,6 +12,7 @@ from ledger.errors import InputError
 from ledger.recording.builder import Builder
 from ledger.records.handle import Handle
 from ledger.records.view import LogView
+from ledger.util.forks import reset_in_child
 
 
 class Head(NamedTuple):
@@ -115,6 +116,10 @@ class Batch:
         self._outer: Batch | None = None
         self._rehearsal: Builder | None = None
         self._rehearsed = 0
+        reset_in_child(self, Batch._take_no_more)  # a worker that is forked in the block never reaches its end
+
+    def _take_no_more(self) -> None:
+        self._in_block = _never
 
     @property
     def is_open(self) -> bool:
@@ -139,13 +144,14 @@ class Batch:
         if self.is_open:
             raise InputError("this batch is already open")
         self._outer = enclosing_batch(self.sink, self.run)
-        self._handles = []  # of a block that was interrupted
+        while self._handles:  # of a block that was interrupted
+            self._handles.pop().abandon()
         self._token = _open.set((self, *(batch for batch in _open.get() if batch.is_open)))
         self._in_block = self._latest_exit if self._latest_exit() else _always  # with no `with`, as in an ExitStack
 
     def _end(self, failed: bool) -> list[Handle]:
         """Return what is to be committed now."""
-        self._in_block = _never
+        self._take_no_more()
         _open.reset(self._token)
         handles, self._handles, self._rehearsal = self._handles, [], None
         if failed:

@@ -1,7 +1,8 @@
 """Group commit: callers that arrive while one commit is under way share the next.
 
 The lead is no lock that could be left behind: it belongs to the first job in the queue, and a job stays there until it
-is done or its caller has gone. A blocking caller leads on its own thread, and a helper thread for one that awaits.
+is done or its caller has gone. A blocking caller leads on its own thread. A helper thread leads for one that awaits,
+and for the main thread once other threads write too; their jobs go on if the caller is cancelled or interrupted.
 If a leader is interrupted, the next one commits the other jobs again, and finds those that did land to be repeats.
 """
 
@@ -9,6 +10,7 @@ from __future__ import annotations
 
 import threading
 import time
+from _thread import start_new_thread
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -33,7 +35,7 @@ Work = Callable[[Builder], Sequence[Entry]]
 Names = Sequence[tuple[str, str]]  # each a run's and a record's
 
 _LARGEST_GROUP = 1024
-_IDLE_SECONDS = 0.05  # then the thread that leads for awaiting callers ends, so it never holds up an exit for long
+_IDLE_SECONDS = 0.05  # then the thread that leads for others ends, so it never holds up an exit for long
 
 
 class Job:
@@ -51,7 +53,7 @@ class Job:
         self.entries: Sequence[Entry] = ()
         self.outcome: Committed | Exception | None = None
         self.alone = False  # it has been in a group that failed, and is not to share a commit again
-        self.thread: int | None = None  # of a blocking caller
+        self.thread: int | None = None  # of a caller that leads for itself
         self.bell: SimpleQueue[None] = SimpleQueue()
         self.future: Future[None] | None = None
 
@@ -87,8 +89,9 @@ class CommitQueue(Generic[C]):
     def _reset(self) -> None:
         self._jobs: list[Job] = []
         self._group: list[Job] = []  # those that the leader has taken on
+        self._is_shared = False  # whether any thread but the main one has written
         self._callers = 0  # in the last commit, or waiting as it ended
-        self._helper = threading.Lock()  # held by the thread that leads for awaiting callers
+        self._helper = threading.Lock()  # held by the thread that leads for others
         self._helper_bell: SimpleQueue[None] = SimpleQueue()
 
     def has_own_job(self) -> bool:
@@ -100,7 +103,15 @@ class CommitQueue(Generic[C]):
         """Return the job's commit once it is durable, or raise its error."""
         if self._jobs and self.has_own_job():
             raise StorageError(REENTERED)
-        job.thread = threading.get_ident()
+        thread, main = threading.get_ident(), threading.main_thread()
+        if thread != main.ident:
+            self._is_shared = True
+        elif self._is_shared and main.is_alive():
+            # A signal handler suspends the main thread, and may wait for other writers. So it must not hold the lead.
+            ensure(partial(self._jobs.append, job), self._ring_first)
+            job.bell.get()
+            return self._result(job)
+        job.thread = thread
         ensure(partial(self._wait_or_lead, job), partial(self._leave, job))
         return self._result(job)
 
@@ -155,15 +166,19 @@ class CommitQueue(Generic[C]):
 
     def _ring_first(self) -> None:
         for first in self._jobs[:1]:
-            if first.future is None:
+            if first.thread is not None:
                 first.bell.put(None)
                 return
             if self._helper_bell.empty():
                 self._helper_bell.put(None)
             if not self._helper.locked():
-                threading.Thread(target=self._lead_for_tasks, name="ledger-commit").start()
+                start = threading.Thread(target=self._lead_for_others, name="ledger-commit").start
+                if first.future is None:  # `start` waits on a lock, which an interrupt could leave held
+                    start_new_thread(start, ())
+                else:
+                    start()
 
-    def _lead_for_tasks(self) -> None:
+    def _lead_for_others(self) -> None:
         # The bell is looked at again after letting go, since whoever rang it just before then started no thread.
         while not self._helper_bell.empty() and self._helper.acquire(blocking=False):
             try:
@@ -171,7 +186,7 @@ class CommitQueue(Generic[C]):
                     while True:
                         self._helper_bell.get(timeout=_IDLE_SECONDS)
                         for first in self._jobs[:1]:
-                            if first.future is not None:
+                            if first.thread is None:
                                 ensure(partial(self._lead, first), partial(self._leave, first))
             finally:
                 self._helper.release()

@@ -126,24 +126,38 @@ class Run(_Run[Handle, Agent]):
     _agent_type = Agent
 
     def _open(self, opening: Sequence[Handle]) -> None:
+        self._opening = opening
+        self._sent: Sequence[Handle] = ()
+        self._sent_in: Batch | None = None
         if opening:
-            with self.batch():
-                for handle in opening:
-                    self.record(handle)
+            self._send_opening()
 
-    def record(self, handle: Handle) -> Handle:
-        handle.subjects = self._listed
-        if handle.name == SEAL:
-            self._before_seal()
-        if (scope := observer.get()) is not None:
-            scope.observe(self.sink, handle)
-        drafts = with_stand_ins(self.sink, handle) if self._declares(handle) else (handle,)
+    def _send_opening(self) -> None:
+        """Record the run's subjects and continuation. If a batch took them and failed, they go with the next record."""
+        batch, sent = enclosing_batch(self.sink, self.name), self._sent
+        if sent and sent[0].commit:
+            self._opening = ()
+        elif not (sent and sent[0].preview and batch is self._sent_in):
+            self._sent, self._sent_in = [each.copy() for each in self._opening], batch
+            self._send(self._sent)
+
+    def _send(self, drafts: Sequence[Handle]) -> None:
         batch = enclosing_batch(self.sink, self.name)
         if batch is None:
             self.sink.commit(drafts)
         else:
             for draft in drafts:
                 batch.add(draft)
+
+    def record(self, handle: Handle) -> Handle:
+        if self._opening:
+            self._send_opening()
+        handle.subjects = self._listed
+        if handle.name == SEAL:
+            self._before_seal()
+        if (scope := observer.get()) is not None:
+            scope.observe(self.sink, handle)
+        self._send(with_stand_ins(self.sink, handle) if self._declares(handle) else (handle,))
         return handle
 
 

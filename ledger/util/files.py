@@ -26,10 +26,24 @@ def storage_errors(action: str) -> Iterator[None]:
         raise failed(action, error) from error
 
 
-def failed(action: str, error: Exception) -> Exception:
-    if isinstance(error, TimeoutError) and error.errno is None:  # the program's own time limit, raised by its handler
-        return error
+def failed(action: str, error: Exception) -> StorageError:
+    pass_time_limit(error)
     return StorageError(f"could not {action}: {error}")
+
+
+def pass_time_limit(error: Exception) -> None:
+    """Raise `error` if the program's own time limit did. That is an OSError too, but no fault of a disk."""
+    if isinstance(error, TimeoutError) and error.errno is None:
+        raise error
+
+
+@contextmanager
+def best_effort() -> Iterator[None]:
+    """Ignore a failure of the disk."""
+    try:
+        yield
+    except OSError as error:
+        pass_time_limit(error)
 
 
 def read_limited(path: PathLike, limit: int, what: str) -> bytes:

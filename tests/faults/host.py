@@ -23,8 +23,8 @@ PATIENCE = 120  # seconds, after which a call is taken to hang
 _PACKAGE = str(Path(package.__file__).parent)
 
 
-class TimeLimit(Exception):
-    """What a test runner's signal handler raises. Unlike KeyboardInterrupt, `except Exception` catches it."""
+class TimeLimit(TimeoutError):
+    """What a time limit's signal handler raises. Unlike KeyboardInterrupt, `except OSError` catches it."""
 
 
 class Interrupter:

@@ -226,3 +226,38 @@ def test_real_transcripts_are_imported_and_proved_under_all_of_it(address, data,
                 texts = [(each.kind, each.agent, each.content) for each in proved]
                 assert texts == [(each.kind, each.agent, each.content) for each in clean.records(run=run)]
     assert len(runs) == len(files)
+
+
+def test_a_worker_forked_inside_a_batch_commits_its_own_records(ledger):
+    agent = ledger.run("r").agent("a")
+    with ledger.batch():
+        agent.evidence("parent")
+        if (child := os.fork()) == 0:
+            try:
+                agent.evidence("child")
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+    assert [each.content for each in ledger.records(run="r")] == ["child", "parent"]
+
+
+def test_a_run_that_began_in_an_interrupted_batch_keeps_its_subjects_and_its_continuation(ledger):
+    ledger.run("case").agent("a").evidence("x")
+    ledger.run("case").seal()
+    with pytest.raises(KeyboardInterrupt), ledger.batch():
+        run = ledger.run("appeal", subjects=["alice"], continues="case")
+        raise KeyboardInterrupt
+    run.agent("a").evidence("about Alice", name="e")
+    assert [each.kind for each in ledger.records(subject="alice")] == ["subjects", "continuation", "evidence"]
+
+
+def test_a_signal_handler_can_wait_for_another_writer(ledger):
+    agent, finished = ledger.run("r").agent("a"), []
+    on_another_thread(lambda: agent.evidence("worker"))
+    previous = signal.signal(signal.SIGUSR1, lambda *_: finished.append(pool.submit(agent.evidence, "last").result(60)))
+    with ThreadPoolExecutor(1) as pool:
+        signalling = Calling(lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1))
+        ledger.run("r").agent("b", key=signalling).evidence("main")
+    signal.signal(signal.SIGUSR1, previous)
+    assert [each.content for each in ledger.records(run="r")] == ["worker", "main", "last"]
+    assert len(finished) == 1

@@ -79,14 +79,23 @@ def test_an_import_that_adds_text_to_an_erased_run_lists_its_people_again(ledger
     events = [ALICE, event("e", "Old")]
     import_events(ledger, events)
     ledger.erase(subject="alice", reason="Request")
-    again = import_events(ledger, [*events, event("f", "New", derived_from=["e"])][::order])
+    again = import_events(ledger, [*events, event("f", "New")][::order])
     assert again.notes[0].startswith("NOT stored: 1 of") and texts(ledger) == [["alice"], "New"][::order]
     assert len(ledger.erase(subject="alice", reason="Request").erased) == 2
 
 
+def test_a_new_record_is_not_bound_to_an_erased_one_that_only_has_its_sources_name(ledger):
+    import_events(ledger, [event("score", "612")])
+    ledger.erase(run="chat", reason="Request")
+    with pytest.raises(ConflictError, match="event 2: 'f' is new and cites 'score'"):
+        import_events(ledger, [event("score", "799"), event("f", "New", derived_from=["score"])])
+    assert texts(ledger) == []
+    assert import_events(ledger, [event("f", "New", derived_from=["score"])]).runs == ["chat"]
+
+
 @pytest.mark.parametrize("between", [0, 70])
-def test_a_run_that_is_still_being_written_lists_its_people_again(ledger, between):
-    run = ledger.run("chat", subjects=["alice"])
+def test_a_run_that_is_still_being_written_lists_its_people_again(ledger, writer, between):
+    run = writer.run("chat", subjects=["alice"])
     run.concerns("bob")
     agent = run.agent("analyst")
     for person in ("alice", "bob", "alice"):

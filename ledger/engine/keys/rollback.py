@@ -5,7 +5,6 @@ It is best effort. The note is not synced with each commit, so after a power los
 
 import os
 import struct
-from contextlib import suppress
 from pathlib import Path
 from zlib import crc32
 
@@ -13,7 +12,16 @@ from ledger.errors import InputError, RollbackError, StorageError
 from ledger.store.address import Address
 from ledger.store.log import Snapshot
 from ledger.tlog.merkle import root_at
-from ledger.util.files import make_folder, open_private, opened, storage_errors, sync, write_at
+from ledger.util.files import (
+    best_effort,
+    make_folder,
+    open_private,
+    opened,
+    pass_time_limit,
+    storage_errors,
+    sync,
+    write_at,
+)
 
 _NOTE = struct.Struct(">Q32s")
 
@@ -52,7 +60,7 @@ class RollbackGuard:
         self._noted = b""
         self.paths = [place / f"{ledger_id}.guard" for place in places]
         for path in self.paths:
-            with suppress(OSError):
+            with best_effort():
                 make_folder(path.parent)
                 self._file = open_private(path)
                 return
@@ -93,21 +101,22 @@ class RollbackGuard:
         if self.overruled:
             return
         self._noted = _pack(size, root)
-        try:  # noqa: SIM105
+        try:
             os.pwrite(self._file, self._noted, 0)
-        except OSError:
-            pass
+        except OSError as error:
+            pass_time_limit(error)
 
     def has_moved(self) -> bool:
         """Tell whether someone else wrote the note, perhaps for a commit to another copy of this ledger."""
         try:
             return os.pread(self._file, len(self._noted), 0) != self._noted
-        except OSError:
+        except OSError as error:
+            pass_time_limit(error)
             return True
 
     def close(self) -> None:
         file, self._file = self._file, -1  # first, since the number may soon be that of another file
         if file >= 0:
-            with suppress(OSError):
+            with best_effort():
                 sync(file)
             os.close(file)

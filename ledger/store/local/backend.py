@@ -29,7 +29,7 @@ from ledger.store.local.journal import JOURNAL_FILE, MAX_FRAME, Epoch, Journal
 from ledger.store.local.lmdb import Database, DatabaseWrite, MapGrown, Parts, create_database
 from ledger.store.local.mounts import join_writers, refuse_network_file_system
 from ledger.store.local.packs import BODIES_FOLDER, Packs
-from ledger.util.files import failed, make_folder, open_private, storage_errors, sync_folder
+from ledger.util.files import best_effort, failed, make_folder, open_private, storage_errors, sync_folder
 from ledger.util.forks import reset_in_child
 from ledger.util.locks import Mutex, ensure
 
@@ -246,7 +246,7 @@ class Folder:
     def _end_write(self) -> None:
         self._database.write.abort()
         if self._transaction is not None and self._transaction.has_spilled:
-            with suppress(OSError, LedgerError):  # or else the next writer trims
+            with best_effort(), suppress(LedgerError):  # or else the next writer trims
                 self._catch_up()  # a commit that failed may have landed all the same
                 self.packs.trim(self.epoch.pack_start, self.epoch.pack_end)
         self._transaction = None
