@@ -20,6 +20,8 @@ from ledger.records.kinds.review import (
 )
 from ledger.records.names import NO_RUN
 from ledger.records.view import Entry, LogView
+from ledger.store.scan import ScanView
+from ledger.store.view import StoredView
 
 
 def _place(entry: Entry) -> tuple[str, str]:
@@ -33,12 +35,12 @@ def _draft(notice: Review, refs: Refs, reason: str, by: str | None, **more: str 
     return Handle.of_notice(notice, refs, pack_body(reason, details))
 
 
-def _document_drafts(view: LogView, document: Document, reason: str, by: str | None) -> list[Handle]:
+def _document_drafts(view: StoredView, document: Document, reason: str, by: str | None) -> list[Handle]:
     """Draft the notice that names the document, by which a reader finds later copies, and a mark on each copy so far.
 
     The marks need no text, so they hold where bodies are withheld or erased, and for the first release's verifier.
     """
-    found, absent = document.copies(view, document.candidates(view))
+    found, absent = document.everywhere(ScanView(view.origin, view.snapshot))
     if not found:
         unread = f" Texts that are pruned or erased: {len(absent):,}." if absent else ""
         raise NotFoundError(f"no record has {document}. A source is matched whole; grep finds a part of one.{unread}")

@@ -217,9 +217,10 @@ class Queries(ABC):
         from ledger.lineage.attribution.reach import impact, impact_of_copies, targeted
         from ledger.lineage.text.copies import Document
 
-        log = self._source()
         if document := Document.of(source, grep, record, agent):
-            return impact_of_copies(log, document, None if run is None else run_name(run))
+            scanned = self._view_for_one_pass()  # taken first, so that the source has all that is found in it
+            return impact_of_copies(self._source(), document, None if run is None else run_name(run), scanned)
+        log = self._source()
         starts = targeted(log.view, record, run, agent)
         return impact(log, starts, None if record is None and run is None else starts[0].record.run)
 

@@ -48,6 +48,8 @@ def test_values_and_their_places(text, kind, values):
     [
         *[(each, "18,300") for each in ("18300.0", "18.300,00", "18\u202f300", "18.3k", "EUR18300", "١٨٣٠٠", "1.83万")],
         ("1,83,000", "183000"),
+        ("$1.5M", "1,500,000"),
+        ("94.29B", "94.29 billion"),
         ("0.50", ".5"),
         ("-250", "250"),
         ("card_7334", "7334"),
@@ -68,6 +70,7 @@ def test_the_same_by_meaning(source, value):
     [
         *[(each, "1,830") for each in ("18,300", "11,830", "1.830", "1,830.5", "A1830", "1,830 million")],
         ("18,300", "300"),
+        ("$1.5M", "1.5"),
         ("250", "-250"),
         ("10²", "102"),
         ("12345678901234567890123456789012", "12345678901234567890123456789013"),
@@ -84,7 +87,9 @@ def test_not_the_same(source, value):
 
 
 def test_capitals_are_a_code_only_behind_a_label():
-    text = 'IMPORTANT: booking code QWERTY. {"verdict": "DECLINE", "reservation_id": "HXDUBJ"} A VALID CLAIM'
+    text = (
+        'IMPORTANT: booking code QWERTY. {"verdict": "DECLINE", "reservation_id": "HXDUBJ"} A VALID CLAIM, CODE REVIEW'
+    )
     assert [text[start:end] for _, (start, end) in codes_in(text)] == ["QWERTY", "HXDUBJ"]
 
 

@@ -126,13 +126,13 @@ def blame(source: Source, entry: Entry) -> Blame:
     return Blame(source, _contribution(entry))
 
 
-def impact_of_copies(source: Source, document: Document, run: str | None) -> Impact:
+def impact_of_copies(source: Source, document: Document, run: str | None, scanned: LogView) -> Impact:
     """An agent's text that has the words and rests on a copy is among the consequences, and no copy itself."""
     view = source.view
     require_links(view)
     if run is not None:
         view.require_run(run)
-    found, absent = document.copies(view, document.candidates(view) if run is None else view.run_entries(run))
+    found, absent = document.everywhere(scanned) if run is None else document.copies(view, view.run_entries(run))
     said = [entry for entry in found if entry.record.kind != "evidence"]
     reached = {entry.hash for entry in downstream(view, found)} if said else set()
     following = {e.hash for e in said if any(to.id in reached and to.relation in RESTS_ON for to in e.record.links)}

@@ -56,8 +56,8 @@ class Document(NamedTuple):
         )
         return " and ".join(filter(None, named))
 
-    def candidates(self, view: LogView) -> Iterable[Entry]:
-        return view.by_kind("evidence") if self.source else view.entries()
+    def everywhere(self, view: LogView) -> Copies:
+        return self.copies(view, view.by_kind("evidence") if self.source else view.entries())
 
     def copies(self, view: LogView, entries: Iterable[Entry]) -> Copies:
         """Search `entries`. Only evidence has a source; the words may stand in any contribution."""

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from unicodedata import decimal, normalize
 
 Span = tuple[int, int]  # in characters, from 0, without its end
@@ -79,7 +80,10 @@ class Folded:
         return self.text.translate(_ONLY_WORDS).split() if self.text.isascii() else re.findall(_WORD, self.text)
 
     def span_of_words(self, first: int, last: int) -> Span:
-        return self.span(self._words[first].start(), self._words[last].end())
+        """Return the place in `recorded` of these words. It scans only as far as it has been asked to."""
+        words, rest = self._words
+        words += islice(rest, max(0, last + 1 - len(words)))
+        return self.span(words[first].start(), words[last].end())
 
     def span(self, start: int, end: int) -> Span:
         """Return the place in `recorded` of a place in `text`."""
@@ -89,8 +93,8 @@ class Folded:
         return start + shifts[bisect_right(places, start)], end + shifts[bisect_right(places, end)]
 
     @cached_property
-    def _words(self) -> list[re.Match[str]]:
-        return list(re.finditer(_WORD, self.text))
+    def _words(self) -> tuple[list[re.Match[str]], Iterator[re.Match[str]]]:
+        return [], re.finditer(_WORD, self.text)
 
     @cached_property
     def _shifts(self) -> tuple[list[int], list[int]]:

@@ -24,6 +24,7 @@ from ledger.records.view import Entry, LogView
 _REPEATED = 0.6  # of the new text's words, in order; or half of them, if it keeps the whole old text
 _KEPT = 0.25  # of the old text's words; less is a quotation from it
 _FEW_WORDS = 5  # one changed figure is most of such a text, so its letters are compared too
+_MANY_WORDS = 20  # such a text is no rewrite of one with which it shares no three words in a row
 _SAME_LETTERS = 0.85
 _SHORTEST = 9  # letters; two agents may both say "Approve"
 _NEARLY_AS_GOOD = 2 / 3  # a later text is the one that was revised, unless an earlier one fits much better
@@ -115,7 +116,7 @@ class Rewrites:
                 if at is not None:
                     yield from [at] * (earlier >> at & 1)
                     at = self._drafts[at].revised
-        for _ in range(_CANDIDATES):
+        for _ in range(_CANDIDATES if votes or len(keys) < _MANY_WORDS else 0):
             if earlier:
                 yield (latest := earlier.bit_length() - 1)
                 earlier ^= 1 << latest

@@ -228,7 +228,16 @@ class _Tracer:
                     yield span, "passage", " ".join(statement.words[first : last + 1]), shared[len(shared) // 2]
             first += len(shared)
         if is_prose and not text.text.lstrip().startswith(("{", "[", "```")):
-            yield from _unsourced_quotations(number, text, dict(zip(statement.shingles, groups, strict=True)))
+            yield from self._unsourced_quotations(number, text)
+
+    def _unsourced_quotations(self, number: int, text: Text) -> Iterator[tuple[Span, Kind, str, Holders]]:
+        for quoted in _QUOTATION.finditer(text.recorded):
+            if len(quoted[0]) < _SHORTEST_PASSAGE + 2 or (quoted[0].isascii() and quoted[0].count(" ") < 4):
+                continue
+            words = Folded(quoted[0]).words()
+            groups = filter(None, map(self._origins.holders.get, shingles(words)))
+            if own := next((group for group in groups if group.origin == number), None):
+                yield (quoted.start() + 1, quoted.end() - 1), "passage", " ".join(words), own
 
     def _note(
         self, number: int, text: Text, span: Span, kind: Kind, key: str, group: Holders, knows_context: bool
@@ -261,13 +270,3 @@ def _inputs(entry: Entry, details: dict[str, Any], behind: Behind) -> int:
         return behind.seen if type(record) is Decision and record.shown else behind.all
     # A tool knows only what it was called with. Text that code assembled may quote anything before it.
     return behind.all if record.inferred and facts_of(details).get("role") != "tool" else behind.cited
-
-
-def _unsourced_quotations(
-    number: int, text: Text, groups: dict[int, Holders]
-) -> Iterator[tuple[Span, Kind, str, Holders]]:
-    for quoted in _QUOTATION.finditer(text.recorded):
-        words = Folded(quoted[0]).words() if len(quoted[0]) >= _SHORTEST_PASSAGE + 2 else []
-        own = (group for key in shingles(words) if (group := groups.get(key)) and group.origin == number)
-        if group := next(own, None):
-            yield (quoted.start() + 1, quoted.end() - 1), "passage", " ".join(words), group

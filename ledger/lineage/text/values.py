@@ -58,6 +58,9 @@ _NUMBER = (
     rf"(?: ?(?:{'|'.join(filter(lambda word: word != 'k', _SCALES))})|k|{_UNITS})?"
     rf"(?![{_L}0-9]|_[{_L}0-9]|\.[0-9]|-(?:0[0-9]|[0-9]++-[0-9]|[0-9]*+[a-z]++[-_]?[0-9]))"
 )
+_MONEY = (
+    rf"(?:[$\u20ac\xa3][0-9]{{1,3}}(?:\.[0-9]{{1,3}})?[mb]|[0-9]{{1,3}}\.[0-9]{{1,3}}b){_END}"  # 5m alone is a length
+)
 _ADDRESS = (
     rf"(?=[{_L}0-9_./+-]{{1,200}}?(?:@|://|\.[a-z]))"
     rf"(?:[a-z][a-z0-9+]{{1,15}}://{_PATH}|[{_L}0-9_.+-]{{1,64}}+@[{_L}0-9-]++(?:\.[{_L}0-9-]++)+"
@@ -75,7 +78,7 @@ _TOKEN = re.compile(
     r"|base64,[a-z0-9+/=]*+|(?<=[0-9])t(?=[0-9]{2}:)"
     rf"|([1-9][0-9]{{0,17}}+(?=[,\"}}\n])(?!,[0-9])|{_ADDRESS}"
     rf"|(?=[0-9])(?:{'|'.join(_AFTER_DIGIT.values())})|{_MONTH}\.? (?:{_DAY}{_END}(?![,.:][0-9]{{1,3}}\b)"
-    rf"(?:,? {_YEAR}{_END})?|{_YEAR}{_END})|{_NUMBER}|{_WORDS})|.|$)",
+    rf"(?:,? {_YEAR}{_END})?|{_YEAR}{_END})|{_MONEY}|{_NUMBER}|{_WORDS})|.|$)",
     re.DOTALL,
 )
 _FORMS = re.compile(
@@ -85,6 +88,7 @@ _FORMS = re.compile(
             "address": _ADDRESS,
             **_AFTER_DIGIT,
             "month_first": rf"{_MONTH}\.? .*",
+            "money": _MONEY,
             "number": _NUMBER,
         }.items()
     )
@@ -99,7 +103,9 @@ _NUMBER_PARTS = re.compile(r"(-?)[^0-9.]*([0-9.,]+)(e[-+][0-9]+)? ?(.*)")
 _EXACT = Context(prec=2 * _LONGEST_TOKEN)
 # Capitals alone are a code only where a label says so, or every shouted word would be one.
 _CAPITALS = re.compile(r"[A-Z][A-Z]{4,11}+(?![\w-])")
-LABEL = re.compile(r"(?:(?<![a-z])(?:id|code|ref|reference|number)|(?-i:Id))(?: is)?[ :#*`\"\\]{1,8}$", re.I)
+LABEL = re.compile(
+    r"(?:(?<![a-z])(?:id|(?-i:[Cc]ode|[Rr]ef|[Rr]eference|[Nn]umber))|(?-i:Id))(?: is)?[ :#*`\"\\]{1,8}$", re.I
+)
 
 
 class Meaning(Struct, frozen=True, gc=False):
@@ -179,6 +185,8 @@ def meaning_of(token: str) -> Meaning | None:
         return _address(token)
     if len(token) > _LONGEST_TOKEN:
         return None
+    if form == "money":
+        return _number(f"{token}n")
     if form == "number" and not (token.isdigit() and token[0] == "0" and len(token) > 2):  # 007 is a code
         return _number(token)
     if form and form != "number":
