@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import atexit
 import logging
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
@@ -26,12 +27,12 @@ from ledger.recording import marks
 from ledger.recording.adapters import CallRecorder, adapters_of, attach
 from ledger.recording.agent import choice
 from ledger.recording.batch import sink_of
-from ledger.recording.run import AsyncRun, Run
+from ledger.recording.run import AsyncRun, Run, subjects_of, unsent_continuation
 from ledger.records.handle import Handle, Ref, locate
-from ledger.records.names import check_name, fresh_name
+from ledger.records.names import CONTINUATION, check_name, fresh_name
 from ledger.tlog.keys import Signer
 from ledger.util.forks import reset_in_child
-from ledger.util.locks import Mutex, ensure
+from ledger.util.locks import REENTERED, Mutex, ensure, holds_a_mutex
 
 Result = TypeVar("Result")
 Event = Callable[[Mapper], Result]
@@ -106,6 +107,7 @@ class Recorder(CallRecorder):
         keys: Mapping[str, Signer] | None = None,
         keep_open: bool = False,
     ) -> None:
+        self._given_run = ledger if isinstance(ledger, Run | AsyncRun) else None
         if isinstance(ledger, Run | AsyncRun):
             self.sink, run = ledger.sink, ledger.name if run is None else run
         else:
@@ -213,10 +215,18 @@ class Recorder(CallRecorder):
     def close(self, error: BaseException | None = None) -> None:
         """Record unfinished calls as failed, by `error` if given, seal the runs that are the adapter's own, and flush.
 
-        It closes no ledger, and the adapter can be used again.
+        It closes no ledger, and the adapter can be used again. If a signal handler calls it in the middle of a write,
+        a thread finishes the work once that write is over, and logs what was lost.
         """
-        self._wind_up(error)
-        self.flush()
+        if not holds_a_mutex():
+            try:
+                self._wind_up(error)
+                self.flush()
+                return
+            except LossError as loss:
+                if str(loss.__cause__) != REENTERED:
+                    raise
+        threading.Thread(target=self.before_close, name="ledger-adapter-close").start()
 
     def before_seal(self, run: str) -> None:
         """Settle with `run`, whether it is one that was named or a continuation of one."""
@@ -407,21 +417,22 @@ class Recorder(CallRecorder):
     def _commit(
         self, run: str, slot: _Slot, mapper: Mapper, owed: int, deferred: list[Event[object]], event: Event[Result]
     ) -> Result:
+        given = self._given_run if self._given_run and self._given_run.name == run else None
+        mapper.always_concerns([*self._subjects, *subjects_of(given)] if given else self._subjects)
         if owed:
             mapper.gap(None, f"{_events(owed)} not recorded: a write failed.")
         for earlier in deferred:
             earlier(mapper)
         result = event(mapper)
-        if slot.drafts and slot.drafts[-1].kind != "seal":
-            if mapper.state.unread:
-                mapper.state.unread = 0
-                mapper.gap(None, _UNREAD)
-                log.warning("in run %r: %s Make the token with --bodies.", run, _UNREAD)
-            mapper.concerns(self._subjects)
+        if mapper.state.unread and slot.drafts and slot.drafts[-1].kind != "seal":
+            mapper.state.unread = 0
+            mapper.gap(None, _UNREAD)
+            log.warning("in run %r: %s Make the token with --bodies.", run, _UNREAD)
         if slot.drafts:
             if len(self._used) < 2:
                 self._used.add(run)
-            self.sink.commit(slot.drafts[:])
+            is_unopened = mapper.run == run and CONTINUATION not in mapper.state.names
+            self.sink.commit([*(unsent_continuation(given) if given and is_unopened else ()), *slot.drafts])
         return result
 
     def _commit_one(self, handle: Handle) -> Handle:

@@ -65,6 +65,7 @@ class Binder:
         self._clean = clean
         self._contexts, self._companions, self._declared = (Contexts(drafter.group) for _ in range(3))
         self._found: tuple[Branch | None, dict[Hashable, str]] = None, {}
+        self._unshown: set[str] = set()  # assembled messages that no call has yet been asked to answer
         self._as_shown: dict[Hashable, Hashable] = {}  # a message's key before cleaning, where that changed it
 
     def bind(self, agent: str | None, name: str, context: Sequence[Message], prompted_by: Call | None) -> Bound:
@@ -111,16 +112,18 @@ class Binder:
         members: dict[str, None] = {}
         instructions: dict[str, None] = {}  # often written anew for each call, so they stay out of the sets
         unplaced: Counter[Hashable] = Counter()
+        again: list[str] = []  # assembled messages that stand after the last answer, and so are no replay
         for number, message in enumerate(showing.messages):
             key: Hashable = (message.role, message.content, None)  # as `key_of` gives for most, at a third of the cost
             if type(message.content) is not str or message.role not in ("user", "system") or message.call_id:
                 key = key_of(message.role, message.body, message.call_id)
-            if (stored := known.get(key) or found.get(key)) is None:
-                stored = self._find(key := self._as_shown.get(key, key), message)
-                if stored is None:
+            if (stored := known.get(key)) is None:
+                if (stored := found.get(key) or self._find(key := self._as_shown.get(key, key), message)) is None:
                     key, stored = self._add(showing, number, f"{name}/{number}")
                 if key not in known and message.role != "tool":
-                    found[key] = stored
+                    again.append(found.setdefault(key, stored))
+            if again and message.role in ("assistant", "tool"):
+                again.clear()
             if repeats and key in repeats:
                 stored = state.by_id.get(message.id or "")
                 if stored is None or stored not in repeats[key]:
@@ -135,10 +138,15 @@ class Binder:
         for cited in (members, instructions) if state.embedded else ():
             cited.update({each: None for holder in list(cited) for each in state.embedded.get(holder, ())})
         shown = [*instructions, *self._contexts.cite(showing.reader, f"{name}/context", members.keys())]
-        if not state.companions:
-            return Bound(shown, [], is_guess)
-        companions = dict.fromkeys(self.companions_of([*instructions, *members]))
-        return Bound(shown, self._companions.cite(showing.reader, f"{name}/same", companions.keys()), is_guess)
+        causes = []
+        if state.companions:
+            companions = dict.fromkeys(self.companions_of([*instructions, *members]))
+            causes += self._companions.cite(showing.reader, f"{name}/same", companions.keys())
+        if again and not showing.is_input:
+            if not self._unshown.issuperset(again):  # code may have made the same text again, from later work
+                causes, is_guess = [*causes, *self.past(showing.reader, name)], True
+            self._unshown.difference_update(again)
+        return Bound(shown, causes, is_guess)
 
     def _found_so_far(self) -> dict[Hashable, str]:
         """Return the assembled messages that the last call found, if this one sees all that it saw."""
@@ -257,6 +265,7 @@ class Binder:
         drafter.evidence(agent, name, content, source, facts, cited, is_guess, actor)
         if past and drafter.branch:
             state.branches[name] = drafter.branch
+            self._unshown.add(name)
         return key, name
 
     def _speaker(

@@ -10,8 +10,8 @@ from ledger.mapping.branches import Branch, Invocation, RecordRef
 from ledger.mapping.state import Lane, RunState
 from ledger.recording.agent import Author
 from ledger.recording.marks import draft_continuation, draft_subjects
-from ledger.records.handle import Handle
-from ledger.records.kinds.base import Actor
+from ledger.records.handle import Handle, Listed
+from ledger.records.kinds.base import Actor, Contribution
 from ledger.records.names import CONTINUATION, fresh_name
 from ledger.tlog.keys import Signer
 
@@ -35,6 +35,8 @@ class Drafter:
         self.state = state
         self.branch: Branch | None = None  # where the event that is being drafted happened
         self.time: int | None = None  # and when, in microseconds
+        self.subjects: tuple[str, ...] = ()  # whom every event concerns
+        self._listed: tuple[str, tuple[str, ...], Listed] | None = None
         self._emit = emit
         self._imported = imported
         self._keys = keys
@@ -60,6 +62,8 @@ class Drafter:
     def emit(self, handle: Handle) -> None:
         if self.time is not None:
             handle.draft.time = self.time
+        if isinstance(handle.draft, Contribution) and (subjects := self._subjects()):
+            handle.subjects = self._lists_of(subjects)
         self._emit(handle)
 
     def author(self, agent: str | None, actor: Actor = "model", identity: str | None = None) -> Author[None]:
@@ -71,8 +75,7 @@ class Drafter:
             author = self._authors[run, agent, actor, identity] = Author(
                 run, agent or None, self.emit, actor=actor, key=key, identity=identity, imported=self._imported
             )
-        if self.branch and self.branch.invocation.subjects:
-            self.concerns(self.branch.invocation.subjects)
+        self.concerns(self._subjects())
         return author
 
     def evidence(
@@ -111,6 +114,21 @@ class Drafter:
     def refs(self, cited: Iterable[str]) -> list[Any]:
         run, names = self.state.run, self.state.names
         return [name if names[name] == run else RecordRef(names[name], name) for name in cited]
+
+    def _subjects(self) -> tuple[str, ...]:
+        return (*self.subjects, *self.branch.invocation.subjects) if self.branch else self.subjects
+
+    def _lists_of(self, subjects: tuple[str, ...]) -> Listed:
+        """Return what the writer needs to list these people again, should an erasure come before the commit."""
+        run = self.state.run
+        if self._listed is None or self._listed[:2] != (run, subjects):
+            by_list: dict[str, list[str]] = {}
+            for subject in subjects:
+                by_list.setdefault(self.state.subjects_listed[subject], []).append(subject)
+            listed = Listed()
+            listed.drafts += [draft_subjects(run, people, name) for name, people in by_list.items()]
+            self._listed = run, subjects, listed
+        return self._listed[2]
 
     def _open(self) -> None:
         state = self.state

@@ -100,6 +100,10 @@ class Mapper:
         if self.run != before:
             self._binder = Binder(self._drafter, self.clean)
 
+    def always_concerns(self, subjects: Iterable[str]) -> None:
+        """Have these people listed with whatever is drafted from now until the next `catch_up`."""
+        self._drafter.subjects = tuple(subjects)
+
     @contextmanager
     def at(self, branch: Branch, time: int | None = None) -> Iterator[None]:
         """Draft the block's events as part of `branch`. `time` is in microseconds since 1970, and by default now."""

@@ -115,7 +115,7 @@ class RunState:
 
     def _forget_content(self) -> None:
         """Equal content is shared within a run only, so that each run can be erased alone."""
-        self.subjects_listed: set[str] = set()  # in this run itself
+        self.subjects_listed: dict[str, str] = {}  # in this run itself, with the name of the list
         self.known: dict[Hashable, str] = {}
         self.repeats: dict[Hashable, list[str]] = {}  # several calls gave these same words
         self.by_id: dict[str, str | None] = {}  # None for an id that several answers had
@@ -160,7 +160,7 @@ class RunState:
                 if getattr(record, "outcome", False):
                     self.marked = noted
             if not sealed:
-                self._read_until = size
+                self._read_until = size or 1  # 0 would say that there is nothing to forget
                 return True
             self._read_until = 0
             self._continuations += 1
@@ -234,7 +234,7 @@ class RunState:
                 self._advance(lane, name, cited)
         elif kind == "subjects":
             self.subjects.update(content or ())
-            self.subjects_listed.update(content or ())
+            self.subjects_listed.update(dict.fromkeys(content or (), name))
         elif kind == "outcome" and cited:
             self.marked = self.ref(cited[0])
         elif kind in ("step", "edit", "message"):

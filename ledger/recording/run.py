@@ -11,6 +11,7 @@ from ledger.recording.adapters import adapters_of, call_recorders_of, observer
 from ledger.recording.agent import Author, Result
 from ledger.recording.batch import Batch, Sink, enclosing_batch
 from ledger.recording.stand_ins import is_declaration, may_need_stand_ins, with_stand_ins
+from ledger.records.body import unpack_body
 from ledger.records.handle import Handle, Listed, Ref
 from ledger.records.kinds.base import Actor
 from ledger.records.names import SEAL, check_name, fresh_name
@@ -193,3 +194,14 @@ class AsyncRun(_Run[Pending, AsyncAgent]):
             for draft in drafts:
                 batch.add(draft)
         return handle
+
+
+def subjects_of(run: Run | AsyncRun) -> list[str]:
+    """Return the people that this object was told of."""
+    drafts = run._listed.drafts if run._listed else ()
+    return [subject for draft in drafts for subject in unpack_body(draft.stored or b"").content]
+
+
+def unsent_continuation(run: Run | AsyncRun) -> list[Handle]:
+    """Return the link to the run that this one continues, if it may still be waiting for a first record."""
+    return [each.copy() for each in run._opening if each.kind == "continuation"]

@@ -37,8 +37,8 @@ def answer(case, worker):
 
 
 def prompt(worker):
-    """It quotes nothing, and is the same in each branch of a stage and in each case."""
-    return f"Weigh the notes of stage {worker[1:-1]}."
+    """It quotes nothing. It is the same in each branch and each case, and comes again every second stage."""
+    return f"Weigh the notes of kind {int(worker[1:-1]) % 2}."
 
 
 def verdict(case):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from itertools import count
 
 import pytest
@@ -14,7 +15,7 @@ from ledger.integrations import recorder
 from ledger.integrations.langchain import LedgerCallbackHandler
 from ledger.integrations.openai_agents import LedgerHooks
 from ledger.integrations.recorder import Begun, LossError, Recorder
-from ledger.mapping.mapper import Mapper
+from ledger.mapping.mapper import Mapper, Message
 from tests.integrations import test_openai_agents as sdk
 from tests.integrations.helpers import calls, mapped, model
 from tests.integrations.test_langchain import ASK, analyst, graph_of
@@ -182,3 +183,13 @@ def test_a_child_leaves_its_parents_run_to_the_parent(ledger):
     assert os.waitpid(child, 0)[1] == 0 and not ledger.run(run).sealed
     handler.close()
     assert ledger.run(run).sealed
+
+
+def test_a_signal_handler_may_close_the_adapter_in_the_middle_of_a_write(ledger):
+    adapter = Recorder(ledger)
+    adapter.finished("r")
+    adapter.record("r", lambda mapper: (adapter.close(), mapper.model_call("a", [], [Message("assistant", "No")])))
+    for thread in threading.enumerate():
+        if thread.name == "ledger-adapter-close":
+            thread.join()
+    assert ledger.run("r").sealed and ledger.outcome("r").content == "No"

@@ -399,3 +399,32 @@ def test_an_approval_counts_only_in_its_own_thread_of_a_shared_run(ledger, handl
     graph.invoke(Command(resume="yes"), config("ann"))
     rested_on = {each.content: [cause.agent for cause in causes(each)] for each in mapped(ledger, "model_call")}
     assert rested_on == {"Granted to Bob": [], "Granted to Ann": ["human"]}
+
+
+@pytest.mark.parametrize("told_by", ["adapter", "metadata", "run", "async run"])
+@pytest.mark.parametrize("midway", [False, True])
+def test_text_that_follows_an_erasure_is_found_by_the_same_subject(ledger, told_by, midway):
+    owner = {"run": ledger, "async run": ledger.aio}.get(told_by)
+    place = owner.run("r", subjects="bea") if owner else ledger
+    handler = LedgerCallbackHandler(place, "r", subjects="bea" if told_by == "adapter" else None)
+    config = {"callbacks": [handler], "metadata": {"ledger_subjects": "bea"} if told_by == "metadata" else {}}
+
+    def erase(_=None):
+        assert ledger.erase(subject="bea", reason="asked").erased
+        assert "Bea" not in everything(ledger)
+
+    nodes = {"a": speaker("No, Bea"), "b": erase if midway else lambda _: None, "c": speaker("Still no, Bea")}
+    graph_of([(START, "a"), ("a", "b"), ("b", "c")], **nodes).invoke(ASK, config)
+    erase()
+    model("Never, Bea").invoke("May I borrow?", config)
+    assert shown(ledger.get(handler.latest_decision())) == ["May I borrow?"]
+    erase()
+
+
+def test_an_adapter_keeps_what_an_awaitable_run_continues(ledger):
+    ledger.run("case").agent("a").evidence("x")
+    ledger.run("case").seal()
+    handler = LedgerCallbackHandler(ledger.aio.run("appeal", continues="case"))
+    for answer in ("Yes", "Still yes"):
+        model(answer).invoke("Now?", {"callbacks": [handler]})
+    assert [each.linked("continues")[0].run for each in ledger.records(kind="continuation")] == ["case"]

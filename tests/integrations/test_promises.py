@@ -29,7 +29,7 @@ def texts_behind(ledger, record):
 @each_framework
 @settings(max_examples=3, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(program=PROGRAMS)
-@example(program=[["w00", "w01"], ["w10", "w11"]])
+@example(program=[["w00", "w01"], ["w10", "w11"], ["w20"]])
 def test_each_answer_rests_on_just_what_it_could_have_seen(ledger, drive, program):
     with FRAMEWORKS[drive](ledger, run := f"r{next(numbers)}") as adapter:
         for case in ("ann", "bob"):
