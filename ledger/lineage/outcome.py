@@ -1,12 +1,12 @@
 """A run's outcome, on whose word it is that, and what it replaced."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ledger.errors import InputError
 from ledger.lineage.caveats import Answer, Caveat, Code, rules_out
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.source import Source
+from ledger.lineage.source import Source, unpinned
 from ledger.lineage.walk import require_links
 from ledger.records.outcomes import outcomes_in
 from ledger.records.view import Assurance, Entry
@@ -31,7 +31,7 @@ class RunOutcome(Recorded, Answer):
         self.word: Assurance = "operator" if is_marked else source.assurance(decision)
         earlier = {each.hash: each for each, _ in outcomes if each.hash != decision.hash}
         self.replaced = [Recorded(view, each) for each in earlier.values()]
-        self.warnings = [*source.warnings(self.run, Code.MISSING_RECORDS), *replacement(outcomes)]
+        self.warnings = [*source.warnings(self.run, Code.MISSING_RECORDS), *replacement(outcomes, source.assurance)]
         if is_marked:
             words = f"That {self.name!r} is the outcome is the operator's word: no agent signed it as such."
             self.warnings.append(Caveat(Code.MARKED_OUTCOME, words, [self.run]))
@@ -47,15 +47,34 @@ def _is_signed(outcomes: Outcomes) -> bool:
     return declared[-1:] == [outcomes[-1][0].hash]
 
 
-def replacement(outcomes: Outcomes) -> Iterator[Caveat]:
-    """Warn if the operator has put another outcome in the place of an agent's own."""
-    declared = [decision.record for decision, made_by in outcomes if made_by is decision]
-    if declared and not _is_signed(outcomes):
+def overruled(outcomes: Outcomes, assurance: Callable[[Entry], Assurance] = unpinned) -> list[Entry]:
+    """Return the decisions that an agent declared as its run's outcome, and that someone else has replaced.
+
+    Only that agent can withdraw one, by declaring another, and a pinned one only with a pinned key. Otherwise the
+    operator could take back any agent's word by recording under a new name.
+    """
+    final = {decision.record.run: decision.hash for decision, _ in outcomes}
+    standing: dict[tuple[str, str | None], list[Entry]] = {}
+    for decision, made_by in outcomes:
+        if made_by is decision:
+            own = standing.setdefault((decision.record.run, decision.record.agent), [])
+            is_weaker = bool(own) and assurance(own[0]) == "pinned" != assurance(decision)
+            own[1 if is_weaker else 0 :] = [decision]
+    return [each for own in standing.values() for each in own if each.hash != final[each.record.run]]
+
+
+def replacement(outcomes: Outcomes, assurance: Callable[[Entry], Assurance] = unpinned) -> Iterator[Caveat]:
+    """Warn of each outcome that the operator or another agent has put in the place of an agent's own."""
+    final = {decision.record.run: (decision, made_by) for decision, made_by in outcomes}
+    for entry in overruled(outcomes, assurance):
+        old, (new, made_by) = entry.record, final[entry.record.run]
+        who = f"Agent {new.record.agent!r} recorded" if made_by is new else "The operator marked"
+        key = " with its pinned key" if assurance(entry) == "pinned" else ""
         words = (
-            f"The operator marked {outcomes[-1][0].record.name!r} as the outcome, and so replaced "
-            f"{declared[-1].name!r}, which agent {declared[-1].agent!r} recorded as the outcome."
+            f"{who} {new.record.name!r} as the outcome, and so replaced {old.name!r}, which agent {old.agent!r} "
+            f"recorded as the outcome{key}."
         )
-        yield Caveat(Code.REPLACED_OUTCOME, words, [declared[-1].run])
+        yield Caveat(Code.REPLACED_OUTCOME, words, [old.run])
 
 
 def outcome_of(source: Source, run: str) -> RunOutcome | None:

@@ -19,6 +19,7 @@ from ledger import (
     verify_proof,
 )
 from ledger.lineage.caveats import Code
+from ledger.recording.agent import Author
 from ledger.records.body import commitment
 from ledger.records.kinds.base import UNSET_HASH
 from ledger.records.kinds.reasoning import Decision, Evidence
@@ -169,6 +170,28 @@ def test_an_outcome_says_whose_word_it_is_and_what_it_replaced(ledger):
     for answer in (outcome, verified.attribution(run), verified.lineage(run)):
         assert Code.REPLACED_OUTCOME in codes(answer)
     assert "The operator replaced an agent's outcome" in page_of(verified)
+
+
+@pytest.mark.parametrize("by", ["a mark", "another agent", "its name", "the judge"])
+def test_only_its_own_agent_withdraws_an_outcome(ledger, by):
+    run, signer = ledger.run("r"), Ed25519Signer.generate()
+    judge, pins = run.agent("judge", key=signer), {"judge": VerifierKey.ed25519("judge", signer.public_key)}
+    judge.decide("Decline", name="real", evidence=[judge.evidence("Rumour", name="rumour")], outcome=True)
+    ledger.run("other").agent("clerk").decide("File it", outcome=True)
+    ledger.quarantine("rumour", run=run, reason="False")
+    if by == "a mark":
+        run.mark_outcome(judge.decide("Approve"))
+    elif by == "its name":
+        Author("r", "judge", run.record, imported=True).decide("Approve", outcome=True)
+    else:
+        (judge if by == "the judge" else run.agent("judge\xa0")).decide("Approve", outcome=True)
+    verified = ledger.verify(ledger.verifier_key, pins=pins, allow_unpinned=True)
+    manifest, is_withdrawn = verified.attribution(run), by == "the judge"
+    assert (manifest.proceed, manifest.affected) == (is_withdrawn, [] if is_withdrawn else ["real"])
+    for answer in (manifest, verified.outcome(run)):
+        warned = [each for each in answer.warnings if each.code is Code.REPLACED_OUTCOME]
+        assert [each.endswith("with its pinned key.") for each in warned] == ([] if is_withdrawn else [True])
+    assert (Code.REPLACED_OUTCOME in codes(verified.lineage(run))) == (by in ("a mark", "another agent"))
 
 
 @pytest.mark.parametrize("made", ["signed", "marked", None])

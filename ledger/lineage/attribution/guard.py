@@ -19,7 +19,7 @@ from ledger.lineage.caveats import (
     rules_out,
 )
 from ledger.lineage.directive import Directed
-from ledger.lineage.outcome import Outcomes, replacement
+from ledger.lineage.outcome import Outcomes, overruled, replacement
 from ledger.lineage.phrases import listed
 from ledger.lineage.source import Source
 from ledger.lineage.walk import RESTS_ON, require_links, upstream
@@ -125,7 +125,7 @@ def judge(source: Source, run: str, record: Entry | None, policy: AttributionPol
     chain = upstream(view, own)
     steps = [entry for entry in chain if entry.record.kind in CITABLE]
     outcomes = [] if record else list(outcomes_in(view, own))
-    tips = [record] if record else _tips(own, outcomes)
+    tips = [record] if record else _tips(own, outcomes, overruled(outcomes, source.assurance))
     signatures = Signatures(source)
     tally = Counter((entry.record.agent, signatures.assurance(entry)) for entry in steps if entry.record.kind != "gap")
     agents = {agent for agent, _ in tally if agent is not None}
@@ -172,7 +172,7 @@ def judge(source: Source, run: str, record: Entry | None, policy: AttributionPol
         warnings=[
             *_warnings(source, run, exemption),
             *_unread(len((unread & relied) - faulty)),
-            *replacement(outcomes),
+            *replacement(outcomes, source.assurance),
             *link_doubts(steps),
         ],
     )
@@ -190,15 +190,16 @@ def _own_records(view: LogView, run: str, record: Entry | None) -> list[Entry]:
     return list(view.run_entries(run))
 
 
-def _tips(entries: Sequence[Entry], outcomes: Outcomes) -> list[Entry]:
+def _tips(entries: Sequence[Entry], outcomes: Outcomes, kept: Sequence[Entry]) -> list[Entry]:
     """Return what a run stands by: its decisions, and the loose ends on which it may yet act.
 
-    A new outcome withdraws the one before it. Loose ends from before the outcome were abandoned, as were those of a
-    run that made decisions and was sealed.
+    A new outcome withdraws those before it, but for the `kept`. Loose ends from before the outcome were abandoned, as
+    were those of a run that made decisions and was sealed.
     """
     decisions = [entry for entry in entries if type(entry.record) is Decision]
     concluded_at = outcomes[-1][1].index if outcomes else -1
     withdrawn = {decision.hash for decision, _ in outcomes} - {decision.hash for decision, _ in outcomes[-1:]}
+    withdrawn -= {decision.hash for decision in kept}
     tips = [entry for entry in decisions if entry.hash not in withdrawn]
     if decisions and type(entries[-1].record) is Seal:
         return tips
