@@ -665,6 +665,7 @@ class AsyncLedger(AsyncTwin[Ledger]):
     erasures = awaitable(Ledger.erasures)
     export = awaitable(Ledger.export)
     find_contradictions = awaitable(Ledger.find_contradictions)
+    find_runs = awaitable(Ledger.find_runs)
     get = awaitable(Ledger.get)
     get_argument_chain = awaitable(Ledger.get_argument_chain)
     hold = awaitable(Ledger.hold)

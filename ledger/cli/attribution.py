@@ -14,7 +14,7 @@ from ledger.lineage.attribution.guard import PROBLEMS, AttributionPolicy
 from ledger.lineage.outcome import RunOutcome
 from ledger.lineage.phrases import listed, plural
 from ledger.lineage.text.copies import Document
-from ledger.lineage.text.texts import shortened
+from ledger.lineage.text.texts import facts_of, shortened
 from ledger.records.kinds.review import DOCUMENTS
 
 if TYPE_CHECKING:
@@ -202,10 +202,16 @@ def impact_command(
             ),
         )
         sieve.say_rest()
+    _say_other_copies(impact.sources[0] if record else None)
     if agent is not None:
         own = [f"{each.name} (run {each.run})" for each in impact.sources if each.kind == "decision"]
         section("The agent's own decisions:", own)
     section("Not shown:", impact.not_shown)
+
+
+def _say_other_copies(record: Recorded | None) -> None:
+    if record and facts_of(record.details).get("mapped") == "document":
+        say(f"This is one run's copy of a document. For all copies, use --source {record.details.get('source')!r}.")
 
 
 @click.command("credit")
@@ -301,6 +307,7 @@ def quarantine_command(
         what = "the contributions" if agent else f"{impact.sources[0].kind} {impact.sources[0].name!r}"
         say(f"Quarantined {what} of {speaker or 'an unknown agent'}, in record {notice.index}.")
     section("Decisions that rest on it:", [f"{each.name} (run {each.run})" for each in decisions])
+    _say_other_copies(impact.sources[0] if record else None)
     section("Not shown:", impact.not_shown if named else [])
 
 

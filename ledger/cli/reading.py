@@ -29,17 +29,16 @@ from ledger.records.body import BodyState
 @json_option
 def log_command(source: Queries, body: BodyState | None, everything: bool, as_json: bool, **criteria: Any) -> None:
     """List records, each with its time and the start of its text. --json lists all of them."""
-    found = source.records(**criteria)
-    records = (record for record in found if body is None or record.body == body)
+    found = source.records(body=body, **criteria)
     if as_json:
         limits = found.limits_json() if isinstance(source, Verified) else {}
-        for record in records:
+        for record in found:
             print_json({**record.brief(), **limits})
     else:
         sieve = Sieve(everything or any((criteria["kind"], criteria["grep"], body)))
         rows = (
             (each.index, when(each), each.kind, each.run or None, each.name or None, each.agent, start_of(each))
-            for each in sieve(records)
+            for each in sieve(found)
         )
         table(("index", "time (UTC)", "kind", "run", "name", "agent", "text"), rows, widths=(6, 19, 10, 16, 25, 12, 0))
         sieve.say_rest()

@@ -17,6 +17,7 @@ from ledger.lineage.dispute import Dispute, settle
 from ledger.lineage.outcome import RunOutcome, outcome_of
 from ledger.lineage.reading import Criteria, Found, Records, RunRef, find_record, run_name
 from ledger.lineage.recorded import Recorded
+from ledger.lineage.runs import RunCriteria, Runs
 from ledger.lineage.source import Source
 from ledger.records.graph import in_log_order
 from ledger.records.handle import Ref
@@ -60,12 +61,25 @@ class Queries(ABC):
         source = self._source()
         return Listing(source.view.runs(), source.warnings(None, Code.MISSING_RUNS))
 
+    def find_runs(self, **criteria: Unpack[RunCriteria]) -> Runs:
+        """Iterate over the runs that meet all criteria, each with its time, agents, size, seal and outcome.
+
+        Args:
+            criteria: `sealed`, `subject`, `agent`, `where` (keys and values of metadata), `thread`, `grep`, `name` (a
+                part of it), `after` and `before`. For paging, `newest_first`, and `start`, the first run's `number`.
+
+        Raises:
+            InputError: A date or a condition cannot be read.
+        """
+        return Runs(self._source(), criteria)
+
     def records(self, *, run: RunRef | None = None, **criteria: Unpack[Criteria]) -> Records:
         """Iterate, in log order, over the records that meet all criteria.
 
         Args:
             run: Only this run's.
-            criteria: `agent`, `kind`, `subject`, `grep` (text in any letter case), `after` (inclusive) and `before`.
+            criteria: `agent`, `kind`, `subject`, `grep` (text in any letter case), `body` (its state), `after`
+                (inclusive) and `before`.
 
         Raises:
             InputError: A kind or a date cannot be read.
