@@ -16,7 +16,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, Literal, NamedTuple, Self, TypeVar
-from weakref import WeakSet, WeakValueDictionary, ref
+from weakref import WeakSet, ref
 
 from ledger.errors import ConflictError, InputError, NotFoundError, StorageError
 from ledger.limits import MAX_OPEN_CALLS
@@ -130,7 +130,7 @@ class Recorder(CallRecorder):
         attach(self.sink, self)
 
     def _reset(self) -> None:
-        self._slots: WeakValueDictionary[str, _Slot] = WeakValueDictionary()
+        self._slots: dict[str, ref[_Slot]] = {}  # with no callback in Python, which would swallow an interruption
         self._recent: dict[str, _Slot] = {}  # keeps the latest of them alive
         self._owed: Counter[str] = Counter()  # losses for which no gap is recorded yet, by run
         self._begun: dict[Hashable, Begun] = {}
@@ -236,7 +236,7 @@ class Recorder(CallRecorder):
 
     def before_declaration(self, run: str) -> None:
         for name in (run, run.rpartition("+")[0]):
-            if slot := self._slots.get(name):
+            if slot := self._living(name):
                 slot.is_shared = True
 
     def before_close(self) -> None:
@@ -326,7 +326,7 @@ class Recorder(CallRecorder):
 
     def reread(self, run: str) -> None:
         """Have the next write look first for what others added to the run."""
-        if slot := self._slots.get(run):
+        if slot := self._living(run):
             slot.stale = True
 
     def defer(self, run: str, event: Event[object]) -> None:
@@ -496,6 +496,10 @@ class Recorder(CallRecorder):
             self.lose(self.run_of(thread), error)
             self._strayed.pop(thread, None)
 
+    def _living(self, run: str) -> _Slot | None:
+        held = self._slots.get(run)
+        return held() if held else None
+
     def _which(self, run: str | None) -> str:
         if (chosen := run or self.named_run) is not None:
             return chosen
@@ -506,8 +510,9 @@ class Recorder(CallRecorder):
     # These run under the mutex.
 
     def _slot(self, run: str) -> _Slot:
-        slot = self._recent.pop(run, None) or self._slots.get(run) or _Slot()
-        self._slots[run] = self._recent[run] = slot
+        slot = self._recent.pop(run, None) or self._living(run) or _Slot()
+        self._recent[run] = slot
+        self._slots[run] = ref(slot, partial(self._slots.pop, run))
         while len(self._recent) > _RUNS_REMEMBERED:
             del self._recent[next(iter(self._recent))]
         return slot

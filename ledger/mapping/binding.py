@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
+from weakref import ref
 
 from ledger.mapping.branches import Branch, RecordRef
 from ledger.mapping.contexts import Contexts
@@ -162,9 +163,9 @@ class Binder:
 
     def _in_sight(self, names: Sequence[str], most: int) -> list[str]:
         """Return the last of the lane's records that no parallel branch made."""
-        here, branches, found = self._drafter.branch, self._state.branches, []
+        here, found = self._drafter.branch, []
         for name in reversed(names):
-            made = branches.get(name)
+            made = self._state.branch_of(name)
             if here is None or made is None or made.invocation is not here.invocation or here.sees(made):
                 found.append(name)
                 if len(found) == most:
@@ -264,7 +265,7 @@ class Binder:
         source = call.tool if call else role
         drafter.evidence(agent, name, content, source, facts, cited, is_guess, actor)
         if past and drafter.branch:
-            state.branches[name] = drafter.branch
+            state.branches[name] = ref(drafter.branch)
             self._unshown.add(name)
         return key, name
 

@@ -18,6 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+from weakref import ref
 
 from ledger.mapping.binding import APPLICATION, INPUT, Binder, Bound, quoted
 from ledger.mapping.branches import Branch, Invocation, RecordRef
@@ -226,7 +227,7 @@ class Mapper:
         """Layers around one call overlap in time. Ids alone do not do, since some servers give the same one always."""
         here, state = self._drafter.branch, self.state
         for earlier in map(state.by_id.get, ids):
-            there = state.branches.get(earlier or "")
+            there = state.branch_of(earlier)
             if here and there and there.parent is here.parent and there.place is not None and not here.sees(there):
                 is_same = all(earlier in self.lane.said.get(key_of("assistant", part), ())[-1:] for part in parts)
                 if is_same and self.latest(agent) == self.find(earlier):
@@ -510,7 +511,7 @@ class Mapper:
     def _done(self, record: RecordRef) -> RecordRef:
         if branch := self._drafter.branch:
             branch.done.append(record)
-            self.state.branches[record.name] = branch
+            self.state.branches[record.name] = ref(branch)
         return record
 
     def _facts(self, mapped: str, metadata: Metadata, /, **own: Any) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
@@ -103,7 +103,8 @@ class RunState:
         self.outcome: RecordRef | None = None  # the default one
         self.marked: RecordRef | None = None  # the outcome that `run` has
         self.lanes: defaultdict[str | None, Lane] = defaultdict(Lane)
-        self.branches: WeakValueDictionary[str, Branch] = WeakValueDictionary()  # of records, while those are in use
+        # Not a WeakValueDictionary, whose callbacks would swallow a signal handler's exception.
+        self.branches: dict[str, weakref.ref[Branch]] = {}  # where this process made each record
         self.questions: dict[str, RecordRef] = {}  # those that nobody has answered, oldest first
         self.unended: dict[str, Lane] = {}  # invocations, by id
         self.subjects: set[str] = set()  # of the run and its continuations
@@ -128,6 +129,11 @@ class RunState:
 
     def ref(self, name: str) -> RecordRef:
         return RecordRef(self.names[name], name)
+
+    def branch_of(self, name: str | None) -> Branch | None:
+        """Return where a record was made, while its invocation is in use."""
+        held = self.branches.get(name or "")
+        return held() if held else None
 
     def exists(self, record: RecordRef) -> bool:
         return self.names.get(record.name) == record.run
