@@ -185,4 +185,4 @@ def test_real_revisions_through_a_graph_have_the_authors_of_the_declared_edits(l
             pairs = list(zip(history.lines(edit.name), ledger.blame(call).history.lines(), strict=True))
             lines += len(pairs)
             differing += [(path.stem, agent) for one, other in pairs if one.agent != other.agent]
-    assert lines == 243 and len(differing) <= (0 if sees == "all texts" else 3)
+    assert lines == 243 and differing == []
