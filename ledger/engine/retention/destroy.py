@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from ledger.engine.engine import Engine
-from ledger.errors import LedgerError, VerificationError
+from ledger.errors import LedgerError, StorageError, VerificationError
 from ledger.lineage.preservation.attestation import Attestation
 from ledger.lineage.preservation.survey import Survey
 from ledger.recording.builder import Builder
@@ -78,6 +78,8 @@ def scrub(engine: Engine) -> None:
     def destroy_all() -> None:
         begin(engine, again=True)
         finish(engine)
+        if unfinished := engine.backend.shelf.purge():
+            raise StorageError(f"the text is not all destroyed: {unfinished}")
 
     engine.require_writable()
     engine.maintain(destroy_all)

@@ -16,6 +16,7 @@ from ledger.engine.retention import destroy
 from ledger.engine.retention.arguments import listed, person, text
 from ledger.engine.retention.erasure_plan import ErasurePlan
 from ledger.errors import ConflictError, InputError, LedgerError, StorageError, VerificationError
+from ledger.lineage import phrases
 from ledger.lineage.reading import run_name
 from ledger.lineage.recorded import EPOCH, Recorded
 from ledger.lineage.selection import Moment, Selection, microseconds
@@ -59,6 +60,7 @@ class ErasureReceipt(Struct, frozen=True, kw_only=True):
     unsearchable: int  # bodies that were gone, so that the search could not look into them
     misdated: int  # bodies that stay, since their place in the log belies their old time
     runs_without_subjects: int | None  # None unless a subject was asked for, and no run lists that person
+    unlisted_runs: list[str]  # those with text from after their subjects were erased, which may be this person's
     decisions: Sequence[Recorded]  # the disputable ones that rest on an erased body
     notices: Sequence[Recorded]
     copies: list[Copy]  # the exports and backups that were made with bodies since the first selected record
@@ -66,8 +68,8 @@ class ErasureReceipt(Struct, frozen=True, kw_only=True):
 
     @property
     def finished(self) -> bool:
-        """Whether the selected text has left the store."""
-        return not self.dry_run and self.unfinished is None
+        """Whether the selected text has left the store, and no run may hide more of it."""
+        return not self.dry_run and self.unfinished is None and not self.unlisted_runs
 
     @property
     def warnings(self) -> list[str]:
@@ -78,6 +80,11 @@ class ErasureReceipt(Struct, frozen=True, kw_only=True):
                 "No run lists this subject, so nothing was erased. A subject must be spelt as it was recorded, and is "
                 f"no longer listed once erased. Runs that list no subjects at all: {self.runs_without_subjects:,}. "
                 "--grep searches the text itself."
+            )
+        if self.unlisted_runs:
+            warnings.append(
+                "The erasure may not be finished: these runs have gained text since their subjects were erased, and "
+                f"list nobody: {phrases.listed(self.unlisted_runs)}. Erase each with --run, or list its people again."
             )
         if self.misdated:
             warnings.append(
@@ -236,6 +243,7 @@ def _receipt(
         unsearchable=plan.unsearchable,
         misdated=plan.misdated,
         runs_without_subjects=plan.runs_without_subjects,
+        unlisted_runs=plan.unlisted_runs,
         decisions=_records(view, plan.decisions),
         notices=_records(view, notices),
         copies=[copy for copy in list_copies(engine) if copy.has_bodies and copy.size > plan.first],

@@ -52,6 +52,7 @@ class ErasurePlan:
         self.kept: list[int] = []
         self.continuations_left: list[str] = []
         self.runs_without_subjects: int | None = None  # counted only if no run lists the subject
+        self.unlisted_runs: list[str] = []  # sought only for a subject
         self._going = bytearray(view.size)
         self._gone = _removed(view)
         self._runs = {selection.run} if selection.run else set[str]()  # all that the plan has looked into
@@ -92,6 +93,8 @@ class ErasurePlan:
             runs = _selected_runs(view, selection)
             if not runs:
                 self.runs_without_subjects = self._count_runs_without_subjects()
+            if selection.run is None and selection.unsearchable:
+                self.unlisted_runs = self._unlisted_runs()
             self.continuations_left = continued(view, runs)[len(runs) :]
             runs += [raw for run in runs for raw in _runs_of_raw_spans(view, run)]
             self._runs.update(runs, self.continuations_left)
@@ -114,6 +117,26 @@ class ErasurePlan:
         erased = set(sharing_subjects(view, [run for run, _ in lists])) - listing
         emptied = {run for run in erased if not any(map(self._has_text, view.run_entries(run)))}
         return len(set(view.runs()) - listing - emptied)
+
+    def _unlisted_runs(self) -> list[str]:
+        """Return the runs that have gained text since their subjects were erased, where no subject finds it."""
+        view = self.view
+        listing, erased_at = set[str](), dict[str, int]()
+        for entry in view.by_kind("subjects"):
+            if self._has_text(entry):
+                listing.add(entry.record.run)
+            elif notice := view.removal(entry.index):
+                erased_at[entry.record.run] = notice.index
+        for record in (entry.record for entry in view.by_kind("continuation")):
+            earlier = record.links[0].run
+            if earlier in erased_at and earlier not in listing:
+                erased_at.setdefault(record.run, erased_at[earlier])
+        return [
+            run
+            for run, start in erased_at.items()
+            if run not in listing
+            and any(each.record.kind in CITABLE and self._has_text(each) for each in view.named_since(run, "", start))
+        ]
 
     def _take(self, entries: Iterable[Entry]) -> None:
         erased = bytearray(self.view.size)
