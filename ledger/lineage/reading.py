@@ -91,7 +91,8 @@ class Records(Iterator[Recorded], Answer):
     def warnings(self) -> list[Caveat]:  # type: ignore[override]
         run, unread = self._selection.run, self._selection.unsearchable
         beyond = () if run else (Code.MISSING_RUNS, Code.MISSING_NOTICES)
-        warnings = self._source.warnings(run, Code.MISSING_RECORDS, *beyond)
+        of_notices = (Code.MISSING_NOTICES,) if run and (self._selection.notice or self._selection.body) else ()
+        warnings = self._source.warnings(run, Code.MISSING_RECORDS, *beyond, *of_notices)
         return warnings + unsearched(unread)
 
 

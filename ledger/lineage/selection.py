@@ -17,8 +17,10 @@ from ledger.lineage.recorded import EPOCH
 from ledger.records.body import BodyState
 from ledger.records.codec import KINDS
 from ledger.records.graph import continued
+from ledger.records.kinds.base import Notice
 from ledger.records.kinds.removal import Removal
-from ledger.records.kinds.retention import Erasure, Summary
+from ledger.records.kinds.retention import Erasure, Summary, run_of
+from ledger.records.kinds.review import Review
 from ledger.records.names import CONTINUATION
 from ledger.records.view import BodyTest, Entry, LogView, Narrowing
 
@@ -147,6 +149,7 @@ class Selection:
         if body is not None and body not in get_args(BodyState):
             raise InputError(f"unknown state of a body {body!r:.80}; use one of: {', '.join(get_args(BodyState))}")
         self.run, self.agent, self.kind, self.body, self.label = run, agent, kind and kind.lower(), body, label
+        self.notice = next((each for each in KINDS if each.kind == self.kind and issubclass(each, Notice)), None)
         self.subject = subject and _composed(subject)
         self.after = None if after is None else microseconds(after)
         self.before = None if before is None else microseconds(before)
@@ -173,6 +176,9 @@ class Selection:
     def _candidates(self, view: LogView) -> Iterable[Entry]:
         if self.run is not None:
             view.require_run(self.run)
+        if self.notice is not None:  # it is in no run and by no agent, and may be about either
+            about = None if self.subject is None else set(self.subject_runs(view))
+            return (entry for entry in view.notices(self.notice) if about is None or run_of(entry.record) in about)
         if self.subject is not None:
             return merge(*map(view.run_entries, self.subject_runs(view)), key=attrgetter("index"))
         if self.run is not None and self.kind != "agent_signature":
@@ -188,9 +194,12 @@ class Selection:
     def matches(self, view: LogView, entry: Entry) -> bool:
         """Judge by all but the subject."""
         record = entry.record
+        run, agent = record.run, record.agent
+        if self.notice is not None:
+            run, agent = run_of(record), record.of_agent if isinstance(record, Review) else agent
         return (
-            self.run in (None, record.run)
-            and self.agent in (None, record.agent)
+            self.run in (None, run)
+            and self.agent in (None, agent)
             and self.kind in (None, record.kind)
             and self.fits(view, entry)
         )

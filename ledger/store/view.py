@@ -42,6 +42,7 @@ from ledger.tlog.edge import WIDTH, TileKey
 from ledger.tlog.merkle import leaf_hash
 
 _SEARCHES_BEFORE_TABLE = 4
+_RUNS_KEPT = 256  # whose records a view remembers by name, beside those that a commit has read ahead
 _SIFTED_BYTES = 4 * MiB  # a block with more text than this is read a body at a time
 _LONGEST_KEY = 17 + MAX_NAME_BYTES
 _GROUP_BYTES = {NAME: 17, REMOVED: NUMBER_BYTES - 1, CITED: NUMBER_BYTES - 1}
@@ -60,6 +61,7 @@ class StoredView(LogView):
         self.size = self._latest_size = snapshot.size
         self._reader = snapshot.reader.reading_ahead(_group_of)
         self.looked_up: dict[str, dict[str, Entry | None]] = {}
+        self._runs_kept = _RUNS_KEPT
         self._gone: dict[int, BodyState] = {}  # bodies that were destroyed after the snapshot was taken
 
     def at(self, index: int) -> Entry:
@@ -95,6 +97,8 @@ class StoredView(LogView):
             return self.looked_up[run][name]
         except KeyError:
             entry = self._named(run, name, self._reader.get(name_key(run, name)))
+            if run not in self.looked_up and len(self.looked_up) >= self._runs_kept:
+                self.looked_up.clear()
             self.looked_up.setdefault(run, {})[name] = entry
             return entry
 
@@ -109,6 +113,7 @@ class StoredView(LogView):
         by_run: dict[str, list[str]] = {}
         for run, pairs in groupby(names, itemgetter(0)):
             by_run.setdefault(run, [SEAL]).extend(map(itemgetter(1), pairs))
+        self._runs_kept += len(by_run)
         keys: list[bytes] = []
         for run, wanted in by_run.items():
             keys += map(prefix_of(NAME, run).__add__, map(str.encode, wanted))

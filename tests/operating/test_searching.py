@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from ledger import VerificationError
+from ledger import VerificationError, verify_proof
 from ledger.lineage.selection import Selection
 from ledger.store.index import VOID
 from ledger.store.summaries import SUMMARY, summary_key
-from tests.support import overwrite
+from tests.support import overwrite, record_loan
 
 PEOPLE = ["Ann", "ann", "Zoe\u0308 Weiß", 'Dan "the/man"', "李明"]
 TEXTS = [
@@ -88,3 +88,20 @@ def test_a_wrong_summary_stops_an_erasure_and_fails_an_audit(mixed):
     assert {each.run for each in mixed.erase(subject="Ann", reason="asked").erased} == {
         f"run-{number}" for number in (0, 10, 15, 25)
     }
+
+
+def test_a_kind_of_notice_selects_by_what_it_is_about(ledger):
+    loan, _ = record_loan(ledger), record_loan(ledger, "other")
+    hold, faulty = ledger.hold("loan"), ledger.quarantine(loan.score, reason="stale")
+    banned = ledger.quarantine(agent="reviewer", reason="broken")
+
+    def ids(source, **criteria):
+        return [each.id for each in source.records(**criteria)]
+
+    assert ids(ledger, run="loan", kind="hold") == ids(ledger, subject="customer-88", kind="hold") == [hold.id]
+    assert ids(ledger, run="other", kind="hold") == ids(ledger, subject="nobody", kind="hold") == []
+    assert ids(ledger, run="loan", kind="quarantine") == [faulty.id]
+    assert ids(ledger, agent="reviewer", kind="quarantine") == [banned.id]
+    proved = verify_proof(ledger.prove(run="loan"), key=ledger.verifier_key)
+    for criteria in ({"kind": "hold"}, {"body": "erased"}):
+        assert "missing_notices" in [each.code for each in proved.records(run="loan", **criteria).warnings]
