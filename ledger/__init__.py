@@ -20,6 +20,8 @@ from ledger.errors import (
 if TYPE_CHECKING:
     from ledger.api.ledger import AsyncLedger as AsyncLedger
     from ledger.api.ledger import Ledger as Ledger
+    from ledger.api.references import check_file as check_file
+    from ledger.api.references import file_reference as file_reference
     from ledger.api.verified import Verified as Verified
     from ledger.api.verify import verify_path as verify_path
     from ledger.api.verify import verify_proof as verify_proof
@@ -51,6 +53,7 @@ _MODULES = {
     "api.ledger": ["AsyncLedger", "Ledger"],
     "recording.run": ["Agent", "AsyncAgent", "AsyncRun", "Run"],
     "integrations.swarm.tracer": ["SwarmTracer"],
+    "api.references": ["check_file", "file_reference"],
     "api.verify": ["verify_path", "verify_proof"],
     "lineage.attribution.guard": ["AttributionPolicy", "AttributionVerdict"],
     "lineage.argument.trace": ["SwarmTrace"],
