@@ -44,4 +44,5 @@ MAX_IDLE_SECONDS = 75  # between requests; longer than common proxies keep a con
 MAX_CONNECTIONS = 4_096
 MAX_WITNESS_CONNECTIONS = 256  # each has a thread
 MAX_LOOKUP = 4_096  # records in one answer
+MAX_RUNS_LISTED = 1_000  # on one page
 MAX_SEAL_SKEW_SECONDS = 3_600

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import cache
 from time import perf_counter
 from typing import Any
 
@@ -18,7 +19,7 @@ from starlette.types import Receive, Scope, Send
 from ledger.api.ledger import Ledger, engine_of
 from ledger.errors import ConflictError, InputError, LedgerError, NotFoundError, StorageError
 from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_UPLOAD_SECONDS
-from ledger.server import reading, traces, verdicts, writing
+from ledger.server import reading, searching, traces, verdicts, writing
 from ledger.server.access import Admissions, token_in
 from ledger.server.endpoint import TEXT, Call, Endpoint, Query, as_problem, require
 from ledger.server.intake import Intake, Share
@@ -55,6 +56,7 @@ class Service:
             *writing.ENDPOINTS,
             *traces.ENDPOINTS,
             *reading.ENDPOINTS,
+            *searching.ENDPOINTS,
             *verdicts.ENDPOINTS,
             Endpoint("GET", "/metrics", "token", self._metrics.get_metrics, {TEXT: str}),
             Endpoint("GET", "/openapi.json", "token", self.get_description, {JSON: dict[str, Any]}),
@@ -156,11 +158,18 @@ def _media_type(headers: Mapping[bytes, bytes]) -> str:
     return headers.get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
 
 
+@cache
+def _repeatable(shape: type[Query]) -> list[str]:
+    return [field.name for field in msgspec.structs.fields(shape) if field.type == list[str]]
+
+
 def _parse_query(text: bytes, shape: type[Query]) -> Query:
     if not text and shape is Query:
         return _NO_QUERY
+    given = QueryParams(text)
+    lists = {name: given.getlist(name) for name in _repeatable(shape)}
     try:
-        return msgspec.convert(dict(QueryParams(text)), shape, strict=False)
+        return msgspec.convert({**given, **lists}, shape, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"the query is not valid: {error}") from None
 

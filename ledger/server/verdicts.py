@@ -4,8 +4,30 @@ from __future__ import annotations
 
 from typing import Any
 
-from ledger.server.endpoint import Call, Endpoint, Query, data
+from ledger.lineage.queries import Queries
+from ledger.lineage.source import Source
+from ledger.records.view import Entry
+from ledger.server.endpoint import Call, Endpoint, Query, data, require
 from ledger.server.reading import RecordQuery
+from ledger.store.view import StoredView
+
+
+class _WithheldView(StoredView):
+    def stored_body(self, entry: Entry) -> None:
+        return None
+
+
+class _WithoutText(Queries):
+    def __init__(self, view: StoredView) -> None:
+        self._view = _WithheldView(view.origin, view.snapshot)
+
+    def _source(self) -> Source:
+        return Source(self._view)
+
+
+def _as_granted(call: Call) -> Queries:
+    """An answer may quote text. So a token that may not read bodies asks a log in which all are withheld."""
+    return call.ledger if call.grant.bodies else _WithoutText(call.engine.view())
 
 
 class RunQuery(Query):
@@ -21,11 +43,23 @@ class DisputeQuery(RecordQuery):
     evidence_run: str | None = None
 
 
+class ImpactQuery(Query):
+    run: str | None = None
+    record: str | None = None
+    agent: str | None = None
+    source: str | None = None
+    grep: str | None = None
+
+
+class TraceQuery(ScopeQuery):
+    value: str | None = None
+
+
 def get_dispute(call: Call) -> dict[str, Any]:
     """Say whether the decision `record` rested on `evidence`."""
     query: DisputeQuery = call.query
     evidence = query.evidence if query.evidence_run is None else (query.evidence_run, query.evidence)
-    return call.ledger.dispute(query.record, evidence, run=query.run).as_json()
+    return _as_granted(call).dispute(query.record, evidence, run=query.run).as_json()
 
 
 def get_attribution(call: Call) -> dict[str, Any]:
@@ -43,11 +77,36 @@ def get_argument(call: Call) -> dict[str, Any]:
     return call.ledger.argument(call.query.run).as_json(call.query.record)
 
 
+def get_blame(call: Call) -> dict[str, Any]:
+    """Say who contributed what, upstream of a record. Lines and diffs need a token that may read bodies."""
+    return _as_granted(call).blame(call.query.record, run=call.query.run).as_json()
+
+
+def get_impact(call: Call) -> dict[str, Any]:
+    """Get all that is downstream of a record or an agent.
+
+    `source` or `grep` starts from every copy of a document, which needs a token that may read bodies.
+    """
+    query: ImpactQuery = call.query
+    if (query.source, query.grep) != (None, None):
+        require(call.grant, "bodies")
+    start = {"run": query.run, "agent": query.agent, "source": query.source, "grep": query.grep}
+    return _as_granted(call).impact(query.record, **start).as_json()
+
+
+def get_trace(call: Call) -> dict[str, Any]:
+    """Say where each value in a record or a run came from. It quotes recorded text."""
+    return call.ledger.trace(call.query.run, call.query.record, value=call.query.value).as_json()
+
+
 _OBJECT = data(dict[str, Any])
 
 ENDPOINTS = [
     Endpoint("GET", "/v1/dispute", "proofs", get_dispute, _OBJECT, DisputeQuery),
     Endpoint("GET", "/v1/attribution", "proofs", get_attribution, _OBJECT, ScopeQuery),
     Endpoint("GET", "/v1/lineage", "proofs", get_lineage, _OBJECT, RunQuery),
+    Endpoint("GET", "/v1/blame", "proofs", get_blame, _OBJECT, RecordQuery),
+    Endpoint("GET", "/v1/impact", "proofs", get_impact, _OBJECT, ImpactQuery),
+    Endpoint("GET", "/v1/trace", "bodies", get_trace, _OBJECT, TraceQuery),
     Endpoint("GET", "/v1/argument", "bodies", get_argument, _OBJECT, ScopeQuery),
 ]

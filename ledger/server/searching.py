@@ -1,0 +1,69 @@
+"""The route that finds runs, a page at a time."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ledger.limits import MAX_RUNS_LISTED
+from ledger.lineage.runs import parse_where
+from ledger.records.kinds.base import Count
+from ledger.server.endpoint import Call, Endpoint, Query, data, require
+
+
+class RunsQuery(Query):
+    sealed: bool | None = None
+    agent: str | None = None
+    name: str | None = None
+    after: str | None = None
+    before: str | None = None
+    subject: str | None = None
+    where: list[str] = []  # noqa: RUF012
+    thread: str | None = None
+    grep: str | None = None
+    newest_first: bool = False
+    start: Count | None = None
+    limit: Annotated[int, Meta(ge=1, le=MAX_RUNS_LISTED)] = 100
+
+
+class ListedRun(Struct):
+    run: str
+    number: int
+    time: str | None
+    last_time: str | None
+    agents: list[str]
+    records: int
+    gaps: int
+    sealed: bool
+    outcome: str | None
+    continues: str | None
+
+
+class RunsPage(Struct):
+    """`next` is the `start` of the next page, or null after the last."""
+
+    runs: list[ListedRun]
+    next: int | None
+    warnings: list[str]
+
+
+def find_runs(call: Call) -> RunsPage:
+    """List the runs that meet all criteria, as `ledger runs --json` does. `where` is KEY=VALUE, and may be repeated.
+
+    `subject`, `where`, `thread` and `grep` look into text, and so need a token that may read bodies.
+    """
+    query: RunsQuery = call.query
+    if query.where or (query.subject, query.thread, query.grep) != (None, None, None):
+        require(call.grant, "bodies")
+    criteria: Any = {**msgspec.structs.asdict(query), "where": parse_where(query.where)}
+    del criteria["limit"]
+    found = call.ledger.find_runs(**criteria)
+    runs = [ListedRun(**run.as_json()) for run in islice(found, query.limit + 1)]
+    following = runs.pop().number if len(runs) > query.limit else None
+    return RunsPage(runs, following, list(map(str, found.warnings)))
+
+
+ENDPOINTS = [Endpoint("GET", "/v1/runs/search", "proofs", find_runs, data(RunsPage), RunsQuery)]
