@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from datetime import timedelta
+from itertools import islice
 from typing import TYPE_CHECKING, Self, Unpack
 
 from ledger.api.awaitable import AsyncTwin, awaitable, awaitable_function, off_loop, opening
@@ -22,6 +23,7 @@ from ledger.errors import ConflictError, InputError
 from ledger.lineage.caveats import Listing
 from ledger.lineage.queries import Queries
 from ledger.lineage.reading import Criteria, RunRef
+from ledger.lineage.runs import RunCriteria, RunSummary
 from ledger.lineage.source import Source
 from ledger.recording.batch import Batch, Destination
 from ledger.recording.run import Run
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
     from ledger.engine.retention.compress import Compressed
     from ledger.engine.retention.erase import ErasureReceipt
     from ledger.engine.retention.prune import Summariser
+    from ledger.engine.seal import Sealed
+    from ledger.engine.status import Status
     from ledger.errors import LedgerError
     from ledger.lineage.preservation.attestation import Attestation
     from ledger.lineage.recorded import Recorded
@@ -182,6 +186,12 @@ class Ledger(Queries, Destination):
         """All keys that the log has had, oldest first. A proof made before a rotation needs a key of its time."""
         return list(map(str, log_key_series(self._engine.identity, self._engine.view())))
 
+    def status(self) -> Status:
+        """Return what an operator watches: sizes, open runs, gaps, unfinished erasures, and how long ago tasks ran."""
+        from ledger.engine.status import status
+
+        return status(self._engine)
+
     def _source(self) -> Source:
         return Source(self._engine.view(), run_of=self._engine.pseudonym_if_known)
 
@@ -208,6 +218,31 @@ class Ledger(Queries, Destination):
     def batch(self) -> Batch:
         """Make all records in a `with` block, of any run, one atomic commit."""
         return Batch(self._engine, None)
+
+    def seal(
+        self,
+        run: RunRef | Iterable[RunRef] | None = None,
+        *,
+        idle: timedelta | str | None = None,
+        mark_outcome: bool = False,
+        dry_run: bool = False,
+    ) -> Sealed:
+        """Close runs that their programs left open, with a gap for each call that an adapter never saw finish.
+
+        It commits at once, even inside a batch. Writers may go on meanwhile.
+
+        Args:
+            run: These runs. One that is sealed already is left out of the result.
+            idle: Every open run that has gained nothing for so long, such as "7d".
+            mark_outcome: Where an adapter's run has no outcome and ended in an answer, make that its outcome.
+            dry_run: Say what would be sealed, and change nothing.
+
+        Raises:
+            NotFoundError: There is no such run.
+        """
+        from ledger.engine.seal import seal
+
+        return seal(self._engine, run, idle, mark_outcome, dry_run)
 
     # Proving and verifying
 
@@ -423,7 +458,11 @@ class Ledger(Queries, Destination):
         )
 
     def scrub(self) -> None:
-        """Destroy again all that was ever erased or pruned, as is needed after a file was restored from a backup."""
+        """Destroy again all that was ever erased or pruned, as is needed after a file was restored from a backup.
+
+        Raises:
+            StorageError: A database's server still holds some of the text. The message says what to do.
+        """
         from ledger.engine.retention.destroy import scrub
 
         scrub(self._engine)
@@ -639,6 +678,15 @@ class AsyncLedger(AsyncTwin[Ledger]):
 
         return await off_loop(listed)
 
+    async def find_runs(self, *, limit: int | None = None, **criteria: Unpack[RunCriteria]) -> Listing[RunSummary]:
+        """Return as a list what `Ledger.find_runs` iterates over, or its first `limit`."""
+
+        def listed() -> Listing[RunSummary]:
+            found = self.blocking.find_runs(**criteria)
+            return Listing(list(islice(found, limit)), found.warnings)
+
+        return await off_loop(listed)
+
     @property
     def verifier_keys(self) -> list[str]:
         """All keys that the log has had, oldest first, as of the last write or `refresh`."""
@@ -665,7 +713,6 @@ class AsyncLedger(AsyncTwin[Ledger]):
     erasures = awaitable(Ledger.erasures)
     export = awaitable(Ledger.export)
     find_contradictions = awaitable(Ledger.find_contradictions)
-    find_runs = awaitable(Ledger.find_runs)
     get = awaitable(Ledger.get)
     get_argument_chain = awaitable(Ledger.get_argument_chain)
     hold = awaitable(Ledger.hold)
@@ -688,6 +735,8 @@ class AsyncLedger(AsyncTwin[Ledger]):
     rotate_key = awaitable(Ledger.rotate_key)
     runs = awaitable(Ledger.runs)
     scrub = awaitable(Ledger.scrub)
+    seal = awaitable(Ledger.seal)
+    status = awaitable(Ledger.status)
     step_history = awaitable(Ledger.step_history)
     trace = awaitable(Ledger.trace)
     trace_lineage = awaitable(Ledger.trace_lineage)

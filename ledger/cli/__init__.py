@@ -41,6 +41,7 @@ _SECTIONS = {
         "prove": ("proving", "Write the proof of a run or a record, as one file."),
         "export": ("exporting", "Write the whole log as files for an auditor."),
         "verify": ("proving", "Check a proof, a receipt, an export or a ledger."),
+        "match": ("references", "Check a file against its recorded reference."),
         "report": ("report", "Write a report for people, as one HTML file."),
         "prov": ("prov", "Write a run as W3C PROV-JSON."),
         "anchor": ("anchoring", "Have the log cosigned by witnesses, or time-stamped."),
@@ -57,6 +58,8 @@ _SECTIONS = {
         "lineage": ("lineage", "Does each disputable decision still have its evidence?"),
     },
     "Maintain": {
+        "status": ("operating", "Say how the ledger is doing, and check limits."),
+        "seal": ("operating", "Close runs that were left open."),
         "quarantine": ("attribution", "Mark contributions as faulty, or lift the mark."),
         "exempt": ("attribution", "Let a chain proceed without full attribution."),
         "compress": ("retention", "Compress bodies; with a summary, prune some too."),

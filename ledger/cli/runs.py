@@ -8,8 +8,8 @@ import click
 from ledger.api.verified import Verified
 from ledger.cli.output import json_option, print_json, say, table
 from ledger.cli.sources import source_argument
-from ledger.lineage.queries import Queries, source_of
-from ledger.lineage.runs import Runs, RunSummary, parse_where
+from ledger.lineage.queries import Queries
+from ledger.lineage.runs import RunSummary, parse_where
 
 
 def _row(run: RunSummary) -> tuple[object, ...]:
@@ -19,7 +19,8 @@ def _row(run: RunSummary) -> tuple[object, ...]:
 
 @click.command("runs")
 @source_argument
-@click.option("--sealed/--open", default=None, help="Only sealed runs, or only those that are not.")
+@click.option("--open", "unsealed", is_flag=True, help="Only runs that are not sealed.")
+@click.option("--sealed", is_flag=True, help="Only runs that are.")
 @click.option("--subject", metavar="PERSON", help="Only runs that concern this person.")
 @click.option("--agent", metavar="AGENT", help="Only runs to which this agent contributed.")
 @click.option("--where", multiple=True, metavar="KEY=VALUE", help="Only runs with this in a record's metadata.")
@@ -32,9 +33,19 @@ def _row(run: RunSummary) -> tuple[object, ...]:
 @click.option("--start", type=click.IntRange(0), metavar="N", help="Begin at the run with this `number`.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="List at most so many.")
 @json_option
-def runs_command(source: Queries, where: tuple[str, ...], limit: int | None, as_json: bool, **criteria: Any) -> None:
+def runs_command(
+    source: Queries,
+    unsealed: bool,
+    sealed: bool,
+    where: tuple[str, ...],
+    limit: int | None,
+    as_json: bool,
+    **criteria: Any,
+) -> None:
     """List runs, with their agents and outcomes."""
-    found = Runs(source_of(source), {"where": parse_where(where), **criteria})  # type: ignore[typeddict-item]
+    if unsealed and sealed:
+        raise click.UsageError("no run is both open and sealed")
+    found = source.find_runs(sealed=sealed if sealed or unsealed else None, where=parse_where(where), **criteria)
     if as_json:
         for run in islice(found, limit):
             print_json({**run.as_json(), **(found.limits_json() if isinstance(source, Verified) else {})})

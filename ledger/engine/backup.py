@@ -5,13 +5,14 @@ The copy gets its identity last. Until then nothing opens it, and the same call 
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ledger.engine.anchors.stored import AnnexedSource
-from ledger.engine.copies import note_copy
+from ledger.engine.copies import note_copy, note_finished_backup
 from ledger.engine.engine import Engine
 from ledger.engine.keys.keyring import log_key
 from ledger.errors import ConflictError, InputError
@@ -51,9 +52,11 @@ def backup(engine: Engine, to: Address, progress: Progress | None) -> Copied:
 
         destroy.finish(engine)  # or text that a killed erasure left behind would live on in the copy
         note_copy(engine, "backup", public_name(to), engine.view().size, True)
+        began = time.time_ns() // 1000
         view, keys = engine.writer.update(pause)
         _fill(engine, view, keys, target, progress)
         _finish(target)
+        note_finished_backup(engine, began)
         return Copied(public_name(to), view.size)
 
     return _copying(engine, to, copy)

@@ -21,6 +21,7 @@ from ledger.store.backend import Reader, Transaction
 from ledger.util.files import best_effort, pass_time_limit, write_atomic
 
 _PREFIX = b"c"
+_BACKED_UP = b"C"  # the time at which the last backup that finished began, or 0
 
 
 class Copy(msgspec.Struct, frozen=True):
@@ -41,10 +42,26 @@ def note_copy(engine: Engine, kind: Literal["export", "backup"], place: str, siz
         stored = _in_store(txn)
         copies = stored | _in_files(files) | {Copy(kind, place, size, has_bodies, time.time_ns() // 1000)}
         _write(files, copies)
+        txn.put_many({_BACKED_UP: last_backup(txn).to_bytes(8)})  # so that this copy does not count before it is done
         txn.put_many({_PREFIX + copy.time.to_bytes(8): msgspec.json.encode(copy) for copy in copies - stored})
         txn.commit()
 
     engine.writer.update(note)
+
+
+def note_finished_backup(engine: Engine, began: int) -> None:
+    def note(txn: Transaction, _: object) -> None:
+        txn.put_many({_BACKED_UP: began.to_bytes(8)})
+        txn.commit()
+
+    engine.writer.update(note)
+
+
+def last_backup(reader: Reader) -> int:
+    """Return its time, or 0. Earlier versions noted only that a backup began."""
+    if noted := reader.get(_BACKED_UP):
+        return int.from_bytes(noted)
+    return max((copy.time for copy in _in_store(reader) if copy.kind == "backup"), default=0)
 
 
 def list_copies(engine: Engine) -> list[Copy]:

@@ -146,6 +146,9 @@ class Backend(Reader, Protocol):
         They come a few at a time, and may be read after `write` has returned.
         """
 
+    def disk(self) -> tuple[int, int | None]:
+        """Return the bytes that the store takes, and those that are free for it if that is known."""
+
     def is_reading(self) -> bool:
         """Tell whether this thread is in the middle of a read, which other threads may be waiting for."""
 

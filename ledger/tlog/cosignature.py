@@ -69,6 +69,11 @@ def check_cosignatures(note: Note, keys: Iterable[VerifierKey]) -> tuple[Cosigna
     return tuple(latest.values())
 
 
+def claimed_times(note: Note) -> list[int]:
+    """Return the times in a note's cosignatures, unchecked. The log's own signature is too short to hold one."""
+    return [int.from_bytes(line.value[:_TIME_SIZE]) for line in note.signatures if len(line.value) > 64]
+
+
 def _ed25519_message(checkpoint: Checkpoint, time: int) -> bytes:
     return b"cosignature/v1\ntime %d\n%b" % (time, checkpoint.text)
 

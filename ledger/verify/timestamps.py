@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from cryptography import x509
@@ -87,6 +87,12 @@ def _open(token: bytes, text: bytes) -> tsp.TimeStampResponse:
     if algorithm is None or imprint.message != hashlib.new(algorithm, text).digest():
         raise ValueError("it is for something other than its checkpoint")
     return response
+
+
+def claimed_time(token: bytes, text: bytes) -> datetime:
+    """Return the time in a token for `text`, whoever signed it."""
+    with _reading():
+        return _open(token, text).tst_info.gen_time.astimezone(UTC)
 
 
 class Request:

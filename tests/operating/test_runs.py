@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 from itertools import islice
 
@@ -5,17 +6,11 @@ import pytest
 
 from ledger import InputError, Ledger, verify_proof
 from ledger.lineage import runs as runs_module
-from ledger.lineage.queries import source_of
-from ledger.lineage.runs import Runs
 from tests.support import record_loan
 
 
-def find(source, **criteria):
-    return Runs(source_of(source), criteria)
-
-
 def names(source, **criteria):
-    return [each.run for each in find(source, **criteria)]
+    return [each.run for each in source.find_runs(**criteria)]
 
 
 @pytest.fixture
@@ -43,6 +38,8 @@ def test_a_run_is_summed_up(cases, address, cli):
     assert (lines["case-2"]["sealed"], lines["case-2"]["outcome"]) == (False, "second")
     assert lines["case-0"]["outcome"] is None and lines["case-0"]["time"] == "2001-09-09T01:46:40+00:00"
     assert lines["appeal"]["continues"] == "case-1"
+    for flag, count in (("--open", 4), ("--sealed", 2)):
+        assert len(cli("runs", address, flag, "--json").lines) == count
     assert "analyst, reviewer" in cli("runs", address).out
 
 
@@ -71,16 +68,16 @@ def test_each_criterion_selects(cases, monkeypatch, read_in_vain, criteria, expe
 
 
 def test_pages_do_not_shift_as_runs_arrive(cases):
-    first = list(islice(find(cases, newest_first=True), 2))
+    first = list(islice(cases.find_runs(newest_first=True), 2))
     record_loan(cases, "later")
     assert names(cases, newest_first=True, start=first[-1].number - 1) == ["case-2", "case-1", "case-0", "loan"]
 
 
 def test_what_could_not_be_searched_is_said(cases):
     cases.erase(run="case-2", reason="asked")
-    found = find(cases, where={"id": 4702})
+    found = cases.find_runs(where={"id": 4702})
     assert list(found) == [] and "could not be searched" in found.warnings[0]
-    proved = find(verify_proof(cases.prove(run="loan"), key=cases.verifier_key))
+    proved = verify_proof(cases.prove(run="loan"), key=cases.verifier_key).find_runs()
     assert [each.run for each in proved] == ["loan"] and "missing_runs" in [each.code for each in proved.warnings]
 
 
@@ -100,4 +97,9 @@ def test_bad_criteria_are_refused(cases, address, cli):
     assert cli("runs", address, "--where", "id=1", "--where", "id=2").code == 2
     for criteria in ({"where": {"id": [1]}}, {"where": "id=1"}, {"start": -1}, {"after": "yesterday"}):
         with pytest.raises(InputError):
-            find(cases, **criteria)
+            cases.find_runs(**criteria)
+
+
+def test_the_awaitable_twin_reads_a_page_off_the_loop(cases):
+    found = asyncio.run(cases.aio.find_runs(sealed=False, limit=2))
+    assert [each.run for each in found[:]] == ["case-0", "case-2"] and found.warnings == []

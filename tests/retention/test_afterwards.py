@@ -108,3 +108,20 @@ def test_a_run_that_is_still_being_written_lists_its_people_again(ledger, writer
         fill(ledger, fresh_name(), between, words=1)
     run.seal()
     assert texts(ledger) == []
+
+
+def test_runs_that_gained_text_after_their_subjects_were_erased_are_named(ledger):
+    for name in ("again", "case", "quiet", "relisted"):
+        ledger.run(name, subjects=["alice"]).agent("a").evidence("Alice")
+    ledger.run("case").seal()
+    assert ledger.erase(subject="alice", reason="asked").finished
+    ledger.seal("quiet")
+    ledger.run("relisted", subjects=["bob"]).agent("a").evidence("Bob")
+    for run in ledger.run("again"), ledger.run("appeal", continues="case"), ledger.run("new", subjects=["alice"]):
+        run.agent("a").evidence("Alice is back")
+    receipt = ledger.erase(subject="alice", reason="asked")
+    assert {each.run for each in receipt.erased} == {"new"} and receipt.unlisted_runs == ["again", "appeal"]
+    assert not receipt.finished and "'again', 'appeal'" in receipt.warnings[0]
+    for run in receipt.unlisted_runs:
+        ledger.erase(run=run, reason="asked")
+    assert ledger.erase(subject="alice", reason="asked").finished

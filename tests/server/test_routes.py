@@ -41,6 +41,10 @@ def test_signed_leaves_get_receipts_and_a_retry_adds_nothing(site, token):
         ("attribution", {"record": "verdict"}),
         ("lineage", {}),
         ("argument", {}),
+        ("blame", {"record": "verdict"}),
+        ("impact", {"record": "income"}),
+        ("impact", {"source": "bureau"}),
+        ("trace", {"value": "612"}),
     ],
 )
 def test_a_verdict_is_the_commands(site, token, cli, address, verdict, query):
@@ -69,6 +73,36 @@ def test_no_verdict_gives_text_to_a_token_for_proofs(site):
         reply = site.get(f"/v1/{verdict}", token, run="run", **query)
         assert reply.status == 200 and b"PRIVATE" not in reply.body
     assert site.get("/v1/argument", token, run="run").status == 403
+
+
+def test_a_token_for_proofs_gets_the_graph_and_no_way_to_the_text(site):
+    run = site.ledger.run("run")
+    source = run.agent("analyst").evidence("The PRIVATE account is DE-4711-0815", name="e", source="PRIVATE")
+    step = run.agent("analyst").propose("PRIVATE", derived_from=[source])
+    edit = run.agent("editor").edit(step, "PRIVATE too", action="correct", name="edit", reason="PRIVATE")
+    run.agent("judge").decide("Pay to DE-4711-0815", name="d", evidence=[source], derived_from=[edit])
+    proofs, bodies = site.token(proofs=True), site.token(bodies=True)
+    for route, query in [("blame", {"record": "edit"}), ("dispute", {"record": "d", "evidence": "e"})]:
+        bare, full = (site.get(f"/v1/{route}", token, run="run", **query) for token in (proofs, bodies))
+        assert bare.json["records"] == full.json["records"] != []
+        assert re.search(b"PRIVATE|DE-4711", full.body) and not re.search(b"PRIVATE|DE-4711", bare.body)
+    assert [each["name"] for each in site.get("/v1/impact", proofs, agent="editor").json["records"]] == ["d"]
+    guesses = [("impact", "source"), ("impact", "grep"), ("trace", "run")]
+    for route, name in guesses + [("runs/search", name) for name in ("subject", "where", "thread", "grep")]:
+        assert site.get(f"/v1/{route}", proofs, **{name: "a=b"}).status == 403
+
+
+def test_runs_come_in_pages(site, token, cli, address):
+    for number in range(5):
+        site.ledger.run(f"r{number}").agent("a").evidence("x", metadata={"odd": number % 2, "big": number > 1})
+    first = site.get("/v1/runs/search", site.token(proofs=True), limit=3).json
+    second = site.get("/v1/runs/search", token, limit=3, start=first["next"]).json
+    assert first["runs"] + second["runs"] == cli("runs", address, "--json").lines and second["next"] is None
+    both = site.request("GET", "/v1/runs/search?where=odd=1&where=big=true&sealed=false", token).json
+    assert [each["run"] for each in both["runs"]] == ["r3"]
+    assert site.get("/v1/runs", token).json == [f"r{number}" for number in range(5)]
+    assert site.get("/v1/runs/search", token, limit=1001).status == 400
+    assert site.get("/v1/runs/search", site.token(agents=["a"])).status == 403
 
 
 def test_the_tiles_are_those_of_an_export(site, token, tmp_path):
@@ -110,6 +144,7 @@ def test_the_description_and_the_metrics(site, token):
     assert decision["properties"]["outcome"] == {"type": "boolean"} and "thesis" not in decision["properties"]
     site.post("/v1/events", token, [event("a")])
     metrics = site.get("/metrics", token).body.decode()
+    assert "ledger_open_runs 1.0" in metrics and "ledger_backup_age_seconds +Inf" in metrics
     assert "ledger_log_size 3.0" in metrics and '_count{route="/v1/events",status="200"} 1.0' in metrics
 
 

@@ -35,8 +35,11 @@ class Age:
 
     def is_old(self, entry: Entry) -> bool:
         """Tell whether the record is in the old part, and its own time agrees or cannot be right."""
-        stamp = entry.record.time
-        return entry.index < self.boundary and (stamp < self.before or not self._is_possible(stamp))
+        return entry.index < self.boundary and self.may_be_old(entry)
+
+    def may_be_old(self, entry: Entry) -> bool:
+        """Judge by the record's own time alone."""
+        return entry.record.time < self.before or not self._is_possible(entry.record.time)
 
     def is_misdated(self, entry: Entry) -> bool:
         """Tell whether the record's own time says that it is old, and its place in the log does not."""

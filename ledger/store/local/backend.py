@@ -211,6 +211,15 @@ class Folder:
 
         return self.database.dump(lambda start: work(lambda: without_state(start())))
 
+    def disk(self) -> tuple[int, int | None]:
+        used = 0
+        with storage_errors(f"measure {self.path}"):
+            for file in self.path.rglob("*"):
+                with suppress(FileNotFoundError):  # a pack that was compressed just now
+                    used += file.lstat().st_blocks * 512
+            room = os.statvfs(self.path)
+        return used, room.f_bavail * room.f_frsize
+
     def check_structure(self) -> None:
         self.database.check_structure()
 

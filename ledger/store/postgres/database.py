@@ -27,6 +27,8 @@ _SCHEMA = f"""
     CREATE SEQUENCE ledger_table_numbers
 """
 _EXISTS = "SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'ledger_head'"
+_DISK = """SELECT sum(pg_total_relation_size(class.oid)) FROM pg_class AS class JOIN pg_namespace AS space
+    ON space.oid = relnamespace WHERE nspname = current_schema() AND relkind = 'r' AND relname ~ '^ledger_'"""
 _MAINTENANCE_LOCK = "('ledger_head'::regclass::oid::int, 2)"  # beside the write lock
 _CREATION_LOCK = "(hashtext('lineage-ledger'))"
 
@@ -126,6 +128,9 @@ class Postgres(Reads):
                 return iter(lambda: dict(connection.run(f"FETCH {HELD_ITEMS} FROM dump")), {})
 
             return work(start)
+
+    def disk(self) -> tuple[int, int | None]:
+        return int(self._reading.ask(_DISK)[0][0]), None
 
     def is_reading(self) -> bool:
         return self._reading.is_in_use()
