@@ -182,7 +182,7 @@ def impact_command(
     """All that is downstream of a record, an agent or a document's copies, in any run, with the decisions first."""
     impact = source.impact(record, run=run, agent=agent, source=document, grep=grep)
     if as_json:
-        print_json(impact.as_json())
+        print_json(impact.as_json(iter))
         return
     if (named := Document.of(document, grep)) and impact.sources:
         say(f"Copies: {len(impact.sources):,}. They reach {plural(len(impact.runs), 'run')}: {listed(impact.runs)}.")

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import click
@@ -14,6 +15,8 @@ EXIT_BAD_INPUT = 2
 EXIT_COULD_NOT_RUN = 3
 EXIT_INTERRUPTED = 130  # these two are what a shell reports for SIGINT and SIGPIPE
 EXIT_OUTPUT_CLOSED = 141
+
+_ROWS_HELD = 5_000
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
 
@@ -51,27 +54,49 @@ def section(title: str, lines: Sequence[str]) -> None:
 
 
 def print_json(value: Any) -> None:
+    """Print one line of JSON. Iterators among the values of an outermost object become lists, piece by piece."""
+    sys.stdout.flush()
+    for piece in _json_pieces(value):
+        sys.stdout.buffer.write(_UNSAFE_IN_JSON.sub(_escape, piece).encode())
+    sys.stdout.buffer.write(b"\n")
+
+
+def _json_pieces(value: Any) -> Iterator[str]:
+    if isinstance(value, Iterator):
+        yield "["
+        for number, items in enumerate(iter(lambda: list(islice(value, _ROWS_HELD)), [])):
+            yield "," * bool(number) + _json_text(items)[1:-1]
+        yield "]"
+    elif isinstance(value, dict) and any(isinstance(each, Iterator) for each in value.values()):
+        for number, (key, each) in enumerate(value.items()):
+            yield f"{',' if number else '{'}{_json_text(key)}:"
+            yield from _json_pieces(each)
+        yield "}"
+    else:
+        yield _json_text(value)
+
+
+def _json_text(value: Any) -> str:
     try:
-        text = msgspec.json.encode(value).decode()
+        return msgspec.json.encode(value).decode()
     except UnicodeEncodeError:  # a file name that is not UTF-8
         import json
 
-        text = json.dumps(value)
-    sys.stdout.flush()
-    sys.stdout.buffer.write(_UNSAFE_IN_JSON.sub(_escape, text).encode() + b"\n")
+        return json.dumps(value)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], widths: Sequence[int] | None = None) -> None:
-    """Print aligned columns. With `widths` the rows are streamed; without, they are measured first."""
-    cells: Iterable[Sequence[str]] = (["-" if cell is None else str(cell) for cell in row] for row in rows)
+    """Print aligned columns. Without `widths`, the first rows are measured for them."""
+    cells = (["-" if cell is None else str(cell) for cell in row] for row in rows)
+    first: list[Sequence[str]] = [header]
     if widths is None:
         from rich.cells import cell_len
 
-        cells = list(cells)
-        widths = [max(map(cell_len, column)) for column in zip(header, *cells, strict=True)]
+        first += islice(cells, _ROWS_HELD)
+        widths = [max(map(cell_len, column)) for column in zip(*first, strict=True)]
     else:
         cell_len = len  # type: ignore[assignment]
-    for part in ([header], cells):
+    for part in (first, cells):
         for row in part:
             say(
                 "  ".join(

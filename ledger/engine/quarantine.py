@@ -75,7 +75,7 @@ def _quarantine_of(view: LogView, target: Target) -> tuple[Quarantine, Entry]:
     from ledger.lineage.attribution.reach import targeted
 
     record, run, agent, *_ = target
-    first = targeted(view, record, run, agent)[0]
+    first = next(targeted(view, record, run, agent))
     return Quarantine(first.record.run if agent is None or run is not None else "", agent or "", v=1), first
 
 

@@ -228,15 +228,13 @@ class Queries(ABC):
         Raises:
             InputError: Not exactly one of a record, an agent and a document is given, or the proof lacks the links.
         """
-        from ledger.lineage.attribution.reach import impact, impact_of_copies, targeted
+        from ledger.lineage.attribution.reach import impact, impact_of_copies
         from ledger.lineage.text.copies import Document
 
         if document := Document.of(source, grep, record, agent):
             scanned = self._view_for_one_pass()  # taken first, so that the source has all that is found in it
             return impact_of_copies(self._source(), document, None if run is None else run_name(run), scanned)
-        log = self._source()
-        starts = targeted(log.view, record, run, agent)
-        return impact(log, starts, None if record is None and run is None else starts[0].record.run)
+        return impact(self._source(), record, run, agent)
 
     def credit(self, decision: Ref, *, run: RunRef | None = None) -> Credit:
         """Say which agents originated, edited and merely aggregated what `decision` rests on.

@@ -6,6 +6,7 @@ it lists `derived_from` itself: then that is the step's whole basis.
 """
 
 from collections.abc import Container, Iterable, Iterator, Sequence
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from ledger.lineage.text.copies import Copies, Document
@@ -14,6 +15,8 @@ from ledger.records.kinds.base import Record
 from ledger.records.kinds.reasoning import CITABLE, Edit
 from ledger.records.kinds.review import DOCUMENTS, Quarantine, lift_of, quarantines_on
 from ledger.records.view import Entry, LogView
+
+_IN_TEXT, _IN_INPUTS = 1, 2  # where a record's fault lies
 
 
 def placings(view: LogView) -> list[list[Entry]]:
@@ -109,20 +112,48 @@ def relied_on(chain: Sequence[Entry], tips: Iterable[Entry]) -> set[bytes]:
     return texts
 
 
+def _passed_on(fault: int, record: Record, relation: str) -> int:
+    """Return what `record` takes over from the fault of one that it links to by `relation`."""
+    if relation == "revises":
+        keeps_text, keeps_inputs = _inherits(record)
+        return fault & (_IN_TEXT * keeps_text | _IN_INPUTS * keeps_inputs)
+    return _IN_INPUTS if fault and relation in RESTS_ON else 0
+
+
 def affected(entries: Iterable[Entry], faulty: Container[bytes]) -> set[bytes]:
     """Return the ids of those of `entries`, which are in log order, that are `faulty` or that such a fault reaches."""
-    texts: set[bytes] = set()
-    inputs: set[bytes] = set()
+    faults: dict[bytes, int] = {}
     for entry in entries:
-        if entry.hash in faulty:
-            texts.add(entry.hash)
-        keeps_text, keeps_inputs = _inherits(entry.record)
+        fault = _IN_TEXT if entry.hash in faulty else 0
         for link in entry.record.links:
-            if link.relation == "revises":
-                if keeps_text and link.id in texts:
-                    texts.add(entry.hash)
-                if keeps_inputs and link.id in inputs:
-                    inputs.add(entry.hash)
-            elif link.relation in RESTS_ON and (link.id in texts or link.id in inputs):
-                inputs.add(entry.hash)
-    return texts | inputs
+            if link.id in faults:
+                fault |= _passed_on(faults[link.id], entry.record, link.relation)
+        if fault:
+            faults[entry.hash] = fault
+    return set(faults)
+
+
+def spread(view: LogView, faulty: Iterable[Entry]) -> Iterator[tuple[Entry, bool, bool]]:
+    """Yield `faulty` and all that rests on them, each with whether it is one of them, and whether it is `affected`.
+
+    Both are in log order, so a record can be forgotten as soon as it has been yielded.
+    """
+    starts = iter(faulty)
+    start = next(starts, None)
+    waiting: list[tuple[int, Entry]] = []
+    faults: dict[int, int] = {}  # of those that wait
+    while start or waiting:
+        if start and not (waiting and waiting[0][0] < start.index):
+            entry, is_start, start = start, True, next(starts, None)
+            if entry.index in faults:
+                heappop(waiting)
+        else:
+            entry, is_start = heappop(waiting)[1], False
+        fault = faults.pop(entry.index, 0) | _IN_TEXT * is_start
+        yield entry, is_start, bool(fault)
+        for later in view.dependants(entry):
+            for link in later.record.links:
+                if link.id == entry.hash and link.relation in RESTS_ON:
+                    if later.index not in faults:
+                        heappush(waiting, (later.index, later))
+                    faults[later.index] = faults.get(later.index, 0) | _passed_on(fault, later.record, link.relation)

@@ -1,12 +1,14 @@
 """Blame and impact: all that is upstream of a record, and all that is downstream."""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
+from itertools import chain
 from typing import Any
 
 from msgspec import to_builtins
 
 from ledger.errors import InputError
-from ledger.lineage.attribution.faults import affected
+from ledger.lineage.attribution.faults import spread
 from ledger.lineage.attribution.history import Diff, StepHistory, attributed, diff_of
 from ledger.lineage.attribution.signed import Attributed, Signatures
 from ledger.lineage.caveats import (
@@ -17,12 +19,13 @@ from ledger.lineage.caveats import (
     could_be_missing,
     link_doubts,
 )
+from ledger.lineage.packed import PackedRecords
 from ledger.lineage.reading import RunRef, find_record, run_name
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.source import Source
 from ledger.lineage.text.copies import Document
 from ledger.lineage.text.rewrites import Rewrites
-from ledger.lineage.walk import RESTS_ON, downstream, require_links, upstream
+from ledger.lineage.walk import RESTS_ON, downstream, in_log_order, require_links, upstream
 from ledger.records.handle import Ref
 from ledger.records.kinds.reasoning import CITABLE
 from ledger.records.view import Entry, LogView
@@ -73,27 +76,21 @@ class Impact(Result):
     """All that rests on the `sources`. `records` has the decisions first, and none of the sources.
 
     Those in `corrected` depend on the sources only through a correction, so a quarantine would not halt them.
+    `runs` are those of the sources and of the records, in log order.
     """
 
-    sources: list[Recorded]
-    records: list[Recorded]
+    sources: Sequence[Recorded]
+    records: Sequence[Recorded]
     corrected: set[Recorded]
+    decisions: Sequence[Recorded]
+    runs: list[str]
 
-    @property
-    def decisions(self) -> list[Recorded]:
-        return [record for record in self.records if record.kind == "decision"]
-
-    @property
-    def runs(self) -> list[str]:
-        """The runs of the sources and of the records, in log order."""
-        reached = sorted((*self.sources, *self.records), key=lambda record: record.index)
-        return list(dict.fromkeys(record.run for record in reached))
-
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, collect: Callable[[Iterator[Any]], Any] = list) -> dict[str, Any]:
+        """Return what `ledger impact --json` prints. With `iter` for `collect`, the long lists stay iterators."""
         return {
             "runs": self.runs,
-            "records": [{**record.brief(), "corrected": record in self.corrected} for record in self.records],
-            "sources": [record.brief() for record in self.sources],
+            "records": collect({**each.brief(), "corrected": each in self.corrected} for each in self.records),
+            "sources": collect(each.brief() for each in self.sources),
             **self.limits_json(),
         }
 
@@ -104,11 +101,11 @@ def _contribution(entry: Entry) -> Entry:
     return entry
 
 
-def targeted(view: LogView, record: Ref | None, run: RunRef | None, agent: str | None) -> list[Entry]:
-    """Return one record, or an agent's contributions in `run` or in all runs."""
+def targeted(view: LogView, record: Ref | None, run: RunRef | None, agent: str | None) -> Iterator[Entry]:
+    """Return one record, or an agent's contributions in `run` or in all runs. There is at least one."""
     run = None if run is None else run_name(run)
     if record is not None and agent is None:
-        return [_contribution(find_record(view, record, run))]
+        return iter([_contribution(find_record(view, record, run))])
     if agent is None or record is not None:
         raise InputError("name either a record or an agent, or else a document by its source or its text")
     if not isinstance(agent, str):
@@ -116,10 +113,10 @@ def targeted(view: LogView, record: Ref | None, run: RunRef | None, agent: str |
     if run is not None:
         view.require_run(run)
     candidates = view.by_agent(agent) if run is None else view.run_entries(run)
-    found = [entry for entry in candidates if entry.record.agent == agent and entry.record.kind in CITABLE]
-    if not found:
+    found = (entry for entry in candidates if entry.record.agent == agent and entry.record.kind in CITABLE)
+    if (first := next(found, None)) is None:
         raise view.not_found(f"agent {agent!r:.300} has no contributions" + (f" in run {run!r}" if run else ""))
-    return found
+    return chain([first], found)
 
 
 def blame(source: Source, entry: Entry) -> Blame:
@@ -136,7 +133,7 @@ def impact_of_copies(source: Source, document: Document, run: str | None, scanne
     said = [entry for entry in found if entry.record.kind != "evidence"]
     reached = {entry.hash for entry in downstream(view, found)} if said else set()
     following = {e.hash for e in said if any(to.id in reached and to.relation in RESTS_ON for to in e.record.links)}
-    answer = impact(source, [entry for entry in found if entry.hash not in following], run)
+    answer = _impact(source, in_log_order(entry for entry in found if entry.hash not in following), run)
     if run is None:
         answer.warnings += could_be_missing(view, None, Code.MISSING_RUNS)
     if absent:
@@ -145,17 +142,29 @@ def impact_of_copies(source: Source, document: Document, run: str | None, scanne
     return answer
 
 
-def impact(source: Source, sources: list[Entry], run: str | None) -> Impact:
-    """`run` is that of the `sources`, or None if they are an agent's contributions to all runs."""
+def impact(source: Source, record: Ref | None, run: RunRef | None, agent: str | None) -> Impact:
+    sources = targeted(source.view, record, run, agent)
+    first = next(sources)
+    return _impact(source, chain([first], sources), None if record is None and run is None else first.record.run)
+
+
+def _impact(source: Source, starts: Iterable[Entry], run: str | None) -> Impact:
+    """`starts` are in log order. `run` is theirs, or None if they are from all runs."""
     view = source.view
     require_links(view)
-    ids = {entry.hash for entry in sources}
-    reached = downstream(view, sources)
-    resting = affected(reached, ids)
-    records = [Recorded(view, entry) for entry in reached if entry.hash not in ids and entry.record.kind != "set"]
-    records.sort(key=lambda record: record.kind != "decision")
-    return Impact(
-        [Recorded(view, entry) for entry in sources],
-        records,
-        {record for record in records if record.entry.hash not in resting},
-    ).warning_of([*source.warnings(run, Code.MISSING_RECORDS, Code.MISSING_DEPENDANTS), *link_doubts(reached)])
+    sources, decisions, others, records = (PackedRecords(view) for _ in range(4))
+    corrected: set[Recorded] = set()
+    runs: dict[str, None] = {}
+    doubts: set[Caveat] = set()
+    for entry, is_source, is_affected in spread(view, starts):
+        doubts.update(link_doubts([entry]))
+        if (kind := entry.record.kind) != "set":
+            runs[entry.record.run] = None
+            (sources if is_source else decisions if kind == "decision" else others).add(entry)
+            if not is_affected:
+                corrected.add(Recorded(view, entry))
+    records.add_all(decisions)
+    records.add_all(others)
+    warnings = source.warnings(run, Code.MISSING_RECORDS, Code.MISSING_DEPENDANTS)
+    warnings = [*warnings, *sorted(doubts, key=lambda doubt: doubt.code.value)]
+    return Impact(sources, records, corrected, decisions, list(runs)).warning_of(warnings)
