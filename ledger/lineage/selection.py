@@ -157,15 +157,16 @@ class Selection:
         sought = folded(label.value) if label else self.grep
         self.body_test = None if sought is None else _may_mention(sought)
         self.unsearchable = 0
+        self.erased_lists: list[int] = []  # the indexes of a store's, once `subject_runs` has run
 
     def subject_runs(self, view: LogView) -> list[str]:
         """Return the runs that list `subject`, and their continuations."""
         runs = []
         if self.run is not None and view.find(self.run, CONTINUATION) is None:
-            lists, gone = view.run_entries(self.run), 0
+            lists, self.erased_lists = view.run_entries(self.run), []
         else:
-            lists, gone = view.subject_lists(_may_mention(folded(self.subject or "")))
-        self.unsearchable += gone
+            lists, self.erased_lists = view.subject_lists(_may_mention(folded(self.subject or "")))
+        self.unsearchable += len(self.erased_lists)
         for entry in lists:
             if entry.record.kind == "subjects" and (body := view.body(entry)):
                 self.unsearchable += body.state != "present"

@@ -131,9 +131,9 @@ class LogView(ABC):
             return self.by_agent(narrowing.agent)
         return self.entries() if narrowing.kind is None else self.by_kind(narrowing.kind)
 
-    def subject_lists(self, test: BodyTest) -> tuple[Iterable[Entry], int]:
-        """Return the lists of subjects that may pass `test`, and how many were left out since their bodies are gone."""
-        return self.by_kind("subjects"), 0
+    def subject_lists(self, test: BodyTest) -> tuple[Iterable[Entry], list[int]]:
+        """Return the lists of subjects that may pass `test`, and the indexes of any that were left out as erased."""
+        return self.by_kind("subjects"), []
 
     def listed_runs(self) -> list[str]:
         """Return `runs` without reading a record. Call `require_run` on each that is used."""

@@ -223,7 +223,7 @@ class StoredView(LogView):
             if stored is not None and (test(stored) or b2a_base64(commitment(stored), newline=False) not in leaf)
         ]
 
-    def subject_lists(self, test: BodyTest) -> tuple[Iterable[Entry], int]:
+    def subject_lists(self, test: BodyTest) -> tuple[Iterable[Entry], list[int]]:
         places = {number * WIDTH + at.slot: at for number, summary in summaries(self.snapshot) for at in summary.lists}
         gone = set[int]()
         for notice in self.notices(Erasure):
@@ -235,7 +235,7 @@ class StoredView(LogView):
             self.at(index)
             for (index, at), stored in zip(kept.items(), bodies, strict=True)
             if test(stored) or not commitment(stored).startswith(at.check)
-        ], len(gone)
+        ], sorted(gone)
 
     def dependants(self, entry: Entry) -> list[Entry]:
         numbers = [entry.index // WIDTH, *self._blocks(CITED + entry.index.to_bytes(NUMBER_BYTES))]

@@ -93,8 +93,8 @@ class ErasurePlan:
             runs = _selected_runs(view, selection)
             if not runs:
                 self.runs_without_subjects = self._count_runs_without_subjects()
-            if selection.run is None and selection.unsearchable:
-                self.unlisted_runs = self._unlisted_runs()
+            if selection.run is None:
+                self.unlisted_runs = self._unlisted_runs(selection.erased_lists)
             self.continuations_left = continued(view, runs)[len(runs) :]
             runs += [raw for run in runs for raw in _runs_of_raw_spans(view, run)]
             self._runs.update(runs, self.continuations_left)
@@ -118,25 +118,18 @@ class ErasurePlan:
         emptied = {run for run in erased if not any(map(self._has_text, view.run_entries(run)))}
         return len(set(view.runs()) - listing - emptied)
 
-    def _unlisted_runs(self) -> list[str]:
+    def _unlisted_runs(self, erased_lists: list[int]) -> list[str]:
         """Return the runs that have gained text since their subjects were erased, where no subject finds it."""
         view = self.view
-        listing, erased_at = set[str](), dict[str, int]()
-        for entry in view.by_kind("subjects"):
-            if self._has_text(entry):
-                listing.add(entry.record.run)
-            elif notice := view.removal(entry.index):
-                erased_at[entry.record.run] = notice.index
-        for record in (entry.record for entry in view.by_kind("continuation")):
-            earlier = record.links[0].run
-            if earlier in erased_at and earlier not in listing:
+
+        def has(kinds: Container[str], run: str, start: int = 0) -> bool:
+            return any(each.record.kind in kinds and self._has_text(each) for each in view.named_since(run, "", start))
+
+        erased_at = {view.at(at).record.run: notice.index for at in erased_lists if (notice := view.removal(at))}
+        for record in (entry.record for entry in view.by_kind("continuation")) if erased_at else ():
+            if (earlier := record.links[0].run) in erased_at and not has(["subjects"], earlier):
                 erased_at.setdefault(record.run, erased_at[earlier])
-        return [
-            run
-            for run, start in erased_at.items()
-            if run not in listing
-            and any(each.record.kind in CITABLE and self._has_text(each) for each in view.named_since(run, "", start))
-        ]
+        return [run for run, start in erased_at.items() if has(CITABLE, run, start) and not has(["subjects"], run)]
 
     def _take(self, entries: Iterable[Entry]) -> None:
         erased = bytearray(self.view.size)
