@@ -19,6 +19,8 @@ from ledger.tlog.keys import Ed25519Signer, VerifierKey
 from ledger.tlog.merkle import leaf_hash, memory_reader, prove_subset, root_of
 from ledger.tlog.note import sign_note
 from ledger.verify.annex import Annex
+from ledger.verify.audit import audit as auditing
+from ledger.verify.audit import chunks, view
 from ledger.verify.audit.audit import audit
 from ledger.verify.proof_file import FORMAT, Proof, ProvedRecord, Subject
 from ledger.verify.trust import Trust
@@ -30,9 +32,19 @@ def link(relation, entry):
     return Link(relation, entry.record.run, entry.record.name, entry.hash)
 
 
+def shrink_groups(monkeypatch, chunk=4):
+    """Make an audit keep a hash for every two records, so that a short log has many groups and chunks."""
+    for module in (auditing, chunks, view):
+        monkeypatch.setattr(module, "GROUP", 2)
+    for module in (auditing, chunks):
+        monkeypatch.setattr(module, "GROUP_HEIGHT", 1)
+    monkeypatch.setattr(chunks, "CHUNK", chunk)
+
+
 class Forge:
     """Appends whatever it is given, signs the checkpoint, and is a `LogSource` for the audit."""
 
+    extent = "all"
     may_withhold = False
     annex = Annex()
 

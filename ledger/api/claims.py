@@ -10,7 +10,7 @@ from ledger.records.kinds.reasoning import Decision
 from ledger.records.kinds.run import Seal
 from ledger.records.view import Entry
 from ledger.verify.checkpoint import VerifiedCheckpoint
-from ledger.verify.findings import Findings
+from ledger.verify.findings import Findings, Restart
 from ledger.verify.times import show_time
 
 Claims = Iterator[tuple[bool, str]]  # whether it is shown, and the sentence
@@ -20,6 +20,13 @@ _UNREADABLE: dict[BodyState, str] = {
     "pruned": "pruned by a logged compression",
     "erased": "erased by a logged erasure",
     "malformed": "recorded in a form that cannot be read",
+}
+_RESTARTS: dict[Restart, str] = {
+    "no audit": "held no audit that could be read",
+    "other log": "held the audit of a log with another name or key",
+    "other terms": "was made under other pins, by another version, or from a copy with other texts",
+    "damage": "was damaged",
+    "older statement": "could not check a monitor's statement that is older than itself",
 }
 
 
@@ -34,7 +41,7 @@ def first_line(found: Findings) -> Iterator[Caveat]:
             yield Caveat(Code.ABSENT_TEXTS, f"{count:,} of {texts} {state}")
     if found.subject and found.scope != "receipt":
         run = found.subject.record.run
-        if run and found.view.seal(run) is None:
+        if run and found.view.seal(run) is None and not (found.view.vouched and found.scope == "run"):
             yield Caveat(Code.NO_SEAL, "NO seal, so records of the run could be missing", [run])
         if checked.earlier and newest >= max(earlier.size for earlier in checked.earlier):
             yield Caveat(Code.NEWER_THAN_CHECKPOINT, f"record {newest} is NEWER than your earlier checkpoint")
@@ -50,6 +57,11 @@ def first_line(found: Findings) -> Iterator[Caveat]:
         yield Caveat(Code.UNDESTROYED, "some removed texts may NOT be destroyed yet")
     if checked.witnessed and found.last >= checked.witnessed.size:
         yield Caveat(Code.UNWITNESSED, "later records NOT witnessed")
+    if checked.monitored and found.last >= checked.monitored.size:
+        yield Caveat(Code.UNWITNESSED, "later records NOT seen by the monitor")
+    if found.resumed_at:
+        old = plural(found.resumed_at, "record")
+        yield Caveat(Code.NOT_READ_AGAIN, f"the old files, of the first {old}, were NOT read again")
 
 
 def claims(found: Findings) -> Claims:
@@ -58,6 +70,8 @@ def claims(found: Findings) -> Claims:
     if found.is_updating:
         yield False, "That this export is as its maker meant it: an update of it has not finished."
     yield from _about_proof(found, found.subject) if found.subject else _about_log(found)
+    yield from _about_monitor(found)
+    yield from _about_cache(found)
     yield from _about_bodies(found)
     yield from _about_signers(found)
     yield from _about_keys(checked)
@@ -108,8 +122,50 @@ def _about_proof(found: Findings, subject: Entry) -> Claims:
             yield True, f"These are all {plural(seal.records, 'record')} that the seal of run {run!r} lists."
         yield True, "Each decision comes with exactly the evidence that it bound."
     omissions = (Code.MISSING_RECORDS, Code.MISSING_NOTICES, Code.MISSING_DEPENDANTS, Code.UNCHECKED_RULES)
-    for caveat in could_be_missing(view, run or None, *omissions):
+    for caveat in could_be_missing(view, run or None, *(omissions[:1] if view.vouched else omissions)):
         yield False, caveat
+
+
+def _about_monitor(found: Findings) -> Claims:
+    checked, vouched = found.checkpoint, found.view.vouched
+    if checked.statements and found.scope == "log":
+        yield True, f"{plural(len(checked.statements), 'statement')} by monitors: true, by an index worked out anew."
+    if (monitored := checked.monitored) is None:
+        if checked.statements and found.scope != "log":
+            yield False, "What the monitor's statement in this proof says: you gave no --monitor key to check it by."
+        return
+    when = show_time(monitored.time)
+    yield (
+        True,
+        f"Your monitor {monitored.monitor!r} has read the log's first {monitored.size:,} records and found them within "
+        f"the rules; at {when} it knew of no later one.",
+    )
+    if vouched:
+        what = "this record" if found.scope == "record" else f"run {vouched.run!r}"
+        yield (
+            True,
+            f"Up to there, on its word, the proof has every notice that bears on its records, every continuation of "
+            f"the run, and every record of another run that links to {what}.",
+        )
+        if found.view.seal(vouched.run) is None:
+            yield False, f"That run {vouched.run!r} had ended: it had no seal, so more may be added."
+        if vouched.resting:
+            yield False, f"The texts and authors of what rests on {what} in {listed(vouched.resting)}: ask there."
+    unlimited = "" if checked.trust.max_age else ", and you set no limit on the statement's age"
+    yield False, f"Anything logged after {when}, or kept from the monitor until then{unlimited}."
+
+
+def _about_cache(found: Findings) -> Claims:
+    if found.resumed_at:
+        old, new = plural(found.resumed_at, "record"), plural(found.records - found.resumed_at, "new record")
+        yield True, f"{new} checked now, and {old} by the audit in your cache."
+        yield (
+            False,
+            "That the old files are still whole: they were not read again, so their texts are counted as that audit "
+            "found them. Whatever an answer reads is checked against the root. Without --cache, all is read.",
+        )
+    elif found.restart:
+        yield True, f"All records were checked now, since the cache {_RESTARTS[found.restart]}."
 
 
 def _about_record(found: Findings, subject: Entry, seal: Seal | None) -> Claims:
@@ -199,16 +255,20 @@ def _about_earlier(checked: VerifiedCheckpoint) -> Claims:
         size = max(checkpoint.size for checkpoint in checked.earlier)
         yield True, f"The log extends your earlier checkpoint: its first {size:,} records are unchanged."
     else:
-        reason = "the state file is new" if checked.trust.state else "no earlier checkpoint was given"
+        reason = (
+            "the state file is new" if checked.trust.state else "you gave no earlier checkpoint (--since or --state)"
+        )
         yield False, f"That the log extends one you saw before: {reason}."
 
 
 def _about_witnesses(checked: VerifiedCheckpoint, last: int) -> Claims:
     witnessed = checked.witnessed
     if witnessed is None:
+        if checked.monitored:  # a monitor is a witness too
+            return
         reason = "no witness vouches for it"
         if checked.cosigned:
-            reason = "it comes with cosignatures, but you gave no policy with a quorum"
+            reason = "witnesses have signed it, but you named none that you trust (--policy)"
         yield False, f"That this is the latest state of the log, or the one that others see: {reason}."
         return
     when = show_time(witnessed.time)
@@ -233,7 +293,9 @@ def _about_time(checked: VerifiedCheckpoint, subject: Entry | None) -> Claims:
     time = checked.existed_by(subject.index if subject else dated - 1) if dated else None
     if time is None:
         is_unchecked = checked.tokens and not checked.trust.time_roots
-        unchecked = " It comes with time stamps, but you gave no roots." if is_unchecked else ""
+        unchecked = (
+            " It has time stamps, but you named no authority that you trust (--time-roots)." if is_unchecked else ""
+        )
         which = subject if dated and subject else "any record"
         yield False, f"When {which} was made: the times in records are the operator's word.{unchecked}"
     else:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 from ledger.api.awaitable import AsyncTwin, awaitable, awaitable_function, off_loop, opening
 from ledger.api.verified import Verified, verify_with
 from ledger.engine import prove, quarantine
+from ledger.engine.anchors.monitored import retry_if_outdated
 from ledger.engine.create import create
 from ledger.engine.engine import Engine
 from ledger.engine.keys import rotation
@@ -262,6 +263,8 @@ class Ledger(Queries, Destination):
     ) -> Proof:
         """Return a self-contained proof of a record with all that it rests on, or of a whole run.
 
+        Once a monitor has seen all its records, it also shows that nothing was left out: see `anchor`.
+
         Args:
             record: The record, or a `Run`.
             run: The record's run, or with no record the run to prove.
@@ -273,7 +276,8 @@ class Ledger(Queries, Destination):
         Raises:
             NotFoundError: There is no such run or record.
         """
-        return prove.prove(self._engine.view(), prove.Request.of(record, run, history), withhold, other_runs, since)
+        request = prove.Request.of(record, run, history)
+        return retry_if_outdated(lambda: prove.prove(self._engine.view(), request, withhold, other_runs, since))
 
     def verify(
         self,
@@ -559,19 +563,21 @@ class Ledger(Queries, Destination):
         *,
         tsa: str | Iterable[str] = (),
         time_roots: Files | None = None,
+        monitor: str | Iterable[str] = (),
         timeout: Duration = 10,
     ) -> Anchored:
-        """Ask witnesses to cosign the log and authorities to stamp it. One that fails is named in the result.
+        """Ask witnesses to cosign the log, authorities to stamp it and monitors to read it. The result names failures.
 
         Args:
             policy: A tlog-policy, or its file, that gives the witnesses' addresses.
             tsa: The addresses of RFC 3161 authorities.
             time_roots: Certificates. A token that they do not vouch for is dropped.
-            timeout: How long to wait for the answers. No write waits for them.
+            monitor: The addresses of monitors. They get the new leaves, and later proofs carry their statements.
+            timeout: How long to wait for each answer. No write waits for them.
         """
         from ledger.engine.anchors.anchor import Anchorer
 
-        return Anchorer(self._engine, policy, tsa, time_roots, timeout).round()
+        return Anchorer(self._engine, policy, tsa, time_roots, timeout, monitor).round()
 
     def keep_anchored(
         self,
@@ -580,6 +586,7 @@ class Ledger(Queries, Destination):
         every: Duration,
         tsa: str | Iterable[str] = (),
         time_roots: Files | None = None,
+        monitor: str | Iterable[str] = (),
         timeout: Duration = 10,
         report: Callable[[Anchored | LedgerError], None] | None = None,
     ) -> Anchoring:
@@ -589,7 +596,7 @@ class Ledger(Queries, Destination):
         """
         from ledger.engine.anchors.anchor import Anchorer, Anchoring
 
-        return Anchoring(Anchorer(self._engine, policy, tsa, time_roots, timeout), every, report)
+        return Anchoring(Anchorer(self._engine, policy, tsa, time_roots, timeout, monitor), every, report)
 
     # Keys
 

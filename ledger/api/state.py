@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from ledger.errors import NotFoundError, StorageError
@@ -29,29 +30,34 @@ class State:
         return raw if raw.strip() else None
 
     def advance(self, checkpoint: bytes) -> None:
-        """Store a checkpoint that extends the remembered one, durably, and whole or not at all.
+        """Store a checkpoint that extends the remembered one. Raises StorageError if the file has changed meanwhile."""
+        if checkpoint != self.checkpoint:
+            known = (self.checkpoint, checkpoint)
+            replace_unless_changed(self.path, [checkpoint], "state file", lambda: self._read() in known)
 
-        Raises StorageError if the file has changed since it was read, or each side of a fork could pass once.
 
-        No kind of lock exists on every system, so the draft serves as one. A writer makes its draft, and goes on only
-        if it sees no other. Deleting a rival's draft is safe even if the rival is alive: it has nothing left to rename.
-        """
-        if checkpoint == self.checkpoint:
-            return
+def replace_unless_changed(path: Path, parts: list[bytes], what: str, is_unchanged: Callable[[], bool]) -> None:
+    """Write a file durably, and whole or not at all.
 
-        def check(_draft: int) -> None:
-            if len(drafts_of(self.path)) > 1:
-                raise _RivalDraftError
-            if self._read() not in (self.checkpoint, checkpoint):
-                raise StorageError(f"another verification changed the state file {self.path} meanwhile; verify again")
+    Raises StorageError if it has changed since it was read, or each side of a fork could pass once.
 
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        with storage_errors(f"write the state file {self.path}"):
-            while True:
-                try:
-                    return write_atomic(self.path, checkpoint, check=check)
-                except _RivalDraftError:
-                    time.sleep(os.urandom(1)[0] / 2_560)  # up to 0.1 s, so that rivals fall out of step
-                if time.monotonic() > deadline:
-                    for draft in drafts_of(self.path):
-                        draft.unlink(missing_ok=True)
+    No kind of lock exists on every system, so the draft serves as one. A writer makes its draft, and goes on only
+    if it sees no other. Deleting a rival's draft is safe even if the rival is alive: it has nothing left to rename.
+    """
+
+    def check(_draft: int) -> None:
+        if len(drafts_of(path)) > 1:
+            raise _RivalDraftError
+        if not is_unchanged():
+            raise StorageError(f"another verification changed the {what} {path} meanwhile; verify again")
+
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    with storage_errors(f"write the {what} {path}"):
+        while True:
+            try:
+                return write_atomic(path, parts, check=check)
+            except _RivalDraftError:
+                time.sleep(os.urandom(1)[0] / 2_560)  # up to 0.1 s, so that rivals fall out of step
+            if time.monotonic() > deadline:
+                for draft in drafts_of(path):
+                    draft.unlink(missing_ok=True)

@@ -6,7 +6,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from ledger.api import claims
+from ledger.api.cache import Cache
 from ledger.api.state import State
 from ledger.errors import NotFoundError
 from ledger.lineage.caveats import warnings_json
@@ -32,6 +35,9 @@ class Verified(Queries):
         shown: What the verification shows, in sentences.
         not_shown: What it does not show.
         warnings: What belongs in the first line. Every answer repeats it.
+        complete: Whether nothing that bears on it was left out: it is a whole log, or your monitor vouches for it.
+        monitored: Up to what size and time your monitor does so, or None.
+        checked: The number of records that were checked this time, which a cache makes fewer than `count`.
         key: The auditor's key of the log.
         signing_key: The key that signed the checkpoint, which is another if the log's key has changed since.
     """
@@ -44,6 +50,9 @@ class Verified(Queries):
         self.key = checked.key_chain.trusted
         self.signing_key = checked.key_chain.keys[-1]
         self.witnessed = checked.witnessed
+        self.monitored = checked.monitored
+        self.complete = findings.view.complete or findings.view.vouched is not None
+        self.checked = findings.records - findings.resumed_at
         self.subject = subject
         self.run = subject.record.run if subject else None
         self.name = subject.record.name if subject and self.scope != "run" else None
@@ -92,7 +101,15 @@ class Verified(Queries):
         if witnessed := self.witnessed:
             first = plural(witnessed.size, "record")
             parts.append(f"the log's first {first} witnessed at {show_time(witnessed.time)}")
+        if monitored := self.monitored:
+            first = plural(monitored.size, "record")
+            parts.append(f"complete up to the log's first {first}, as monitored at {show_time(monitored.time)}")
         return "; ".join(parts)
+
+    def extent_json(self) -> dict[str, Any]:
+        """Return the keys that say how far the verification went."""
+        monitored = self.monitored.as_json() if self.monitored else None
+        return {"complete": self.complete, "monitored": monitored, "checked": self.checked}
 
     def as_json(self) -> dict[str, Any]:
         """Return what `ledger verify --json` prints. `existed_by` covers all the records that a proof is about."""
@@ -112,6 +129,7 @@ class Verified(Queries):
             "witnessed": self.witnessed.as_json() if self.witnessed else None,
             "existed_by": existed_by.as_json() if existed_by else None,
             "records": self.count,
+            **self.extent_json(),
             "bodies": {
                 "present": 0,
                 "withheld": 0,
@@ -126,10 +144,13 @@ class Verified(Queries):
 
 
 def verify_with(trust: Trust, check: Callable[[Trust], Findings]) -> Verified:
-    """Run one of the verifier's checks. The state file is read first, and moves only when nothing can fail any more."""
-    if trust.state is None:
-        return Verified(check(trust))
-    state = State(trust.state)
-    verified = Verified(check(trust.remembering(state.checkpoint)))
-    state.advance(verified.signed_checkpoint)
+    """Run one of the verifier's checks. The state file and the cache move only when nothing can fail any more."""
+    state = None if trust.state is None else State(trust.state)
+    cache = None if trust.cache is None else Cache(trust.cache)
+    findings = check(trust.remembering(state.checkpoint if state else None, cache.read() if cache else None))
+    verified = Verified(replace(findings, to_keep=None))
+    if cache and findings.to_keep:
+        cache.keep(findings.to_keep)
+    if state:
+        state.advance(verified.signed_checkpoint)
     return verified

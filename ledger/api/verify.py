@@ -74,6 +74,8 @@ def verify_path(
         InputError: The path, the key or an option cannot be read.
     """
     trust = Trust.of(key, **options)
+    if trust.cache is not None and Path(trust.cache).resolve().is_relative_to(os.path.realpath(path)):
+        raise InputError(f"the cache {trust.cache} is among the files that it is to check; keep it apart")
     if is_export(path):
         from ledger.verify.export.read import verify_export
 

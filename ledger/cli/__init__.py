@@ -44,8 +44,9 @@ _SECTIONS = {
         "match": ("references", "Check a file against its recorded reference."),
         "report": ("report", "Write a report for people, as one HTML file."),
         "prov": ("prov", "Write a run as W3C PROV-JSON."),
-        "anchor": ("anchoring", "Have the log cosigned by witnesses, or time-stamped."),
+        "anchor": ("anchoring", "Have the log cosigned, time-stamped or monitored."),
         "witness": ("anchoring", "Run a witness, which cosigns a log only as it grows."),
+        "monitor": ("anchoring", "Run a monitor, which vouches that proofs are complete."),
     },
     "Ask": {
         "dispute": ("reading", "Did this decision rest on this evidence?"),

@@ -1,4 +1,4 @@
-"""anchor and witness."""
+"""anchor, witness and monitor."""
 
 from __future__ import annotations
 
@@ -50,25 +50,28 @@ def _print_round(outcome: Anchored | LedgerError, as_json: bool) -> None:
 @click.option("--policy", metavar="FILE", help="A tlog-policy. Each witness that has an address there is asked.")
 @click.option("--tsa", multiple=True, metavar="URL", help="An RFC 3161 time-stamp authority. May be repeated.")
 @click.option("--time-roots", multiple=True, metavar="FILE", help="Keep only tokens that verify against these roots.")
+@click.option("--monitor", multiple=True, metavar="URL", help="A monitor, which gets the new leaves. May be repeated.")
 @click.option("--every", metavar="TIME", help="Go on at this interval, such as 30s or 5m, until stopped.")
-@click.option("--timeout", default="10s", show_default=True, metavar="TIME", help="How long to wait for answers.")
+@click.option("--timeout", default="10s", show_default=True, metavar="TIME", help="How long to wait for an answer.")
 @json_option
 def anchor_command(
     address: str,
     policy: str | None,
     tsa: tuple[str, ...],
     time_roots: tuple[str, ...],
+    monitor: tuple[str, ...],
     every: str | None,
     timeout: str,
     as_json: bool,
 ) -> int:
-    """Get the log cosigned by witnesses, or stamped with the time.
+    """Get the log cosigned by witnesses, stamped with the time, or read by a monitor.
 
-    Exits with 3 if the quorum or an authority did not answer, and with 1 if a witness has seen another or a longer log.
+    Exits with 3 if the quorum, an authority or a monitor did not answer. Exits with 1 if one of them has seen another
+    or a longer log, or a monitor refuses this one for good.
     """
-    ledger = open_ledger(address)
+    ledger = open_ledger(address, signing=False)
     if every is None:
-        done = ledger.anchor(policy, tsa=tsa, time_roots=time_roots, timeout=timeout)
+        done = ledger.anchor(policy, tsa=tsa, time_roots=time_roots, monitor=monitor, timeout=timeout)
         _print_round(done, as_json)
         return EXIT_NOT_VERIFIED if done.conflict else 0 if done.complete else EXIT_COULD_NOT_RUN
     with _until_stopped():
@@ -77,6 +80,7 @@ def anchor_command(
             every=every,
             tsa=tsa,
             time_roots=time_roots,
+            monitor=monitor,
             timeout=timeout,
             report=lambda outcome: _print_round(outcome, as_json),
         )
@@ -111,5 +115,34 @@ def witness_command(folder: str, key: tuple[str, ...], name: str | None, host: s
             say(f"Witnessing {', '.join(witness.logs)} at {server.url}")
             say(f"Its key: {witness.key}")
             say(f"A policy that needs this witness is in {policy}")
+        sys.stdout.flush()
+        server.serve_forever()
+
+
+@click.command("monitor")
+@click.argument("folder", metavar="FOLDER")
+@click.option("--key", multiple=True, required=True, metavar="KEY", help="A log's vkey, or a file of vkeys.")
+@click.option("--name", metavar="NAME", help="A new monitor's permanent name, such as audit.example.com/monitor.")
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", default=7381, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one.")
+@json_option
+def monitor_command(folder: str, key: tuple[str, ...], name: str | None, host: str, port: int, as_json: bool) -> None:
+    """Run a monitor, which reads a log's leaves and vouches that a proof leaves nothing out.
+
+    FOLDER keeps its key and the leaves. Auditors give FOLDER/monitor.vkey to `verify --monitor`.
+    """
+    from ledger.server.monitor import MonitorServer
+    from ledger.store.address import local_folder
+
+    if not local_folder(folder):
+        raise click.UsageError("a monitor keeps its memory in a local folder: give its path")
+    with _until_stopped(), closing(MonitorServer(folder, key, name=name, host=host, port=port)) as server:
+        logs, key_file = list(server.monitor.logs), str(server.monitor.key_file)
+        if as_json:
+            print_json({"url": server.url, "key": server.key, "logs": logs, "key_file": key_file})
+        else:
+            say(f"Monitoring {', '.join(logs)} at {server.url}")
+            say(f"Its key: {server.key}")
+            say(f"Auditors need that key, which is also in {key_file}")
         sys.stdout.flush()
         server.serve_forever()

@@ -53,8 +53,16 @@ def section(title: str, lines: Sequence[str]) -> None:
             say(f"  - {line}")
 
 
+def add_to_json(keys: dict[str, Any]) -> None:
+    """Give these keys to every object that the command prints, unless it has its own of that name."""
+    click.get_current_context().meta[__name__] = keys
+
+
 def print_json(value: Any) -> None:
     """Print one line of JSON. Iterators among the values of an outermost object become lists, piece by piece."""
+    context = click.get_current_context(silent=True)
+    if context and isinstance(value, dict) and (keys := context.meta.get(__name__)):
+        value = {**keys, **value}
     sys.stdout.flush()
     for piece in _json_pieces(value):
         sys.stdout.buffer.write(_UNSAFE_IN_JSON.sub(_escape, piece).encode())

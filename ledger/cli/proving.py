@@ -45,16 +45,18 @@ def prove_command(
         if record is None or history or since:
             raise InputError("--receipt needs --record, and goes with neither --history nor --since")
         ledger.receipt(record, run=run).save(output)
-        records, bodies = 1, 0
+        records, bodies, is_complete = 1, 0, False
     else:
         proof = ledger.prove(record, run=run, history=history, withhold=withhold, other_runs=other_runs, since=since)
         proof.save(output)
-        records = len(proof.records)
+        records, is_complete = len(proof.records), proof.completeness is not None
         bodies = sum(each.body is not None or each.body_base64 is not None for each in proof.records)
     if as_json:
-        print_json({"file": output, "records": records, "bodies": bodies})
+        print_json({"file": output, "records": records, "bodies": bodies, "complete": is_complete})
     else:
         say(f"Wrote {output}. Records: {records:,}; texts: {bodies:,}.")
+        if is_complete:
+            say("It carries a monitor's statement that nothing was left out.")
 
 
 def print_verified(verified: Verified) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ledger.cli.output import progress_bar, say
+from ledger.cli.output import add_to_json, progress_bar, say
 from ledger.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
@@ -26,15 +26,21 @@ run_option = click.option("--run", required=True, metavar="RUN", help="The run's
 _TRUST_OPTIONS = [
     click.option("--key", multiple=True, metavar="KEY", help="The log's vkey, or a file of vkeys."),
     click.option("--policy", metavar="FILE", help="A tlog-policy: the log's key, and the witnesses that must agree."),
-    click.option("--max-age", metavar="TIME", help="Refuse cosignatures older than this, such as 15m, 12h or 7d."),
-    click.option("--allow-unwitnessed", is_flag=True, help="Accept records that the policy's quorum does not cover."),
+    click.option("--monitor", multiple=True, metavar="KEY", help="A monitor's vkey: nothing may be left out."),
+    click.option("--statements-in", multiple=True, metavar="PROOF", help="Audit the monitor's word in this proof too."),
+    click.option("--cache", metavar="DIR", help="Keep the audit in this folder, and go on from it next time."),
+    click.option("--max-age", metavar="TIME", help="Refuse cosignatures and statements older than this, as 15m or 7d."),
+    click.option("--allow-unwitnessed", is_flag=True, help="Accept records that your quorum or monitor has not seen."),
     click.option("--time-roots", multiple=True, metavar="FILE", help="Root certificates of time-stamp authorities."),
     click.option("--since", metavar="CHECKPOINT", help="An earlier checkpoint or receipt, which the log must extend."),
     click.option("--state", metavar="FILE", help="Remember the checkpoint here, and refuse a shorter or forked log."),
     click.option("--pin", multiple=True, metavar="AGENT=KEY", help="An agent's vkey, which you got from the agent."),
     click.option("--allow-unpinned", is_flag=True, help="Accept a pinned agent's imported or older records."),
 ]
-_TRUST_ARGUMENTS = ("key", "policy", "max_age", "allow_unwitnessed", "allow_unpinned", "time_roots", "since", "state")
+_TRUST_ARGUMENTS = (
+    *("key", "policy", "max_age", "allow_unwitnessed", "allow_unpinned", "time_roots", "since", "state"),
+    *("monitor", "statements_in", "cache"),
+)
 
 
 def open_ledger(address: str, *, readonly: bool = False, signing: bool = True) -> Ledger:
@@ -62,6 +68,7 @@ def trust_options(command: Command) -> Command:
         from ledger.verify.trust import Trust
 
         options = {name: others.pop(name) for name in _TRUST_ARGUMENTS}
+        options["monitor"] = options["monitor"] or None
         given = pin or any(value not in (None, False, ()) for value in options.values())
         return command(trust=Trust(**options, pins=_pins(pin)) if given else None, **others)
 
@@ -89,6 +96,8 @@ def source_argument(command: Command) -> Command:
             if trust is None and not os.path.exists(src):
                 raise NotFoundError(f"{src} is not a ledger, a proof or an export: it does not exist")
             source = verified = verified_source(src, trust)
+            if trust and (trust.monitors or trust.cache):
+                add_to_json(verified.extent_json())
             if not others.get("as_json"):
                 say(f"({verified.summary})", error=True)
         return command(source=source, **others)

@@ -16,10 +16,14 @@ from ledger.verify.trust import Trust
 def audit_store(engine: Engine, trust: Trust, progress: Progress | None, cores: int | None) -> Findings:
     def audit_view(view: StoredView) -> Findings:
         findings = audit(AnnexedSource(engine.backend.address, view), trust, progress=progress, cores=cores)
-        check_index(view.snapshot)
+        if not findings.resumed_at:  # no answer from the findings rests on the store's index
+            if trust.earlier_audit:
+                engine.backend.check_structure()
+            check_index(view.snapshot)
         return findings
 
     engine.require_open()
-    engine.backend.check_structure()
+    if not trust.earlier_audit:
+        engine.backend.check_structure()
     findings = retry_if_erased(engine.backend, engine.view, audit_view)
-    return replace(findings, is_destroying=not check_destroyed(engine, findings.view))
+    return replace(findings, is_destroying=not check_destroyed(engine, findings.view, findings.resumed_at))

@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ledger.engine.anchors.anchor import Anchorer
-from ledger.engine.anchors.stored import annex_of
+from ledger.engine.anchors.stored import whole_annex
 from ledger.engine.copies import note_copy
 from ledger.engine.disclosure import DISCLOSED, KEPT_BACK, Disclosure
 from ledger.engine.engine import Engine
@@ -38,6 +38,7 @@ from ledger.verify.export.layout import (
     CHECKPOINT,
     FORMAT,
     MANIFEST,
+    MONITORED_FORMAT,
     TILES,
     Extent,
     Manifest,
@@ -114,6 +115,7 @@ def _place(engine: Engine, address: Address) -> Path:
 class _Folder(Confined):
     def __init__(self, root: str) -> None:
         super().__init__(root)
+        self.version = FORMAT  # of the export that is here
         self._changed: set[Path] = set()
 
     def require_earlier_export(self, view: StoredView, disclosure: Disclosure) -> int:
@@ -145,6 +147,7 @@ class _Folder(Confined):
                 "give --withhold or the selection again, or else --all-texts"
             )
         self._refuse_strangers()
+        self.version = manifest.format
         return old.size if old else 0
 
     def _refuse_strangers(self) -> None:
@@ -209,7 +212,10 @@ class _Update:
     def run(self, extent: Extent, progress: Progress | None) -> None:
         folder, size = self._folder, self._view.size
         folder.mark_unrestricted(extent == "all")
-        self._publish(MANIFEST, bytes(Manifest(FORMAT, self._view.origin, "updating")))
+        annex = whole_annex(self._view)
+        version = MONITORED_FORMAT if annex.statements else FORMAT
+        # Until the checkpoint changes, the annex in force is the old one, which may have statements too.
+        self._publish(MANIFEST, bytes(Manifest(max(version, folder.version), self._view.origin, "updating")))
         for bundle in bundles_for(size):
             self._write_bundle(bundle, extent)
             if progress:
@@ -217,13 +223,12 @@ class _Update:
         for tile in tiles_for(size):
             first = tile.index * TILE_WIDTH
             folder.ensure(tile.path, self._source.nodes(tile.level * TILE_HEIGHT, first, first + tile.width) or b"")
-        annex = annex_of(self._view)
         folder.ensure(annex_path(size), bytes(annex))
         folder.delete_surplus(BODIES, size, extent)  # first, since the new checkpoint may say that some are erased
         self._publish(CHECKPOINT, annex.cosigned(self._source.checkpoint))
         folder.delete_surplus(TILES, size, extent)
         folder.delete_surplus(ANNEXES, size, extent)
-        self._publish(MANIFEST, bytes(Manifest(FORMAT, self._view.origin, extent)))
+        self._publish(MANIFEST, bytes(Manifest(version, self._view.origin, extent)))
         folder.mark_unrestricted(False)
 
     def _publish(self, path: str, data: bytes) -> None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
+from ledger.engine.anchors.monitored import completion
 from ledger.engine.anchors.stored import annex_of, cosigned_checkpoint
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.reading import RunLike, RunRef, find_record, run_name
@@ -16,6 +19,7 @@ from ledger.records.kinds.compression import Compression, compressions_of, decis
 from ledger.records.kinds.reasoning import Decision, Edit
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Summary
+from ledger.records.kinds.review import DOCUMENTS, Quarantine, lift_of
 from ledger.records.kinds.signing import AgentSignature, key_history
 from ledger.records.roots import RunTrees
 from ledger.records.stretches import covered_by, signature_of
@@ -24,7 +28,16 @@ from ledger.store.address import Address
 from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.merkle import memory_reader, prove_consistency, prove_subset
-from ledger.verify.proof_file import FORMAT, Consistency, Membership, Proof, ProvedRecord, Subject, Tree
+from ledger.verify.proof_file import (
+    COMPLETE_FORMAT,
+    FORMAT,
+    Consistency,
+    Membership,
+    Proof,
+    ProvedRecord,
+    Subject,
+    Tree,
+)
 from ledger.verify.receipt import Receipt
 from ledger.verify.trust import load_checkpoint
 
@@ -71,7 +84,15 @@ def prove(view: StoredView, request: Request, withhold: bool, other_runs: bool, 
     documents = [] if scope == "history" else _quarantined_documents(view, in_log_order(entries))
     found.update({each.index: each for each in documents})
     _add_notices(view, found, Removal if scope == "history" else Notice)
-    signed = _add_signatures(view, found)
+    signed, complete = _add_signatures(view, found), None
+    if run and scope != "history":
+        own = [entry] if scope == "record" else [each for each in entries if each.record.run == run]
+        if complete := completion(view, own, list(found.values()), scope == "run"):
+            if added := {each.index: each for each in complete.records.values() if each.index not in found}:
+                found |= added
+                signed = _add_signatures(view, found, keys=False)
+            # It carries every quarantine of a document, and only their texts show that they do not bear on it.
+            documents = [each for each in view.notices(Quarantine, DOCUMENTS) if not lift_of(view, each)]
 
     def body(each: Entry) -> bytes | None:
         record = each.record
@@ -85,16 +106,19 @@ def prove(view: StoredView, request: Request, withhold: bool, other_runs: bool, 
 
     ordered = in_log_order(found.values())
     snapshot = view.snapshot
+    beside = [each.index for each in complete.part.beside] if complete else []
+    annex = replace(annex_of(view, found), statements=complete.statements if complete else ())
     return Proof(
-        format=FORMAT,
+        format=COMPLETE_FORMAT if complete else FORMAT,
         subject=Subject(scope, run, entry.record.name, entry.hash),
         checkpoint=snapshot.checkpoint.decode(),
         records=[ProvedRecord.of(each.index, each.leaf, body(each)) for each in ordered],
-        path=prove_subset([each.index for each in ordered], snapshot.size, snapshot.read_node),
+        path=prove_subset(sorted([*found, *beside]), snapshot.size, snapshot.read_node),
         signed=signed,
         sealed=sealed,
         consistency=None if since is None else _consistency(view, load_checkpoint(since)),
-        annex=annex_of(view, found) or None,
+        annex=annex or None,
+        completeness=complete.part if complete else None,
     )
 
 
@@ -163,7 +187,8 @@ def _add_notices(view: StoredView, found: dict[int, Entry], family: type[Notice]
         found.update({entry.index: entry for entry in fresh})
 
 
-def _add_signatures(view: StoredView, found: dict[int, Entry]) -> dict[int, Membership]:
+def _add_signatures(view: StoredView, found: dict[int, Entry], keys: bool = True) -> dict[int, Membership]:
+    """Add the signatures that cover the records, and with `keys` all keys that their signers have had."""
     latest: dict[tuple[str, str | None], Entry] = {}
     signatures: list[tuple[Entry, AgentSignature]] = []
     for entry in in_log_order(found.values()):
@@ -179,8 +204,9 @@ def _add_signatures(view: StoredView, found: dict[int, Entry]) -> dict[int, Memb
         positions = [position for position, each in enumerate(covered) if each.index in found]
         if len(positions) < len(covered):
             memberships[entry.index] = _membership(positions, [each.hash for each in covered])
-    keys: Iterable[Entry] = (key for agent in {agent for _, agent in latest} for key in key_history(view, agent))
-    found.update({entry.index: entry for entry in (*(entry for entry, _ in signatures), *keys)})
+    found.update({entry.index: entry for entry, _ in signatures})
+    for agent in {agent for _, agent in latest} if keys else ():
+        found.update({entry.index: entry for entry in key_history(view, agent)})
     return dict(sorted(memberships.items()))
 
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ledger.engine.anchors.monitored import forget_statements
 from ledger.engine.engine import Engine
 from ledger.errors import VerificationError
 from ledger.store.backend import Transaction
@@ -13,6 +14,7 @@ def reindex(engine: Engine) -> int:
     writer = engine.require_writable()
 
     def rebuild(txn: Transaction, view: StoredView) -> int:
+        forget_statements(txn)
         return rebuild_index(txn, view.snapshot)
 
     mended = engine.maintain(partial(writer.update, rebuild))

@@ -12,6 +12,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from msgspec import Struct
 
+from ledger.lineage.phrases import listed
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.reasoning import Decision
 from ledger.records.view import Entry, LogView
@@ -38,6 +39,7 @@ class Code(StrEnum):
     UNSTAMPED = auto()
     RESTORED = auto()
     UNDESTROYED = auto()
+    NOT_READ_AGAIN = auto()
     # What the records themselves leave open.
     CONTINUED = auto()
     ANSWERED_ELSEWHERE = auto()
@@ -55,7 +57,7 @@ class Code(StrEnum):
 
 _FIRST_LINE = frozenset(
     {Code.ABSENT_TEXTS, Code.MALFORMED_TEXTS, Code.NO_SEAL, Code.NEWER_THAN_CHECKPOINT, Code.UNPINNED}
-    | {Code.UNWITNESSED, Code.UNSTAMPED, Code.RESTORED, Code.UNDESTROYED}
+    | {Code.UNWITNESSED, Code.UNSTAMPED, Code.RESTORED, Code.UNDESTROYED, Code.NOT_READ_AGAIN}
 )
 
 
@@ -78,7 +80,14 @@ def rules_out(view: LogView, omission: Code, run: str | None) -> bool:
     """Tell whether the view shows that nothing of this kind was left out about `run`."""
     if view.complete:
         return True
-    return omission is Code.MISSING_RECORDS and run is not None and view.holds_whole(run) and bool(view.seal(run))
+    vouched, is_whole = view.vouched, run is not None and view.holds_whole(run)
+    if omission is Code.MISSING_RECORDS:
+        return is_whole and bool(vouched or view.seal(run or ""))
+    if vouched is None:
+        return False
+    if omission is Code.MISSING_DEPENDANTS:
+        return is_whole and not vouched.resting
+    return omission is Code.UNCHECKED_RULES or (omission is Code.MISSING_NOTICES and run is not None)
 
 
 def could_be_missing(view: LogView, run: str | None, *omissions: Code) -> list[Caveat]:
@@ -95,12 +104,21 @@ def _words(view: LogView, omission: Code, run: str | None) -> str:
             f"This proof may lack the rest of {the_run}{no_seal}. An edit, a later outcome or a dissent may be "
             "missing: ask for a proof of the whole run with its seal."
         )
+    if view.vouched and omission is Code.MISSING_NOTICES:
+        return "This proof has every notice that bears on its records. It takes an audit to list those about others."
+    if view.vouched and run is not None and view.holds_whole(run):
+        return (
+            f"Records in {listed(view.vouched.resting)} rest on {the_run}. This proof has those that link to it, "
+            "and not what rests on them in turn: ask there too."
+        )
     claim = {
         Code.MISSING_NOTICES: "that no quarantine was left out, nor a legal hold, revocation, erasure or compression",
         Code.MISSING_DEPENDANTS: f"that no other run continues {the_run}, answers it or rests on it",
         Code.MISSING_RUNS: "which other runs the log has",
         Code.UNCHECKED_RULES: f"that each name is unique in {the_run}, or that the run has one seal, which matches it",
     }[omission]
+    if view.vouched or omission is Code.MISSING_RUNS:
+        return f"This proof cannot show {claim}: that takes an audit of the whole log."
     return f"A proof cannot show {claim}: that takes an audit of the whole log, or a monitor."
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Unpack
 from msgspec.structs import replace
 
 from ledger.errors import InputError
-from ledger.lineage.caveats import Code, Listing
+from ledger.lineage.caveats import Code, Listing, could_be_missing
 from ledger.lineage.dispute import Dispute, settle
 from ledger.lineage.outcome import RunOutcome, outcome_of
 from ledger.lineage.reading import Criteria, Found, Records, RunRef, find_record, run_name
@@ -339,4 +339,8 @@ def source_of(queries: Queries) -> Source:
 
 
 def _notices(source: Source, entries: Iterable[Entry], run: str | None = None) -> Listing[Recorded]:
-    return Listing((Recorded(source.view, entry) for entry in entries), source.warnings(run, Code.MISSING_NOTICES))
+    """Even a list for one run has the quarantines of agents that have no part in it, which no proof of it carries."""
+    warnings = source.warnings(run, Code.MISSING_NOTICES)
+    if run and source.view.vouched:
+        warnings += could_be_missing(source.view, None, Code.MISSING_NOTICES)
+    return Listing((Recorded(source.view, entry) for entry in entries), warnings)

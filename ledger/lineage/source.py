@@ -48,7 +48,9 @@ class Source:
         view, run = self.view, run or None  # a notice belongs to no run
         if run is None:
             return [*self.first_line, *could_be_missing(view, None, *omissions)]
-        omissions = tuple(dict.fromkeys((*omissions, Code.MISSING_DEPENDANTS, Code.UNCHECKED_RULES)))
+        if not (view.vouched and view.vouched.run == run):  # a complete proof has its run's continuations
+            omissions += (Code.MISSING_DEPENDANTS,)
+        omissions = tuple(dict.fromkeys((*omissions, Code.UNCHECKED_RULES)))
         warnings = [*self.first_line, *could_be_missing(view, run, *omissions)]
         if later := continued(view, [run])[1:]:
             words = f"Run {run!r} is continued in {listed(later)}, which may rebut or override it: ask there too."

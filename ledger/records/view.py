@@ -72,12 +72,24 @@ def _check_expansion(relation: str, size: int) -> None:
         raise InputError(f"its {relation} comes to more than {MAX_EXPANSION:,} records")
 
 
+class Vouched(Struct, frozen=True):
+    """A monitor vouches that the log obeys the rules, and that a proof has every notice that bears on its records.
+
+    The proof also has the continuations of `run`, at any remove, and the records of other runs that link to its own.
+    It need not have what rests on those in turn, which are in the runs `resting`.
+    """
+
+    run: str
+    resting: tuple[str, ...]
+
+
 class LogView(ABC):
     """The first `size` records of a log, or those of them that a proof holds. All lists are in log order."""
 
     origin: str
     size: int
     complete = True  # False for a proof, which cannot show that no other record exists
+    vouched: Vouched | None = None  # what a proof shows all the same
     closed = True  # False if links may lead to records that are not here, as in a receipt
     looked_up: Mapping[str, Mapping[str, Entry | None]] = MappingProxyType({})  # answers of `find` that are at hand
     handed_over = False  # True for evidence under audit, whose names may be chosen to mislead

@@ -4,27 +4,42 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+from msgspec import Struct
+
 from ledger.errors import VerificationError
 from ledger.records.kinds.signing import AgentSignature, agent_keys
 from ledger.records.view import Assurance, Entry, LogView
 from ledger.verify.trust import Trust
 
 
+class Tally(Struct):
+    """What has been counted so far, by signer and key."""
+
+    records: dict[tuple[str | None, bytes], int] = {}
+    first: dict[tuple[str | None, bytes], int] = {}  # the index of the first of them, for a pinned agent
+    unpinned: dict[str | None, int] = {}  # records that name a pinned agent, and that no key of an agent signed
+
+
 class Signers:
     """The count of records under each agent's key, and which of those keys follow from the auditor's pins."""
 
-    def __init__(self, trust: Trust) -> None:
-        self.unpinned: Counter[str | None] = Counter()  # records that name a pinned agent, without its signature
+    def __init__(self, trust: Trust, tally: Tally | None = None) -> None:
         self._trust = trust
-        self._records: Counter[tuple[str | None, bytes]] = Counter()
-        self._first: dict[tuple[str | None, bytes], Entry] = {}  # of those under each key of a pinned agent
+        self._tally = tally or Tally()
+        self._records, self._first = self._tally.records, self._tally.first
+        self._older: Counter[str | None] = Counter()  # records under keys from before the pinned one
         self._pinned: set[tuple[str | None, bytes]] = set()
 
+    @property
+    def unpinned(self) -> Counter[str | None]:
+        """The number of records that name each pinned agent, without its signature."""
+        return self._older + Counter(self._tally.unpinned)
+
     def count(self, signature: AgentSignature, covered: Sequence[Entry]) -> None:
-        self._records[signature.agent, signature.key] += len(covered)
-        pins = self._trust.pins
+        signer, pins = (signature.agent, signature.key), self._trust.pins
+        self._records[signer] = self._records.get(signer, 0) + len(covered)
         if signature.agent in pins:
-            self._first.setdefault((signature.agent, signature.key), covered[0])
+            self._first.setdefault(signer, covered[0].index)
         elif signature.agent is None and pins:
             for entry in covered:
                 self.count_unsigned(entry, "an importer signed it")
@@ -32,16 +47,16 @@ class Signers:
     def count_unsigned(self, entry: Entry, how: str) -> None:
         """Take note of a record that comes without the signature of the agent that it names."""
         if entry.record.agent in self._trust.pins:
-            self._admit(entry, 1, how)
+            self._admit(entry, how)
+            self._tally.unpinned[entry.record.agent] = self._tally.unpinned.get(entry.record.agent, 0) + 1
 
-    def _admit(self, first: Entry, records: int, how: str) -> None:
+    def _admit(self, first: Entry, how: str) -> None:
         """An operator can always claim an import or an older key, so by default neither gets past a pin."""
         if not self._trust.allow_unpinned:
             raise VerificationError(
                 f"{first} names agent {first.record.agent!r}, whose key you pinned, but {how}. "
                 "--allow-unpinned takes such records on the operator's word"
             )
-        self.unpinned[first.record.agent] += records
 
     def follow_pins(self, view: LogView) -> None:
         """Follow each pin through the rotations that the old key signed. Call it after all of `count`."""
@@ -58,10 +73,12 @@ class Signers:
                     elif not seen_pin:
                         before.append(record.key)
             older.update((agent, key) for key in before if seen_pin)
-        for signer, first in self._first.items():
+        for signer in [signer for signer in self._first if signer not in self._pinned]:
+            first = next(view.entries(self._first[signer]))
             if signer in older:
-                self._admit(first, self._records[signer], "its key is older than the pinned one")
-            elif signer not in self._pinned:
+                self._admit(first, "its key is older than the pinned one")
+                self._older[signer[0]] += self._records[signer]
+            else:
                 raise VerificationError(
                     f"{first} of agent {signer[0]!r} is signed by a key that is not the pinned one, "
                     "and that no pinned key handed over to"
@@ -77,7 +94,7 @@ class Signers:
         for agent in {agent for agent, _ in self._records}:
             for old, new in pairwise(agent_keys(view, agent)):
                 if old.key is not None and new.key is None:
-                    counts[agent] += self._records[agent, old.key]
+                    counts[agent] += self._records.get((agent, old.key), 0)
         return +counts
 
     def assurance(self, agent: str | None, key: bytes) -> Assurance:

@@ -1,4 +1,4 @@
-"""What travels beside a checkpoint: what witnesses and time-stamp authorities signed, and changes of the log's key.
+"""What travels beside a checkpoint: what witnesses, authorities and monitors signed, and changes of the log's key.
 
 It comes from the operator, so nothing in it counts before `ledger.verify.checkpoint` has checked it.
 """
@@ -18,6 +18,7 @@ from ledger.tlog.note import Note
 
 MAX_ANNEX_BYTES = 128 * MiB
 MAX_ANCHORS = 16_384
+MAX_STATEMENTS = 32
 MAX_TOKENS = 32  # for one checkpoint
 MAX_TOKEN_BYTES = 65_536
 
@@ -44,11 +45,19 @@ class KeyChange(_Part, frozen=True):
     path: Path
 
 
+class Stated(_Part, frozen=True):
+    """A monitor's signed statement. `path` shows that the log extends the one that it is about."""
+
+    statement: str
+    path: Path
+
+
 class Annex(_Part, frozen=True):
-    """Its paths all lead to one checkpoint, and are worthless beside any other. Both lists are oldest first."""
+    """Its paths all lead to one checkpoint, and are worthless beside any other. Its lists are oldest first."""
 
     anchors: Annotated[tuple[Anchor, ...], Meta(max_length=MAX_ANCHORS)] = ()
     keys: Annotated[tuple[KeyChange, ...], Meta(max_length=MAX_LOG_KEYS)] = ()
+    statements: Annotated[tuple[Stated, ...], Meta(max_length=MAX_STATEMENTS)] = ()
 
     @classmethod
     def parse(cls, raw: bytes) -> Annex:
@@ -61,7 +70,7 @@ class Annex(_Part, frozen=True):
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
 
     def __bool__(self) -> bool:
-        return bool(self.anchors or self.keys)
+        return bool(self.anchors or self.keys or self.statements)
 
     def cosigned(self, checkpoint: bytes) -> bytes:
         """Return a signed checkpoint with each witness's latest cosignature on it, for tools that read no annex."""

@@ -11,7 +11,8 @@ from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.note import Note
 from ledger.verify.annex import Anchor, Annex
 from ledger.verify.key_chain import LogKeyChain
-from ledger.verify.times import IndependentTime, Witnessed, show_time
+from ledger.verify.statement import Statement
+from ledger.verify.times import IndependentTime, Monitored, Witnessed, check_age, show_time
 from ledger.verify.trust import Trust
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class VerifiedCheckpoint:
         self.head = self.key_chain.checkpoint
         self.prefixes = {self.head}  # checkpoints that this one is shown to extend
         self.witnessed: Witnessed | None = None
+        self.statements: list[Statement] = []  # whoever signed them
+        self.monitored: Monitored | None = None  # the latest of them by a monitor of the auditor's
         self.tokens = sum(len(anchor.tokens) for anchor in annex.anchors)
         self.refused_tokens: list[str] = []
         self.earlier: list[Checkpoint] = []
@@ -39,6 +42,7 @@ class VerifiedCheckpoint:
         self.cosigned = any(len(note.signatures) > 1 for _, note in notes)
         self._check_witnesses(notes)
         self._check_tokens(anchors)
+        self._read_statements(annex)
 
     def link(self, note: Note, path: Sequence[bytes]) -> Checkpoint:
         """Check a signed checkpoint, and the proof that this one extends it."""
@@ -68,16 +72,48 @@ class VerifiedCheckpoint:
                     cause = f"The log declares that a restore gave up a signed state of {losses[-1]:,} records"
                 raise VerificationError(f"{what} is not valid for this log: {error}. {cause}") from None
 
+    def _read_statements(self, annex: Annex) -> None:
+        for stated in annex.statements:
+            try:
+                check_extends(self._open_statement(stated.statement.encode()), self.head, stated.path)
+            except VerificationError as error:
+                raise VerificationError(f"a monitor's statement is not valid for this log: {error}") from None
+        self.earlier += map(self._open_statement, self.trust.statements)
+
+    def _open_statement(self, signed: bytes) -> Checkpoint:
+        statement, monitor = Statement.open(signed, self.trust.monitors)
+        self.statements.append(statement)
+        best = self.monitored
+        if monitor and (best is None or (statement.log.size, statement.time) > (best.size, best.time)):
+            self.monitored = Monitored(statement.log.size, statement.time, monitor.name)
+        return statement.log
+
+    def require_monitored(self, last: int, allow_later: bool = False) -> None:
+        """If the auditor named a monitor, refuse records up to index `last` unless it has seen them, and lately."""
+        monitored, advice = self.monitored, "Ask for files made after a new `ledger anchor --monitor`"
+        if not self.trust.monitors:
+            return
+        if monitored is None:
+            found = "is not by your monitor" if self.statements else "is missing"
+            raise VerificationError(f"these files are not shown to be complete: the statement {found}. {advice}")
+        if last >= monitored.size and not allow_later:
+            raise VerificationError(
+                f"the monitor has seen only the first {monitored.size:,} records, as of {show_time(monitored.time)}, "
+                f"and these files reach record {last}. {advice}, or take the rest without it by --allow-unwitnessed"
+            )
+        if self.trust.max_age is not None:
+            check_age(monitored.time, self.trust.max_age, "the monitor signed its statement")
+
     def _check_witnesses(self, notes: list[tuple[int, Note]]) -> None:
         policy = self.trust.policy
         if policy is None or policy.quorum is None:
             return
-        from ledger.verify.witnesses import Witnessing, check_age
+        from ledger.verify.witnesses import Witnessing
 
         self._witnessing = Witnessing(policy, notes)
         self.witnessed = self._witnessing.quorum()
         if self.trust.max_age is not None:
-            check_age(self.witnessed, self.trust.max_age)
+            check_age(self.witnessed.time, self.trust.max_age, "the witnesses last cosigned")
 
     def _check_tokens(self, anchors: list[tuple[int, Note, Anchor]]) -> None:
         """The log may use authorities that this auditor does not, so a token that fails only counts for nothing."""

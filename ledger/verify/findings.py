@@ -9,8 +9,10 @@ from ledger.records.body import BodyState
 from ledger.records.view import Entry, LogView
 from ledger.verify.agents import Signers
 from ledger.verify.checkpoint import VerifiedCheckpoint
+from ledger.verify.trust import EarlierAudit
 
 Scope = Literal["receipt", "record", "history", "run", "log"]
+Restart = Literal["no audit", "other log", "other terms", "damage", "older statement"]
 
 
 class Findings(Struct, frozen=True, kw_only=True):
@@ -29,6 +31,9 @@ class Findings(Struct, frozen=True, kw_only=True):
     listed_in: tuple[int, ...] = ()  # the numbers of the compressions whose tree holds the subject
     seals: int = 0  # of a whole log
     marked_outcomes: int = 0
+    resumed_at: int = 0  # the records before it were checked by an earlier audit, and not again
+    restart: Restart | None = None  # why an audit with a cache began at the first record
+    to_keep: EarlierAudit | None = None  # for the cache, if this audit adds to it
     is_updating: bool = False  # an export whose update has not finished
     other_files: tuple[str, ...] = ()  # in an export's folder, and checked by nothing
     is_destroying: bool = False  # a ledger whose files still hold removed bodies that are queued for destruction

@@ -1,12 +1,15 @@
 """Verifies a proof file or a receipt, with nothing but its bytes and what the auditor brings.
 
-The numbers are those of the checks in docs/format-files.md.
+The numbers are those of the checks in docs/format-files.md and docs/format-monitor.md.
 """
 
 from __future__ import annotations
 
+from bisect import insort
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from heapq import merge
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -36,8 +39,9 @@ from ledger.tlog.proof import HEADER, TlogProof
 from ledger.verify.agents import Signers
 from ledger.verify.annex import Annex
 from ledger.verify.checkpoint import VerifiedCheckpoint
+from ledger.verify.completeness import check_complete
 from ledger.verify.findings import Findings
-from ledger.verify.proof_file import Consistency, Membership, Proof, Subject
+from ledger.verify.proof_file import Consistency, Leaf, Membership, Proof, Subject
 from ledger.verify.trust import Trust
 
 
@@ -51,9 +55,18 @@ class ProofView(MemoryView):
     def holds_whole(self, run: str) -> bool:
         return run == self.whole_run
 
+    def add_citing(self, entries: Sequence[Entry]) -> None:
+        """Let records that the proof shows as bare leaves be found as dependants, and in no other way."""
+        for entry in entries:
+            for link in {link.id: link for link in entry.record.links}.values():
+                if target := self.find(link.run, link.name):
+                    insort(self.citations.setdefault(target.index, []), entry, key=attrgetter("index"))
+
 
 def check_proof(raw: bytes, trust: Trust) -> Findings:
     """Check a proof file or a receipt. Raises VerificationError."""
+    if trust.statements:
+        raise InputError("it takes the whole log to check that a statement is true: verify an export or the ledger")
     try:
         if raw.startswith(HEADER[:-1]):
             if len(raw) > MAX_KEY_FILE_BYTES:
@@ -71,7 +84,7 @@ def _check_receipt(receipt: TlogProof, trust: Trust) -> Findings:
         raise VerificationError("the receipt does not carry its record")
     receipt.check(receipt.extra, checkpoint)
     view = ProofView(checkpoint.origin)
-    entry = _decode(receipt.index, receipt.extra, leaf_hash(receipt.extra))
+    entry = _decode(receipt.index, receipt.extra)
     view.add(entry, (), None)
     view.closed = False
     if isinstance(entry.record, LogKey) and entry.record.previous == verified.key_chain.trusted.public_key:
@@ -81,6 +94,7 @@ def _check_receipt(receipt: TlogProof, trust: Trust) -> Findings:
     if isinstance(entry.record, Contribution):
         signers.count_unsigned(entry, "a receipt carries no agent's signature; a proof file does")
     verified.require_witnessed(entry.index)
+    verified.require_monitored(entry.index)
     return Findings(
         scope="receipt",
         view=view,
@@ -98,9 +112,8 @@ def _check_proof_file(proof: Proof, trust: Trust) -> Findings:
     verified = VerifiedCheckpoint(trust, proof.checkpoint.encode(), proof.annex or Annex())
     _check_since(verified, proof.consistency)
     # 2. The leaves give its root.
-    leaves = [record.leaf.encode() for record in proof.records]
-    placed = [(record.index, leaf_hash(leaf)) for record, leaf in zip(proof.records, leaves, strict=True)]
-    entries = [_decode(index, leaf, digest) for (index, digest), leaf in zip(placed, leaves, strict=True)]
+    entries, beside = _entries(proof.records), _entries(proof.completeness.beside if proof.completeness else ())
+    placed = [(entry.index, entry.hash) for entry in merge(entries, beside, key=attrgetter("index"))]
     if subset_root(placed, verified.head.size, proof.path) != verified.head.root:
         raise VerificationError(_explain_other_root(entries))
     # 3. The rules.
@@ -112,9 +125,19 @@ def _check_proof_file(proof: Proof, trust: Trust) -> Findings:
     bodies, malformed = _check_bodies(view)
     # 6. The subject and its scope.
     subject, own = _check_subject(proof, view)
+    # 8 to 11. All that the monitor's index files for these records.
+    vouched, continuations = None, list[Entry]()
+    if proof.completeness:
+        if proof.subject.scope == "history" or not proof.subject.run:
+            raise VerificationError("only the proof of a run, or of a record in one, can be complete")
+        vouched, continuations = check_complete(proof.completeness, verified.statements, view, own, beside)
     # 7. Nothing else.
-    _check_nothing_else(view, proof.subject, own)
+    _check_nothing_else(view, proof.subject, [*own, *continuations])
     verified.require_witnessed(entries[-1].index)
+    verified.require_monitored(entries[-1].index)
+    if verified.monitored:  # without the auditor's monitor, the slots are the operator's word
+        view.vouched = vouched
+        view.add_citing(beside)
     listed_in = _receipts_of(view, subject) if "receipt" in proof.sealed else []
     return Findings(
         scope=proof.subject.scope,
@@ -132,9 +155,13 @@ def _check_proof_file(proof: Proof, trust: Trust) -> Findings:
     )
 
 
-def _decode(index: int, leaf: bytes, digest: bytes) -> Entry:
+def _entries(records: Iterable[Leaf]) -> list[Entry]:
+    return [_decode(record.index, record.leaf.encode()) for record in records]
+
+
+def _decode(index: int, leaf: bytes) -> Entry:
     try:
-        return Entry(index, digest, leaf, decode_canonical(leaf))
+        return Entry(index, leaf_hash(leaf), leaf, decode_canonical(leaf))
     except InputError as error:
         raise VerificationError(f"record {index} breaks a rule: {error}") from None
 

@@ -12,8 +12,10 @@ from ledger.limits import MAX_PROOF_BYTES, MAX_PROOF_RECORDS
 from ledger.records.kinds.base import Count, Hash
 from ledger.util.files import PathLike, write_private
 from ledger.verify.annex import Annex
+from ledger.verify.slots import Key, Kind, Slot, chained
 
 FORMAT = "lineage-ledger/proof/1"
+COMPLETE_FORMAT = "lineage-ledger/proof/2"  # with monitors' statements, and the slots of their index
 
 Tree = Literal["records", "steps", "decisions", "receipt"]  # a seal's three, and a compression receipt's
 
@@ -22,9 +24,12 @@ class _Part(Struct, omit_defaults=True, forbid_unknown_fields=True):
     pass
 
 
-class ProvedRecord(_Part, gc=False):
+class Leaf(_Part, gc=False):
     index: Count
     leaf: str
+
+
+class ProvedRecord(Leaf, gc=False):
     body: str | None = None
     body_base64: bytes | None = None  # in place of `body`, for one that is not UTF-8
 
@@ -62,6 +67,43 @@ class Consistency(_Part):
     path: list[Hash]
 
 
+class OpenedSlot(_Part):
+    """A slot of the monitor's index, with what its chains file. `citations` may be just the head of its chain."""
+
+    number: Count
+    kind: Kind
+    name: str
+    first: Hash
+    records: Count = 0
+    seal: Count = 0
+    notices: list[tuple[Count, Count]] = []
+    continuations: list[tuple[Count, Count]] = []
+    citations: list[tuple[Count, Count]] | Hash = []
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.name
+
+    def opened_citations(self) -> list[tuple[int, int]]:
+        if isinstance(self.citations, bytes):
+            raise VerificationError(f"the proof is NOT complete: it does not show what cites run {self.name!r}")
+        return self.citations
+
+    def hash(self) -> bytes:
+        citations = self.citations if isinstance(self.citations, bytes) else chained(self.citations)
+        chains = chained(self.notices), chained(self.continuations), citations
+        return Slot(self.number, self.first, self.records, self.seal, *chains).hash(self.key)
+
+
+class Completeness(_Part):
+    """Some of the index's `slots`, with their subset path, and the leaves that are shown `beside` the records."""
+
+    slots: Count
+    opened: list[OpenedSlot]
+    path: list[Hash]
+    beside: list[Leaf] = []
+
+
 class Proof(_Part):
     format: str
     subject: Subject
@@ -72,6 +114,7 @@ class Proof(_Part):
     sealed: dict[Tree, Membership] = {}
     consistency: Consistency | None = None
     annex: Annex | None = None
+    completeness: Completeness | None = None
 
     @classmethod
     def parse(cls, raw: bytes) -> Proof:
@@ -84,9 +127,14 @@ class Proof(_Part):
         except (ValueError, RecursionError) as error:
             _refuse_other_format(raw)
             raise VerificationError(f"this is not a well-formed proof: {error}") from None
-        if proof.format != FORMAT or not _same_json(raw, _encode(proof)):
+        if proof.format not in (FORMAT, COMPLETE_FORMAT) or not _same_json(raw, _encode(proof)):
             _refuse_other_format(raw)
             raise VerificationError("the proof is not in canonical form: it was changed after it was made")
+        is_complete = proof.format == COMPLETE_FORMAT
+        if is_complete != bool(proof.completeness) or is_complete != bool(proof.annex and proof.annex.statements):
+            raise VerificationError(
+                f"a proof has statements and slots if its format is {COMPLETE_FORMAT!r}, and only then"
+            )
         return proof
 
     def __bytes__(self) -> bytes:
@@ -125,5 +173,6 @@ def _refuse_other_format(raw: bytes) -> None:
         found = msgspec.json.decode(raw, type=_Versioned).format
     except (ValueError, RecursionError):
         return
-    if found != FORMAT:
-        raise VerificationError(f"the proof's format is {found!r:.80}; this version of lineage-ledger reads {FORMAT!r}")
+    if found not in (FORMAT, COMPLETE_FORMAT):
+        known = f"{FORMAT!r} and {COMPLETE_FORMAT!r}"
+        raise VerificationError(f"the proof's format is {found!r:.80}; this version of lineage-ledger reads {known}")

@@ -7,12 +7,16 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from ledger.errors import InputError
-from ledger.limits import MAX_KEY_FILE_BYTES
+from msgspec import Struct
+
+from ledger.errors import InputError, VerificationError
+from ledger.limits import MAX_KEY_FILE_BYTES, MAX_PROOF_BYTES
+from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.keys import ED25519, VerifierKey
 from ledger.tlog.proof import HEADER, TlogProof
 from ledger.util.durations import Duration, parse_duration
 from ledger.util.files import PathLike, read_limited, read_lines
+from ledger.verify.proof_file import Proof
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
@@ -67,6 +71,28 @@ def load_time_roots(files: Files | None) -> list[Certificate]:
     return load_roots([files] if isinstance(files, str | os.PathLike) else files)
 
 
+def load_statements(proofs: Files | None) -> list[bytes]:
+    """Return the monitors' statements that these proof files carry."""
+    statements: list[bytes] = []
+    for path in [proofs] if isinstance(proofs, str | os.PathLike) else proofs or ():
+        try:
+            annex = Proof.parse(read_limited(path, MAX_PROOF_BYTES, "proof")).annex
+        except VerificationError as error:
+            raise InputError(f"{os.fspath(path)} cannot be read: {error}") from None
+        if annex is None or not annex.statements:
+            raise InputError(f"the proof {os.fspath(path)} carries no monitor's statement")
+        statements += [each.statement.encode() for each in annex.statements]
+    return statements
+
+
+class EarlierAudit(Struct, frozen=True):
+    """An audit that passed: its checkpoint, all keys that the log had had, and its state, unless that is lost."""
+
+    log: Checkpoint
+    keys: list[bytes]
+    packed: bytes
+
+
 class TrustOptions(TypedDict, total=False):
     """The options of `Trust`, for the calls that pass them on."""
 
@@ -78,6 +104,9 @@ class TrustOptions(TypedDict, total=False):
     allow_unwitnessed: bool
     allow_unpinned: bool
     time_roots: Files | None
+    monitor: Keys | None
+    statements_in: Files | None
+    cache: PathLike | None
 
 
 class Trust:
@@ -90,8 +119,11 @@ class Trust:
         pins: By agent, the vkeys that the auditor got from the agents themselves. They must have signed every record
             that names the agent, unless `allow_unpinned` is set.
         policy: A C2SP tlog-policy. Its quorum must cover every record, unless `allow_unwitnessed` is set.
-        max_age: How long ago the quorum may have cosigned.
+        max_age: How long ago the quorum may have cosigned, and the monitor have signed.
         time_roots: Files with the root certificates of time-stamp authorities.
+        monitor: A monitor's vkey, or several, of which one must vouch that nothing was left out.
+        statements_in: Proof files. An audit checks that the monitors' statements in them are true.
+        cache: A folder in which an audit is kept. The next one checks only what is new, and must extend it.
 
     Raises:
         InputError: There is no key, or one of these cannot be read.
@@ -109,6 +141,9 @@ class Trust:
         allow_unwitnessed: bool = False,
         allow_unpinned: bool = False,
         time_roots: Files | None = None,
+        monitor: Keys | None = None,
+        statements_in: Files | None = None,
+        cache: PathLike | None = None,
     ) -> None:
         self.policy = None if policy is None else load_policy(policy)
         self.keys = load_keys([*load_keys(key), *(log.key for log in (self.policy.logs if self.policy else ()))])
@@ -119,8 +154,16 @@ class Trust:
         self.remembered: bytes | None = None  # the checkpoint in that file
         self.pins = {agent: _public_keys(agent, keys) for agent, keys in (pins or {}).items()}
         self.max_age = None if max_age is None else parse_duration(max_age, "the greatest age")
-        if self.max_age is not None and (self.policy is None or self.policy.quorum is None):
-            raise InputError("only witnesses can show that a log is fresh: a greatest age needs a policy with a quorum")
+        self.monitors = [] if monitor is None else _monitor_keys(monitor, self.keys)
+        if self.max_age is not None and not self.monitors and (self.policy is None or self.policy.quorum is None):
+            raise InputError(
+                "a log cannot show that it is fresh: a greatest age needs a policy with a quorum, or a monitor"
+            )
+        self.statements = load_statements(statements_in)
+        if cache is not None and not os.fspath(cache):
+            raise InputError("the cache's folder has no name")
+        self.cache = cache
+        self.earlier_audit: EarlierAudit | None = None  # the one in that folder
         self.allow_unwitnessed = allow_unwitnessed
         self.allow_unpinned = allow_unpinned
         self.time_roots = load_time_roots(time_roots)
@@ -134,11 +177,20 @@ class Trust:
             raise InputError(f"a Trust holds all options, so give these to Trust itself: {', '.join(options)}")
         return key
 
-    def remembering(self, checkpoint: bytes | None) -> Trust:
-        """Return a copy that has the checkpoint which was read from the state file."""
+    def remembering(self, checkpoint: bytes | None, earlier_audit: EarlierAudit | None) -> Trust:
+        """Return a copy that has what was read from the state file and from the cache."""
         trust = copy.copy(self)
-        trust.remembered = checkpoint
+        trust.remembered, trust.earlier_audit = checkpoint, earlier_audit
         return trust
+
+
+def _monitor_keys(keys: Keys, logs: list[VerifierKey]) -> list[VerifierKey]:
+    loaded = load_keys(keys)
+    if not loaded or any(key.algorithm != ED25519 for key in loaded):
+        raise InputError("a monitor's key is the Ed25519 vkey in its file monitor.vkey; a witness's key will not do")
+    if {key.public_key for key in loaded} & {key.public_key for key in logs}:
+        raise InputError("the log's own key cannot be its monitor's")
+    return loaded
 
 
 def _public_keys(agent: str, keys: Keys) -> frozenset[bytes]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from bisect import bisect_left
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -12,10 +11,7 @@ from ledger.tlog.cosignature import Cosignature, check_cosignatures
 from ledger.tlog.keys import VerifierKey
 from ledger.tlog.note import Note
 from ledger.tlog.policy import Policy
-from ledger.verify.times import IndependentTime, Witnessed, show_time
-
-CLOCK_SKEW = 300  # seconds by which a witness's clock may be ahead of the auditor's
-_YEAR_9999 = 253_370_764_800
+from ledger.verify.times import LAST_TIME, IndependentTime, Witnessed
 
 
 class Witnessing:
@@ -27,7 +23,7 @@ class Witnessing:
         keys = [witness.key for witness in policy.witnesses]
         for size, note in notes:
             for cosignature in check_cosignatures(note, keys):
-                if cosignature.time >= _YEAR_9999:
+                if cosignature.time >= LAST_TIME:
                     raise VerificationError(f"the cosignature by {cosignature.key.name} has an impossible time")
                 self._signed.setdefault(cosignature.key, []).append((size, cosignature.time))
         for signed in self._signed.values():
@@ -69,17 +65,3 @@ def _earliest(signed: list[tuple[int, int]]) -> list[tuple[int, int]]:
         if when and (not kept or when < kept[-1][1]):
             kept.append((size, when))
     return kept[::-1]
-
-
-def check_age(witnessed: Witnessed, max_age: float) -> None:
-    age = time.time() - witnessed.time.timestamp()
-    if age > max_age:
-        raise VerificationError(
-            f"the witnesses last cosigned at {show_time(witnessed.time)}, {age:,.0f} seconds ago, and you accept "
-            f"{max_age:,.10g} seconds: later records could have been cut off. "
-            "Ask for files made after a new `ledger anchor`"
-        )
-    if age < -CLOCK_SKEW:
-        raise VerificationError(
-            f"the witnesses cosigned at {show_time(witnessed.time)}, which is in the future: check this machine's clock"
-        )

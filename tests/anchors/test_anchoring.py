@@ -43,7 +43,7 @@ def test_proofs_receipts_exports_and_the_ledger_carry_cosignatures(ledger, witne
         assert verified.existed_by(loan.decision).time == verified.witnessed.time
         unasked = verify_path(path, ledger.verifier_key)
         assert unasked.existed_by(loan.decision) is None
-        assert said(unasked.not_shown, "you gave no policy")
+        assert said(unasked.not_shown, "you named none")
     assert Policy.parse(witness.policy.encode()).open((tmp_path / "export/checkpoint").read_bytes()).time
 
 

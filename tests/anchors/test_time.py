@@ -38,7 +38,7 @@ def test_proofs_and_exports_carry_tokens(ledger, authority, stamped, tmp_path, c
         verified = verify_path(path, ledger.verifier_key, time_roots=authority.root)
         assert verified.existed_by(stamped).time > ledger.get(stamped).time
         assert said(verified.shown, "existed by", "CN=Clock")
-        assert said(verify_path(path, ledger.verifier_key).not_shown, "you gave no roots")
+        assert said(verify_path(path, ledger.verifier_key).not_shown, "you named no authority")
     assert verified.existed_by(late) is None
     assert said(verified.not_shown, "no independent clock")
     done = cli("verify", tmp_path / "proof", "--key", ledger.verifier_key, "--time-roots", authority.root, "--json")

@@ -5,18 +5,15 @@ import pytest
 from ledger import VerificationError
 from ledger.records.body import pack_body
 from ledger.records.kinds.reasoning import Evidence
-from ledger.verify.audit import audit
 from ledger.verify.audit import chunks as contents
-from ledger.verify.audit import index as audited
-from tests.forge import Forge
+from ledger.verify.audit import view as audited
+from tests.forge import Forge, shrink_groups
 
 
 @pytest.fixture
 def forge(monkeypatch):
     """Fifty chunks, of two records each."""
-    for module in (audit, contents):
-        monkeypatch.setattr(module, "CHUNK", 2)
-        monkeypatch.setattr(module, "CHUNK_HEIGHT", 1)
+    shrink_groups(monkeypatch, chunk=2)
     forge = Forge()
     for number in range(1, 99):
         forge.add(Evidence(v=1, run="r", name=f"e{number}", agent="a"), "text")
@@ -49,8 +46,7 @@ def test_a_record_that_changes_after_the_audit_is_not_returned(forge, monkeypatc
     leaves = forge.leaves(0, 100)
     leaves[50] = leaves[50].replace(b'"agent":"a"', b'"agent":"b"')
     forge.leaves = lambda start, stop: leaves[start:stop]
-    verified.view()._groups.clear()
-    with pytest.raises(VerificationError, match="record 50 has changed since it was verified"):
+    with pytest.raises(VerificationError, match="records 50 to 51 has changed since it was verified"):
         verified.get("e50", run="r")
 
 

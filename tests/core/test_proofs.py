@@ -115,7 +115,7 @@ def test_a_proof_survives_another_tools_json_but_not_a_repeated_key(ledger, loan
     [
         (b"", "not a well-formed proof"),
         (b"[" * 100_000, "not a well-formed proof"),
-        (b'{"format":"lineage-ledger/proof/2","new":1}', "format is 'lineage-ledger/proof/2'"),
+        (b'{"format":"lineage-ledger/proof/9","new":1}', "format is 'lineage-ledger/proof/9'"),
     ],
     ids=["empty", "deep", "newer"],
 )

@@ -1,7 +1,7 @@
 """A verifier of proof files that follows docs/format*.md and shares no code with `ledger`.
 
 It takes one vkey, and so knows nothing of pins, witnesses or time stamps. It does not test keys for small order, nor
-apply the limits on sizes of files and expansions.
+apply the limits on sizes of files and expansions. second_monitor.py adds complete proofs.
 """
 
 import json
@@ -138,7 +138,11 @@ def shaped(fields):
 
 PATH = array(hash_)
 MEMBERSHIP = shaped({"positions": array(count), "path": PATH})
-PROOF = shaped({
+ANNEX_FIELDS = {
+    "keys?": array(shaped({"leaf": text, "path": PATH}), 1),
+    "anchors?": array(shaped({"checkpoint": text, "path": PATH, "tokens?": array(text, 1)}), 1),
+}
+PROOF_FIELDS = {
     "format": one_of("lineage-ledger/proof/1"),
     "subject": shaped({"scope": one_of("record history run"), "run": text, "name": text, "id": hash_}),
     "checkpoint": text,
@@ -147,11 +151,8 @@ PROOF = shaped({
     "signed?": lambda value: type(value) is dict and value and all(map(MEMBERSHIP, value.values())),
     "sealed?": lambda value: type(value) is dict and value and all(map(MEMBERSHIP, value.values())),
     "consistency?": shaped({"checkpoint": text, "path": PATH}),
-    "annex?": shaped({
-        "keys?": array(shaped({"leaf": text, "path": PATH}), 1),
-        "anchors?": array(shaped({"checkpoint": text, "path": PATH, "tokens?": array(text, 1)}), 1),
-    }),
-})  # fmt: skip
+    "annex?": shaped(ANNEX_FIELDS),
+}
 
 ANY = 2**53
 CITABLE = "evidence step edit decision message gap"
@@ -482,14 +483,18 @@ class Rules:
         return any(notice.covers(record.index) for notice in self.records)
 
 
-class _Verifier(Rules):
+class Verifier(Rules):
+    beside = ()  # in a complete proof
+
     def __init__(self, proof, vkey):
         origin, self.size, self.root, _, _ = split_checkpoint(proof["checkpoint"])
         super().__init__(origin, proof["subject"]["scope"], proof["subject"]["run"])
         self.proof = proof
         self.check_checkpoints(vkey)
         records = [Record(each["leaf"], each["index"]) for each in proof["records"]]
-        indexes, ids = [each.index for each in records], [each.id for each in records]
+        need(ascends([each.index for each in records]), "order")
+        placed = sorted([*records, *self.beside], key=lambda each: each.index)
+        indexes, ids = [each.index for each in placed], [each.id for each in placed]
         need(subset_root(indexes, ids, self.size, proof["path"]) == self.root, "root")
         about_hold = any(each.kind == "hold" and each.id == unbase64(proof["subject"]["id"]) for each in records)
         for record in records:
@@ -581,13 +586,18 @@ class _Verifier(Rules):
         for tree, leaf in leaves.items():
             tag, field = TREES[tree]
             check_membership(tag, [leaf], seal.fields[tree], seal.raw(field), sealed[tree])
+        own = [*own, *self.check_more(own)]
         carried = [each for each in self.records if each.kind in NOTICES or each.kind == "agent_signature"]
         reached = reach(carried if self.scope == "history" else own + carried)
         need(set(self.records) <= {*own, seal, *reached}, "a record with no part in it")
+
+    def check_more(self, own):
+        """Make the checks of a later version, and return the records that they add to the own ones."""
+        return []
 
 
 def verify(raw, vkey):
     """Return the proof's records, or raise Refused."""
     proof = parse(raw)
-    need(PROOF(proof), "shape")
-    return _Verifier(proof, vkey).records
+    need(shaped(PROOF_FIELDS)(proof), "shape")
+    return Verifier(proof, vkey).records

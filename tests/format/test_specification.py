@@ -23,10 +23,20 @@ from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.keys import is_key_name
 from ledger.tlog.merkle import node_hash, root_of
 from ledger.tlog.note import sign_note
-from ledger.verify.annex import Anchor, Annex, KeyChange
+from ledger.verify.annex import Anchor, Annex, KeyChange, Stated
 from ledger.verify.export.layout import FORMAT, Manifest
 from ledger.verify.proof import ProofView
-from ledger.verify.proof_file import Consistency, Membership, Proof, ProvedRecord, Subject
+from ledger.verify.proof_file import (
+    Completeness,
+    Consistency,
+    Leaf,
+    Membership,
+    OpenedSlot,
+    Proof,
+    ProvedRecord,
+    Subject,
+)
+from ledger.verify.statement import AddLeaves
 from tests.core.test_forgeries import FORGERIES, forge, last_of_run  # noqa: F401
 from tests.forge import ORIGIN, link
 from tests.format import second_verifier
@@ -35,6 +45,7 @@ from tests.format.second_verifier import Refused, verify
 from tests.support import ROOT, record_loan
 
 CORE, RECORDS, FILES = ((ROOT / f"docs/format{page}.md").read_text() for page in ("", "-records", "-files"))
+MONITOR = (ROOT / "docs/format-monitor.md").read_text()
 
 
 def quoted(text):
@@ -63,6 +74,10 @@ class TestThePages:
         assert {"kind", *Record.__struct_fields__} <= quoted(CORE)
         assert {*Contribution.__struct_fields__} - {*Record.__struct_fields__} <= quoted(RECORDS)
         assert {*ACTS, *RELATIONSHIPS} <= quoted(RECORDS)
+
+    @pytest.mark.parametrize("part", [Stated, Completeness, OpenedSlot, Leaf, AddLeaves])
+    def test_the_keys_of_what_a_monitor_adds(self, part):
+        assert {word for field in type_info(part).fields for word in (field.name, *choices(field))} <= quoted(MONITOR)
 
     @pytest.mark.parametrize("part", [Proof, Subject, ProvedRecord, Membership, Consistency, Annex, Anchor, KeyChange])
     def test_the_keys_of_a_proof(self, part):
@@ -230,9 +245,13 @@ def test_both_verifiers_refuse_a_seal_that_leaves_out_a_signed_record(forge, sea
     assert verdicts(forge, proof) == (not sealed,) * 2
 
 
-def test_the_code_numbers_its_checks_as_the_page_does():
-    steps = re.findall(r"^(\d+)\. ", FILES.partition("### Verifying a proof")[2].partition("\n#")[0], re.MULTILINE)
-    assert re.findall(r"^ +# (\d+)\. ", (ROOT / "ledger/verify/proof.py").read_text(), re.MULTILINE) == steps != []
+@pytest.mark.parametrize(
+    ("section", "module"),
+    [("Verifying a proof", "proof"), ("Complete proofs", "completeness"), ("Verifying an export", "audit/audit")],
+)
+def test_the_code_numbers_its_checks_as_the_page_does(section, module):
+    steps = re.findall(r"^(\d+)\. ", (FILES + MONITOR).partition(f"# {section}")[2].partition("\n#")[0], re.MULTILINE)
+    assert re.findall(r"^ +# (\d+)\. ", (ROOT / f"ledger/verify/{module}.py").read_text(), re.MULTILINE) == steps != []
 
 
 def variants(leaf, donors):

@@ -2,7 +2,8 @@
 
 MODULES = [
     "verify/**/*.py",
-    *(f"api/{name}.py" for name in ("state", "verified", "verify")),
+    *(f"api/{name}.py" for name in ("cache", "state", "verified", "verify")),
+    *(f"server/{name}.py" for name in ("leaves", "monitor")),
     "tlog/*.py",
     *(f"records/{name}.py" for name in ("body", "codec", "names", "rules", "segment", "stretches", "view", "kinds/*")),
     *(f"records/{name}.py" for name in ("expansion", "outcomes")),
@@ -28,6 +29,10 @@ JUDGES = {
     ),
     *(
         "rules_out",
+        "_starting_point",
+        "_read_part",
+        "_refusal",
+        "Due._may_be_void",
         "needs_evidence",
         "Signers.follow_pins",
         "_signer",
@@ -58,7 +63,7 @@ NOTES = r"\w+\.fail|(self\.)?(damage|lost|erased|flaws|refusals|refused_tokens)\
 
 # The other tests are slow, or need a server, a browser or a framework.
 TESTS = [
-    f"tests/{name}" for name in ("anchors", "argument", "attribution", "core", "export", "format", "retention", "tlog")
+    f"tests/{name}" for name in ("anchors", "argument", "attribution", "core", "export", "format", "monitor", "retention", "tlog")
 ]
 
 # By a check's name, why no input reaches it.

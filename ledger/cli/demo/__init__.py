@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 
 from ledger.api.ledger import Ledger
-from ledger.cli.demo import anchors, attribution, claims, debate, decision, report, retention
+from ledger.cli.demo import anchors, attribution, claims, debate, decision, monitor, report, retention
 from ledger.cli.output import json_option, print_json, say
 
-_CHAPTERS = [claims, decision, attribution, debate, retention, anchors, report]
+_CHAPTERS = [claims, decision, attribution, debate, retention, anchors, monitor, report]
 
 
 def _tell(folder: Path) -> None:

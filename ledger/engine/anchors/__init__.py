@@ -1,1 +1,1 @@
-"""Cosignatures and time stamps: asking for them, and storing them."""
+"""Cosignatures, time stamps and monitors' statements: asking for them, and storing them."""

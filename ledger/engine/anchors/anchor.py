@@ -1,4 +1,4 @@
-"""Gathers cosignatures and time stamps. The write lock is taken only to store them, after all have answered."""
+"""Gathers cosignatures, time stamps and statements. The write lock is taken only to store them, after all answers."""
 
 from __future__ import annotations
 
@@ -7,39 +7,44 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import Literal, Self
+from typing import Self
 
 from msgspec import Struct
 
-from ledger.engine.anchors.clients import Ahead, AuthorityClient, WitnessClient
+from ledger.engine.anchors.clients import Ahead, AuthorityClient, Kind, MonitorClient, WitnessClient
+from ledger.engine.anchors.monitored import IndexUpdate
 from ledger.engine.anchors.stored import Attestation, Attestations
 from ledger.engine.engine import Engine
-from ledger.errors import InputError, LedgerError, RollbackError, StorageError
+from ledger.errors import InputError, LedgerError, RollbackError, StorageError, VerificationError
 from ledger.recording.adapters import attach
 from ledger.store.address import Address
 from ledger.store.backend import Transaction
 from ledger.store.log import Snapshot
+from ledger.store.view import StoredView
 from ledger.tlog.cosignature import Cosignature
 from ledger.tlog.policy import Policy
 from ledger.util.durations import Duration, parse_duration
+from ledger.verify.statement import Statement
 from ledger.verify.trust import Files, load_policy, load_time_roots
 
-Client = WitnessClient | AuthorityClient
+Client = WitnessClient | AuthorityClient | MonitorClient
 Outcome = Attestation | LedgerError | None
+
+_DONE = {"witness": "cosigned", "authority": "stamped", "monitor": "read and vouched for"}
 
 
 class Answer(Struct, frozen=True):
-    kind: Literal["witness", "authority"]
+    kind: Kind
     name: str
     error: str | None = None
-    conflict: bool = False  # the witness has seen a log that this one does not extend
+    conflict: bool = False  # it has seen a log that this one does not extend, or one that breaks a rule
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}: {self.error or ('cosigned' if self.kind == 'witness' else 'stamped')}"
+        return f"{self.kind} {self.name}: {self.error or _DONE[self.kind]}"
 
 
 class Anchored(Struct, frozen=True):
-    """`complete` means that the quorum cosigned (all witnesses, if there is none) and every authority stamped."""
+    """`complete` means that the quorum cosigned (all witnesses, if there is none) and all others answered."""
 
     size: int
     complete: bool
@@ -67,6 +72,10 @@ class _Question(threading.Thread):
             self.outcome = error
 
 
+def _urls(given: str | Iterable[str]) -> Iterable[str]:
+    return dict.fromkeys([given] if isinstance(given, str) else given)
+
+
 class Anchorer:
     def __init__(
         self,
@@ -75,6 +84,7 @@ class Anchorer:
         tsa: str | Iterable[str] = (),
         time_roots: Files | None = None,
         timeout: Duration = 10,
+        monitor: str | Iterable[str] = (),
     ) -> None:
         self.engine = engine
         engine.require_writable()
@@ -83,19 +93,23 @@ class Anchorer:
         witnesses = [each for each in self._policy.witnesses if each.url] if self._policy else []
         if self._policy and not witnesses:
             raise InputError("the policy gives no witness's address: write 'witness <name> <vkey> <url>'")
-        roots, urls = load_time_roots(time_roots), dict.fromkeys([tsa] if isinstance(tsa, str) else tsa)
+        roots = load_time_roots(time_roots)
         self._clients: list[Client] = [
             *(WitnessClient(witness, self._timeout) for witness in witnesses),
-            *(AuthorityClient(url, roots, self._timeout) for url in urls),
+            *(AuthorityClient(url, roots, self._timeout) for url in _urls(tsa)),
+            *(MonitorClient(url, self._timeout) for url in _urls(monitor)),
         ]
         if not self._clients:
-            raise InputError("say whom to ask: a policy that names witnesses, or a time-stamp authority")
+            raise InputError("say whom to ask: a policy that names witnesses, a time-stamp authority or a monitor")
         self._open_questions: dict[Client, _Question] = {}
 
     def round(self, snapshot: Snapshot | None = None) -> Anchored:
         snapshot = snapshot or self.engine.view().snapshot
         outcomes = self._ask_all(snapshot)
-        self._store({client: each for client, each in outcomes.items() if isinstance(each, Attestation)})
+        given = {client: each for client, each in outcomes.items() if isinstance(each, Attestation)}
+        statements = {client: given.pop(client).checkpoint for client in list(given) if client.kind == "monitor"}
+        self._store(given)
+        outcomes.update(self._store_statements(snapshot, statements) if statements else {})
         answers = tuple(self._answer(client, outcome) for client, outcome in outcomes.items())
         needed = answers
         met = True
@@ -106,7 +120,7 @@ class Anchorer:
                 if isinstance(client, WitnessClient) and isinstance(outcome, Attestation)
             ]
             met = self._policy.quorum_time(cosigned) is not None
-            needed = tuple(answer for answer in answers if answer.kind == "authority")
+            needed = tuple(answer for answer in answers if answer.kind != "witness")
         return Anchored(snapshot.size, met and not any(answer.error for answer in needed), answers)
 
     def require(self, snapshot: Snapshot) -> None:
@@ -123,8 +137,12 @@ class Anchorer:
         asked = {client: _Question(client, snapshot) for client in self._clients if client not in stuck}
         self._open_questions = stuck | asked
         deadline = time.monotonic() + self._timeout
-        for question in asked.values():
+        for client, question in asked.items():
             question.join(max(0, deadline - time.monotonic()))
+            while isinstance(client, MonitorClient) and question.is_alive():  # it may need many requests
+                if (left := client.endpoint.last_heard + self._timeout - time.monotonic()) <= 0:
+                    break
+                question.join(left)
         busy = StorageError("it is still answering an earlier request")
         return {client: asked[client].outcome if client in asked else busy for client in self._clients}
 
@@ -136,6 +154,19 @@ class Anchorer:
 
         if attestations:
             self.engine.writer.update(store)
+
+    def _store_statements(self, snapshot: Snapshot, statements: dict[Client, bytes]) -> dict[Client, LedgerError]:
+        """Store those that sign the index which the ledger's own leaves give, and return why any other was not."""
+        roots = {client: Statement.open(signed)[0].index_root for client, signed in statements.items()}
+        try:
+            update = IndexUpdate.towards(StoredView(self.engine.identity.origin, snapshot), set(roots.values()))
+            true = [client for client in statements if roots[client] == update.root]
+            if true:
+                update.store(self.engine, {client.name: statements[client] for client in true})
+        except StorageError as error:
+            return dict.fromkeys(statements, error)
+        false = VerificationError("its statement is FALSE: the log's records give another index")
+        return {client: false for client in statements if client not in true}
 
     def _answer(self, client: Client, outcome: Outcome) -> Answer:
         if isinstance(outcome, Ahead) and outcome.size <= self.engine.view().size:

@@ -1,20 +1,30 @@
-"""Asks one witness or one time-stamp authority about one checkpoint. No other module of the engine uses the network."""
+"""Asks one witness, time-stamp authority or monitor about one checkpoint.
+
+No other module of the engine uses the network.
+"""
 
 from __future__ import annotations
 
+import time
 from base64 import b64encode
+from bisect import bisect_right
 from http.client import HTTPException
+from itertools import accumulate
 from typing import TYPE_CHECKING, Literal
 from urllib import request
 from urllib.parse import unquote, urlsplit
 
-from ledger.engine.anchors.stored import Attestation
+from ledger.engine.anchors.stored import Attestation, key_changes
 from ledger.errors import InputError, RollbackError, StorageError, VerificationError
+from ledger.limits import MAX_MONITOR_BYTES, MAX_MONITOR_LEAVES
+from ledger.store.source import StoredSource
+from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import prove_consistency
 from ledger.tlog.policy import Witness
 from ledger.tlog.witness import AddCheckpoint, add_cosignatures, parse_conflict
 from ledger.verify.annex import MAX_TOKEN_BYTES
+from ledger.verify.statement import AddLeaves, Statement
 from ledger.wire import is_loopback
 
 if TYPE_CHECKING:
@@ -22,18 +32,20 @@ if TYPE_CHECKING:
 
     from ledger.store.log import Snapshot
 
+Kind = Literal["witness", "authority", "monitor"]
+
 _ATTEMPTS = 4  # another host that anchors the same log can move the witness between two of them
-_WITNESS_ADVICE = {
+_ADVICE = {
     403: "it does not trust the log's key; after a rotation, its operator must add the new one",
     404: "it does not know this log; its operator must add the log's key",
 }
 
 
 class Ahead(RollbackError):
-    """The witness has cosigned a log of `size`, which is more than it was offered."""
+    """The witness or monitor has seen a log of `size`, which is more than it was offered."""
 
     def __init__(self, size: int) -> None:
-        super().__init__(f"it has cosigned {size:,} records, more than this ledger has; see `ledger recover`")
+        super().__init__(f"it has seen {size:,} records, more than this ledger has; see `ledger recover`")
         self.size = size
 
 
@@ -48,6 +60,7 @@ class Endpoint:
         except ValueError:
             raise InputError(f"{url.rpartition('@')[2]!r:.300} is not an http:// or https:// address") from None
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        self.last_heard = 0.0  # by `time.monotonic`
         self._timeout = timeout
         self._headers = {"User-Agent": "lineage-ledger"}
         if parts.username is not None:
@@ -65,17 +78,23 @@ class Endpoint:
                 status, answer = response.status, response.read(MAX_TOKEN_BYTES + 1)
         except (OSError, HTTPException, ValueError) as error:
             raise StorageError(f"no answer from {self.url}: {getattr(error, 'reason', error)}") from None
+        self.last_heard = time.monotonic()
         if len(answer) > MAX_TOKEN_BYTES:
             raise StorageError(f"its answer is longer than {MAX_TOKEN_BYTES:,} bytes")
         return status, answer
 
 
 def _refusal(status: int, answer: bytes) -> str:
-    return f"HTTP {status}: {answer.decode(errors='replace').strip()!r:.200}"
+    return f"HTTP {status}: {answer.decode(errors='replace').strip()!r:.400}"
+
+
+def _failure(status: int, answer: bytes) -> StorageError:
+    advice = _ADVICE.get(status)
+    return StorageError(f"{advice} ({_refusal(status, answer)})" if advice else _refusal(status, answer))
 
 
 class WitnessClient:
-    kind: Literal["witness", "authority"] = "witness"
+    kind: Kind = "witness"
 
     def __init__(self, witness: Witness, timeout: float) -> None:
         assert witness.url is not None
@@ -94,9 +113,8 @@ class WitnessClient:
             if status == 200:
                 return Attestation(snapshot.size, add_cosignatures(snapshot.checkpoint, answer, [self.key]))
             if status not in (409, 422):
-                advice = _WITNESS_ADVICE.get(status)
-                raise StorageError(f"{advice} ({_refusal(status, answer)})" if advice else _refusal(status, answer))
-            seen = self._size_in(answer) if status == 409 else None
+                raise _failure(status, answer)
+            seen = _size_in(answer) if status == 409 else None
             if seen is None or seen == old_size:  # release 1.0.0 of the protocol answers a fork with 409
                 raise RollbackError(f"it has cosigned another history of this log ({_refusal(status, answer)})")
             if seen > snapshot.size:
@@ -104,16 +122,52 @@ class WitnessClient:
             old_size = seen
         raise StorageError("the size that it has cosigned keeps changing")
 
-    @staticmethod
-    def _size_in(answer: bytes) -> int | None:
-        try:
-            return parse_conflict(answer)
-        except VerificationError:
-            return None
+
+def _size_in(answer: bytes) -> int | None:
+    try:
+        return parse_conflict(answer)
+    except VerificationError:
+        return None
+
+
+class MonitorClient:
+    kind: Kind = "monitor"
+
+    def __init__(self, url: str, timeout: float) -> None:
+        self.endpoint = Endpoint(url.rstrip("/") + "/add-leaves", timeout)
+        self.name = self.filed_as = self.endpoint.url.removesuffix("/add-leaves")
+
+    def ask(self, snapshot: Snapshot, last: Attestation | None) -> Attestation | None:
+        """Send the leaves that the monitor lacks. The first request has none, and finds out which those are."""
+        checkpoint, source = Checkpoint.unverified(snapshot.checkpoint), StoredSource("", snapshot)
+        keys, start, surprises = key_changes(StoredView(checkpoint.origin, snapshot)), snapshot.size, 0
+        while surprises <= _ATTEMPTS:
+            leaves = source.leaves(start, min(start + MAX_MONITOR_LEAVES, snapshot.size))
+            del leaves[bisect_right(list(accumulate(map(len, leaves))), MAX_MONITOR_BYTES // 2) :]  # the rest is keys
+            stop = start + len(leaves)
+            path = tuple(prove_consistency(stop, snapshot.size, snapshot.read_node))
+            body = bytes(AddLeaves(snapshot.checkpoint, keys, start, leaves, path))
+            status, answer = self.endpoint.post(body, "application/vnd.msgpack")
+            if status == 200:
+                if Statement.open(answer)[0].log != checkpoint:
+                    raise VerificationError("its statement is about another checkpoint")
+                return Attestation(snapshot.size, answer)
+            if status == 202 and leaves:
+                start = stop
+            elif status == 409 and (seen := _size_in(answer)) is not None:
+                if seen > snapshot.size:
+                    raise Ahead(seen)
+                start, surprises = seen, surprises + 1
+            elif status in (410, 422):
+                cause = "it refuses this log for good" if status == 410 else "it has read another history of this log"
+                raise RollbackError(f"{cause} ({_refusal(status, answer)})")
+            else:
+                raise _failure(status, answer)
+        raise StorageError("the size that it has read keeps changing")
 
 
 class AuthorityClient:
-    kind: Literal["witness", "authority"] = "authority"
+    kind: Kind = "authority"
 
     def __init__(self, url: str, roots: list[Certificate], timeout: float) -> None:
         from ledger.verify import timestamps

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from ledger.engine.anchors.monitored import statements_of
 from ledger.errors import VerificationError
 from ledger.records.hashing import topic
 from ledger.records.kinds.log_key import log_key_history
@@ -31,7 +32,7 @@ _CARRIED = MAX_ANCHORS // 4  # beyond this an annex takes an even sample, which 
 
 class Attestation(msgspec.Struct, frozen=True, array_like=True):
     size: int
-    checkpoint: bytes  # signed by the log, and by the attester if that is a witness
+    checkpoint: bytes  # signed by the log, and by the attester if that is a witness; or a monitor's statement
     token: bytes | None = None
 
 
@@ -105,6 +106,13 @@ class Attestations:
         return numbers
 
 
+def key_changes(view: StoredView) -> tuple[KeyChange, ...]:
+    return tuple(
+        KeyChange(entry.leaf.decode(), tuple(prove_inclusion(entry.index, view.size, view.snapshot.read_node)))
+        for entry in log_key_history(view)
+    )
+
+
 def annex_of(view: StoredView, indexes: Iterable[int] | None = None) -> Annex:
     """Return what travels beside the view's checkpoint: for the records at `indexes`, or for the whole log."""
     snapshot = view.snapshot
@@ -119,11 +127,12 @@ def annex_of(view: StoredView, indexes: Iterable[int] | None = None) -> Annex:
         for size, attestations in sorted(by_size.items())
         for anchor in _merge(attestations, tuple(prove_consistency(size, view.size, read)))
     ]
-    keys = [
-        KeyChange(entry.leaf.decode(), tuple(prove_inclusion(entry.index, view.size, read)))
-        for entry in log_key_history(view)
-    ]
-    return Annex(tuple(anchors), tuple(keys))
+    return Annex(tuple(anchors), key_changes(view))
+
+
+def whole_annex(view: StoredView) -> Annex:
+    """Return the annex of the whole log, with the monitors' statements."""
+    return msgspec.structs.replace(annex_of(view), statements=statements_of(view))
 
 
 def cosigned_checkpoint(view: StoredView, index: int) -> bytes:
@@ -138,9 +147,11 @@ def cosigned_checkpoint(view: StoredView, index: int) -> bytes:
 
 
 class AnnexedSource(StoredSource):
+    extent = "all"
+
     def __init__(self, address: str, view: StoredView) -> None:
         super().__init__(address, view.snapshot)
-        self.annex = annex_of(view)
+        self.annex = whole_annex(view)
 
 
 def _merge(attestations: list[Attestation], path: tuple[bytes, ...]) -> list[Anchor]:

@@ -107,19 +107,23 @@ def stream_span(view: StoredView, start: int, stop: int) -> Span:
     return view.body_span(start)[0], view.body_end(stop - 1)
 
 
-def check_destroyed(engine: Engine, log: LogView) -> bool:
+def check_destroyed(engine: Engine, log: LogView, start: int = 0) -> bool:
     """Check that what the log says is gone has left the ledger's files, where an audit never looks.
 
     Returns False if removals are still in the queue. Any other body that is left raises VerificationError.
+    Finished removals that were logged before `start` are passed over.
     """
     stored = engine.view()
     begun = engine.backend.get(UNFINISHED_KEY)
     queued_from = int.from_bytes(begun) if begun else log.size
-    notices = log.notices(Erasure) + log.notices(Summary)
+    if start:
+        notices = [each for each in log.entries(min(start, queued_from)) if isinstance(each.record, Removal)]
+    else:
+        notices = log.notices(Erasure) + log.notices(Summary)
     done = (entry.record for entry in notices if entry.index < queued_from)
     for targets in sorted(pair for each in done if isinstance(each, Removal) for pair in each.targets):
-        for start, end in frame_spans(*stream_span(stored, *targets)):
-            if left := engine.backend.read_bodies(start, end - start).lstrip(b"\0"):
+        for begin, end in frame_spans(*stream_span(stored, *targets)):
+            if left := engine.backend.read_bodies(begin, end - begin).lstrip(b"\0"):
                 index = next(index for index in range(*targets) if stored.body_end(index) > end - len(left))
                 raise VerificationError(
                     f"the body of {log.entry(index)} was {log.removed_state(index)}, but the ledger's files still "

@@ -45,7 +45,7 @@ class SwarmTrace(Answer):
     @cached_property
     def warnings(self) -> list[Caveat]:  # type: ignore[override]
         """What could change any answer about this debate."""
-        graph, warnings = self._graph, self._source.warnings(self.run, Code.MISSING_RECORDS)
+        graph, warnings = self._graph, self._source.warnings(self.run, Code.MISSING_RECORDS, Code.MISSING_DEPENDANTS)
         known = {run for each in warnings if each.code is Code.CONTINUED for run in each.runs}
         if others := [run for run in graph.answering_runs() if run not in known]:
             words = f"Messages of run {self.run!r} are answered in {listed(others)}, which is not counted here."

@@ -1,48 +1,132 @@
-"""Audits a whole log as a stream: this process applies the rules in order, while all cores check the contents."""
+"""Audits a whole log as a stream: this process applies the rules in order, while all cores check the contents.
+
+An audit can stop at a checkpoint and go on later from what it kept. The auditor's cache and the monitor both do so.
+The numbers are those of the checks of an export in docs/format-files.md.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing
+
+import msgspec
+from msgspec import Struct
 
 from ledger.errors import InputError, VerificationError
 from ledger.records.body import BodyState
 from ledger.records.codec import decode
 from ledger.records.kinds.log_key import log_key_history
+from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.signing import AgentSignature
 from ledger.records.rules import check_record
 from ledger.records.stretches import Stretches
 from ledger.records.view import Entry
 from ledger.tlog.checkpoint import Checkpoint, check_extends
-from ledger.tlog.merkle import EMPTY_ROOT, root_of
-from ledger.verify.agents import Signers
-from ledger.verify.audit.chunks import ABSENT, CHUNK, CHUNK_HEIGHT, MALFORMED, PRESENT, Checked, check_tree
-from ledger.verify.audit.index import AuditedView
+from ledger.verify.agents import Signers, Tally
+from ledger.verify.audit.chunks import (
+    ABSENT,
+    ERASED,
+    GROUP,
+    GROUP_HEIGHT,
+    MALFORMED,
+    NO_BODY,
+    PRESENT,
+    PRUNED,
+    BrokenRuleError,
+    Checked,
+    Span,
+    check_tree,
+)
 from ledger.verify.audit.source import LogSource
+from ledger.verify.audit.view import AuditedView, Catalogue, unexplained_absence
 from ledger.verify.audit.workers import checked_chunks
 from ledger.verify.checkpoint import VerifiedCheckpoint
-from ledger.verify.findings import Findings
-from ledger.verify.trust import Trust
+from ledger.verify.findings import Findings, Restart
+from ledger.verify.slots import Index
+from ledger.verify.trust import EarlierAudit, Trust
 
 Progress = Callable[[int, int], None]  # done, total
 
+_VERSION = 1  # of `Kept`, and of the checks: raise it with any change that could give another result
+_ROOTS_KEPT = 256  # of the monitor's index, each for one size
+_STATES: dict[BodyState, int] = {
+    "present": PRESENT,
+    "malformed": MALFORMED,
+    "pruned": PRUNED,
+    "erased": ERASED,
+    "withheld": ABSENT,
+}
+_FORKED = "the log is not the one that was audited before: it forked, or its files were changed"
+
+
+class Kept(Struct):
+    """All that an audit needs to go on from a checkpoint. It follows from leaves, and holds no text."""
+
+    terms: bytes  # what else the result depended on
+    catalogue: Catalogue = msgspec.field(default_factory=Catalogue)
+    signers: Tally = msgspec.field(default_factory=Tally)
+    bodies: bytearray = msgspec.field(default_factory=bytearray)  # a state for each record
+    seals: int = 0
+    marked_outcomes: int = 0
+    index: bytes = b"\x80"  # the items of the monitor's index, packed, since a question needs none
+    index_roots: dict[int, bytes] = {}  # by size
+
+    @classmethod
+    def load(cls, packed: bytes, source: LogSource, trust: Trust) -> Kept:
+        """Return what was packed, or else a beginning if it was made on other terms."""
+        pins = sorted((agent, sorted(keys)) for agent, keys in trust.pins.items())
+        terms = msgspec.msgpack.encode((_VERSION, source.extent, pins, trust.allow_unpinned))
+        try:
+            kept = msgspec.msgpack.decode(packed, type=cls)
+        except ValueError:  # there is none, or another version made it
+            return cls(terms)
+        return kept if kept.terms == terms else cls(terms)
+
 
 def audit(source: LogSource, trust: Trust, *, progress: Progress | None = None, cores: int | None = None) -> Findings:
-    """Recompute every hash, signature, rule and seal of a log. Raises VerificationError."""
+    """Recompute every hash, signature, rule and seal of a log, or of its new records. Raises VerificationError."""
+    # 1. The checkpoint and the annex.
     verified = VerifiedCheckpoint(trust, source.checkpoint, source.annex)
     checkpoint = verified.head
     verified.require_witnessed(checkpoint.size - 1)  # before the long part
-    work = _Audit(source, checkpoint, Signers(trust))
-    with closing(checked_chunks(source, checkpoint.origin, checkpoint.size, cores)) as chunks:
-        work.run(chunks, progress)
+    kept, restart = _starting_point(source, verified)
+    stated = {each.log.size for each in verified.statements}
+    work = Audit(source, checkpoint.origin, trust, kept, stated if stated or trust.cache else None)
+    span = work.span(checkpoint.size)
+    work.check_old_hashes()
+    # 2. Every rule, on every record and stretch.
+    with closing(checked_chunks(source, span, cores)) as chunks:
+        for chunk in chunks:
+            work.take(chunk)
+            if progress:
+                progress(work.view.size - span.start, span.stop - span.start)
+    work.require_signed()
+    # 3. The tree, and the link to each earlier checkpoint.
+    hashes = kept.catalogue.hashes
+    check_tree(source, hashes.roots if span.chunks else [], GROUP_HEIGHT, 0)
+    if hashes.root != checkpoint.root:
+        raise VerificationError(
+            _FORKED if span.start else "the records are not those that the checkpoint signs: the log was changed"
+        )
     verified.key_chain.check_followed(log_key_history(work.view))
-    for earlier in verified.earlier:
+    for earlier in set(verified.earlier) - {checkpoint}:
         # The whole log is at hand, so its root at the earlier size stands in for a consistency proof.
         size = min(earlier.size, checkpoint.size)
-        check_extends(earlier, Checkpoint(checkpoint.origin, size, work.root_at(size)), [])
+        check_extends(earlier, Checkpoint(checkpoint.origin, size, work.view.root_at(size)), [])
     work.signers.follow_pins(work.view)
+    # 4. The bodies.
     bodies, malformed = work.account_for_bodies()
+    # 5. The monitors' statements.
+    has_news = not span.start or span.start < span.stop or not stated <= kept.index_roots.keys()
+    for statement in verified.statements:
+        if statement.index_root != work.index_root(statement.log.size):
+            raise VerificationError(
+                f"a monitor's statement on the first {statement.log.size:,} records is FALSE: they give another "
+                "index. Trust no proof that rests on that statement"
+            )
+    verified.require_monitored(checkpoint.size - 1, trust.allow_unwitnessed)
+    keys = [key.public_key for key in verified.key_chain.keys]
     return Findings(
         scope="log",
         view=work.view,
@@ -52,41 +136,69 @@ def audit(source: LogSource, trust: Trust, *, progress: Progress | None = None, 
         last=checkpoint.size - 1,
         bodies=bodies,
         malformed=malformed,
-        seals=work.seals,
-        marked_outcomes=work.marked_outcomes,
+        seals=kept.seals,
+        marked_outcomes=kept.marked_outcomes,
+        resumed_at=span.start,
+        restart=restart,
+        to_keep=EarlierAudit(checkpoint, keys, work.pack()) if trust.cache and has_news else None,
     )
 
 
-class _Audit:
-    def __init__(self, source: LogSource, checkpoint: Checkpoint, signers: Signers) -> None:
-        self.view = AuditedView(checkpoint.origin, source)
-        self.signers = signers
-        self.seals = self.marked_outcomes = 0
+def _starting_point(source: LogSource, verified: VerifiedCheckpoint) -> tuple[Kept, Restart | None]:
+    """Return what to go on from, and why that is not the earlier audit, if it is not."""
+    trust, earlier = verified.trust, verified.trust.earlier_audit
+    beginning = Kept.load(b"", source, trust)
+    if earlier is None:
+        return beginning, "no audit" if trust.cache else None
+    keys = (key.public_key for key in verified.key_chain.keys)
+    if earlier.log.origin != verified.head.origin or set(earlier.keys).isdisjoint(keys):
+        return beginning, "other log"
+    if earlier.log.size >= verified.head.size:
+        check_extends(earlier.log, verified.head, [])
+    verified.earlier.append(earlier.log)  # whatever else is done again, this log must extend it
+    kept = Kept.load(earlier.packed, source, trust)
+    if kept.catalogue.hashes.size != earlier.log.size:
+        return beginning, "other terms" if earlier.packed else "damage"
+    if any(each.log.size < earlier.log.size and each.log.size not in kept.index_roots for each in verified.statements):
+        return beginning, "older statement"
+    return kept, None
+
+
+class Audit:
+    """An audit in progress. It computes the monitor's index unless `stated`, the sizes to note its root at, is None."""
+
+    def __init__(self, source: LogSource, origin: str, trust: Trust, kept: Kept, stated: Iterable[int] | None) -> None:
+        self.view = AuditedView(origin, source, kept.catalogue)
+        self.signers = Signers(trust, kept.signers)
         self._source = source
-        self._checkpoint = checkpoint
+        self._kept = kept
         self._stretches = Stretches()
-        self._roots: list[bytes] = []
-        self._bodies = bytearray()
+        self._resumed_at = self.view.size
+        self._removals: list[Removal] = []  # those whose targets are not yet accounted for
+        self._stated = set(stated or ())
+        self._items: dict[bytes, bytes] | None = None
+        self._index = None if stated is None else Index(self._read_items)
 
-    def run(self, chunks: Iterator[Checked], progress: Progress | None) -> None:
-        size = self._checkpoint.size
-        for chunk in chunks:
-            self._apply_rules(chunk.leaves, chunk.hashes)
-            self._roots.append(chunk.root)
-            self._bodies += chunk.bodies
-            if progress:
-                progress(len(self._bodies), size)
-        if unsigned := self._stretches.oldest():
-            raise VerificationError(f"no agent signature covers {unsigned}")
-        whole = size // CHUNK
-        tail = self._roots[whole] if size % CHUNK else None
-        root = check_tree(self._source, self._roots[:whole], CHUNK_HEIGHT, 0, tail) if size else EMPTY_ROOT
-        if root != self._checkpoint.root:
-            raise VerificationError("the records are not those that the checkpoint signs: the log was changed")
+    def span(self, stop: int) -> Span:
+        """Return the records that are left to check in a log of this size."""
+        return Span(self.view.origin, self.view.size, stop, self._kept.catalogue.hashes.tail)
 
-    def _apply_rules(self, leaves: list[bytes], hashes: list[bytes]) -> None:
-        view, follow = self.view, self._stretches.follow
-        for leaf, digest in zip(leaves, hashes, strict=True):
+    def check_old_hashes(self) -> None:
+        """The root would expose a fork too, but only after its records had failed some rule for no clear reason."""
+        hashes = self._kept.catalogue.hashes
+        try:
+            check_tree(self._source, hashes.roots, GROUP_HEIGHT, 0, GROUP_HEIGHT + 1)
+            check_tree(self._source, hashes.tail, 0, len(hashes.roots) * GROUP, 1)
+        except VerificationError as error:
+            raise VerificationError(f"{_FORKED} ({error})") from None
+
+    def take(self, chunk: Checked) -> None:
+        """Apply the rules to the next records. Raises BrokenRuleError, and is of no use after any error."""
+        view, kept, follow = self.view, self._kept, self._stretches.follow
+        first, entries = view.size, []
+        if first in self._stated:
+            self.index_root(first)
+        for leaf, digest in zip(chunk.leaves, chunk.ids, strict=True):
             entry = None
             try:
                 record = decode(leaf)
@@ -94,38 +206,83 @@ class _Audit:
                 check_record(view, record)
                 covered = follow(entry)
             except InputError as error:
-                raise VerificationError(f"{entry or f'record {view.size}'} breaks a rule: {error}") from None
+                raise BrokenRuleError(f"{entry or f'record {view.size}'} breaks a rule: {error}") from None
             view.add(entry)
+            entries.append(entry)
             if type(record) is AgentSignature:
                 self.signers.count(record, covered)
             elif record.kind == "seal":
-                self.seals += 1
+                kept.seals += 1
             elif record.kind == "outcome":
-                self.marked_outcomes += 1
-        view.forget_old(sum(map(len, leaves)))
+                kept.marked_outcomes += 1
+            elif not record.run and isinstance(record, Removal):
+                self._removals.append(record)
+        kept.bodies += chunk.bodies
+        view.end_chunk(chunk, entries)
+        if self._index:
+            start = first
+            for stop in sorted(size for size in self._stated if first < size < view.size):
+                self._index.file(view, entries[start - first : stop - first])
+                self.index_root(start := stop)
+            self._index.file(view, entries[start - first :])
 
-    def root_at(self, size: int) -> bytes:
-        whole = size // CHUNK
-        rest = self.view.ids(whole * CHUNK, size)
-        return root_of(self._roots[:whole] + ([root_of(rest)] if rest else []))
+    def require_signed(self) -> None:
+        """A checkpoint must not fall between a record and its agent's signature."""
+        if unsigned := self._stretches.oldest():
+            raise BrokenRuleError(f"no agent signature covers {unsigned}")
+
+    def index_root(self, size: int) -> bytes:
+        """Return the root of the monitor's index at a stated size, or at the size that has been filed."""
+        roots = self._kept.index_roots
+        if size not in roots:
+            assert self._index is not None
+            items = self._index.flush()
+            self._unpacked_items().update(items)
+            for old in [known for known in roots if known not in self._stated][:-_ROOTS_KEPT]:
+                del roots[old]
+            roots[size] = self._index.root()
+        return roots[size]
+
+    def _unpacked_items(self) -> dict[bytes, bytes]:
+        if self._items is None:
+            self._items = msgspec.msgpack.decode(self._kept.index, type=dict[bytes, bytes])
+        return self._items
+
+    def _read_items(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        items = self._unpacked_items()
+        return {key: items[key] for key in keys if key in items}
 
     def account_for_bodies(self) -> tuple[Counter[BodyState], Entry | None]:
         """Count the bodies by state, and return the first malformed one's record too.
 
         A body is there, removed by a logged notice, or withheld where that is allowed. Nothing else passes.
         """
-        view, states = self.view, self._bodies.copy()
-        bodies: Counter[BodyState] = Counter({"present": states.count(PRESENT), "malformed": states.count(MALFORMED)})
-        for index in view.removals:
-            removed = view.removed_state(index)
-            if states[index] in (PRESENT, MALFORMED):
-                raise VerificationError(f"{view.at(index)} still has its body, which the log says was {removed}")
-            if states[index] == ABSENT and removed:
-                bodies[removed] += 1
-                states[index] = PRESENT
-        if withheld := states.count(ABSENT):
-            if not self._source.may_withhold:
-                first = view.at(states.index(ABSENT))
-                raise VerificationError(f"the body of {first} is missing, and no erasure or compression says why")
-            bodies["withheld"] = withheld
+        view, states = self.view, self._kept.bodies
+        removals, self._removals = self._removals, []
+        for removal in removals:
+            for start, stop in removal.targets:
+                self._look_again(start, min(stop, self._resumed_at))
+                for index in range(start, stop):
+                    if states[index] in (PRESENT, MALFORMED):
+                        raise VerificationError(
+                            f"{view.at(index)} still has its body, which the log says was {view.removed_state(index)}"
+                        )
+                    states[index] = NO_BODY if states[index] == NO_BODY else _STATES[removal.STATE]
+        bodies = +Counter({state: states.count(code) for state, code in _STATES.items()})
+        if bodies["withheld"] and not self._source.may_withhold:
+            raise unexplained_absence(view.at(states.index(ABSENT)))
         return bodies, view.at(states.index(MALFORMED)) if bodies["malformed"] else None
+
+    def _look_again(self, start: int, stop: int) -> None:
+        """An earlier audit saw these bodies, and a notice has removed them since."""
+        states = self._kept.bodies
+        for index, stored in enumerate(self._source.bodies(start, stop) if start < stop else (), start):
+            if states[index] != NO_BODY:
+                states[index] = ABSENT if stored is None else PRESENT
+
+    def pack(self) -> bytes:
+        """Return what `Kept.load` goes on from. Call it only at a checkpoint that passed every check."""
+        self.index_root(self.view.size)
+        self.view.pack()
+        self._kept.index = msgspec.msgpack.encode(self._unpacked_items())
+        return msgspec.msgpack.encode(self._kept)

@@ -10,22 +10,60 @@ from ledger.records.body import commitment
 from ledger.records.codec import decode_canonical
 from ledger.records.kinds.signing import AgentSignature
 from ledger.records.view import describe, is_malformed
-from ledger.tlog.merkle import leaf_hash, node_hash, pair_up
+from ledger.tlog.merkle import leaf_hash, pair_up, root_of
 from ledger.verify.audit.source import LogSource
 
-CHUNK_HEIGHT = 10
-CHUNK = 1 << CHUNK_HEIGHT
+GROUP_HEIGHT = 8
+GROUP = 1 << GROUP_HEIGHT  # leaves under one of the hashes that an audit keeps
+CHUNK = 4 * GROUP
 
-NO_BODY, PRESENT, ABSENT, MALFORMED = range(4)
+NO_BODY, PRESENT, ABSENT, MALFORMED, PRUNED, ERASED = range(6)
+
+
+class BrokenRuleError(VerificationError):
+    """The fault is in a record itself, and not in the files that hold it."""
+
+
+class Hashes(Struct, array_like=True):
+    """All that an audit keeps of the tree: the root of each full group, and the ids of the leaves after those."""
+
+    roots: list[bytes] = []
+    tail: list[bytes] = []
+
+    @property
+    def size(self) -> int:
+        return len(self.roots) * GROUP + len(self.tail)
+
+    @property
+    def root(self) -> bytes:
+        return root_of([*self.roots, root_of(self.tail)] if self.tail else self.roots)
+
+    def extended(self, ids: list[bytes]) -> "Hashes":
+        row = self.tail + ids
+        full = len(row) - len(row) % GROUP
+        return Hashes(self.roots + [root_of(row[at : at + GROUP]) for at in range(0, full, GROUP)], row[full:])
 
 
 class Checked(Struct, array_like=True):
     """The rules are applied to these very leaves, so a source cannot show them one log and the tree another."""
 
     leaves: list[bytes]
-    hashes: list[bytes]
-    root: bytes
+    ids: list[bytes]
+    hashes: Hashes  # of the groups that these leaves lie in
     bodies: bytes  # one of NO_BODY, PRESENT, ABSENT and MALFORMED for each leaf
+
+
+class Span(Struct, frozen=True):
+    """The records that are to be checked. `before` has the ids of the earlier ones in the first one's group."""
+
+    origin: str
+    start: int
+    stop: int
+    before: list[bytes]
+
+    @property
+    def chunks(self) -> range:
+        return range(self.start // CHUNK, -(-self.stop // CHUNK) if self.start < self.stop else 0)
 
 
 def read_leaves(source: LogSource, start: int, stop: int) -> list[bytes]:
@@ -35,15 +73,17 @@ def read_leaves(source: LogSource, start: int, stop: int) -> list[bytes]:
     return leaves
 
 
-def check_chunks(source: LogSource, origin: str, size: int, first: int, step: int) -> Iterator[Checked]:
-    for start in range(first * CHUNK, size, step * CHUNK):
-        yield _check_chunk(source, origin, start, min(start + CHUNK, size))
+def check_chunks(source: LogSource, span: Span, first: int = 0, step: int = 1) -> Iterator[Checked]:
+    for number in span.chunks[first::step]:
+        start, stop = max(number * CHUNK, span.start), min((number + 1) * CHUNK, span.stop)
+        yield _check_chunk(source, span.origin, start, stop, span.before if start == span.start else [])
 
 
-def _check_chunk(source: LogSource, origin: str, start: int, stop: int) -> Checked:
+def _check_chunk(source: LogSource, origin: str, start: int, stop: int, before: list[bytes]) -> Checked:
     leaves = read_leaves(source, start, stop)
-    hashes = list(map(leaf_hash, leaves))
-    root = check_tree(source, hashes, 0, start)
+    ids = list(map(leaf_hash, leaves))
+    row = before + ids
+    roots = check_tree(source, row, 0, start - len(before), GROUP_HEIGHT)
     states = bytearray()
     bodies = source.bodies(start, stop)
     for leaf in leaves:
@@ -58,26 +98,21 @@ def _check_chunk(source: LogSource, origin: str, start: int, stop: int) -> Check
             elif commitment(stored) == record.body and len(stored) <= MAX_STORED_BODY_BYTES:
                 states.append(MALFORMED if is_malformed(stored) else PRESENT)
             else:
-                raise InputError("its body does not match its commitment")
+                raise VerificationError("its body does not match its commitment")
         except (InputError, VerificationError) as error:
             what = f" ({describe(record)})" if record else ""
-            raise VerificationError(f"record {start + len(states)}{what} breaks a rule: {error}") from None
-    return Checked(leaves, hashes, root, bytes(states))
+            kind = BrokenRuleError if isinstance(error, InputError) else VerificationError
+            raise kind(f"record {start + len(states)}{what} breaks a rule: {error}") from None
+    return Checked(leaves, ids, Hashes(roots, row[len(roots) * GROUP :]), bytes(states))
 
 
-def check_tree(source: LogSource, row: list[bytes], level: int, start: int, tail: bytes | None = None) -> bytes:
-    """Return the root over an aligned row of nodes, having compared it and the rows above with the stored ones.
-
-    `tail` is the root of the leaves to the right of the row, too few to fill one of its nodes.
-    """
-    while row:
+def check_tree(source: LogSource, row: list[bytes], level: int, start: int, top: int | None = None) -> list[bytes]:
+    """Compare an aligned row of nodes, and the full nodes above it, with the stored ones. Return the row at `top`."""
+    while row and level != top:
         stored = source.nodes(level, start, start + len(row))
         if stored is not None and stored != b"".join(row):
             at = next((at for at, node in enumerate(row) if stored[32 * at : 32 * at + 32] != node), len(row) - 1)
             what = f"record {start + at}" if level == 0 else f"node {start + at} of level {level}"
             raise VerificationError(f"{what} does not match the hash that is stored for it: one of them was changed")
-        if len(row) & 1:
-            tail = row[-1] if tail is None else node_hash(row[-1], tail)
         row, level, start = pair_up(row), level + 1, start >> 1
-    assert tail is not None
-    return tail
+    return row

@@ -11,6 +11,7 @@ class LogSource(Protocol):
 
     checkpoint: bytes
     annex: Annex  # only the process that starts the audit reads it
+    extent: str  # which bodies it has. An audit of one extent says nothing of the bodies of another
     may_withhold: bool  # whether a body can be absent without a logged reason, as in an export
 
     def leaves(self, start: int, stop: int) -> list[bytes]: ...

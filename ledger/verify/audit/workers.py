@@ -17,7 +17,7 @@ import msgspec
 
 from ledger.errors import LedgerError, StorageError, VerificationError
 from ledger.limits import MiB
-from ledger.verify.audit.chunks import CHUNK, Checked, check_chunks
+from ledger.verify.audit.chunks import Checked, Span, check_chunks
 from ledger.verify.audit.source import LogSource
 
 _CHUNKS_FOR_A_WORKER = 2  # with fewer, starting it costs more than it saves
@@ -38,20 +38,20 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def checked_chunks(source: LogSource, origin: str, size: int, cores: int | None) -> Generator[Checked, None, None]:
+def checked_chunks(source: LogSource, span: Span, cores: int | None) -> Generator[Checked, None, None]:
     """Yield each chunk's result in order."""
-    chunks = -(-size // CHUNK)
+    chunks = len(span.chunks)
     count = min(cores or usable_cores(), chunks // _CHUNKS_FOR_A_WORKER)
     with ExitStack() as stack:
         if count > 1 and (workers := _start(count, stack)):
             for number, worker in enumerate(workers):
                 assert worker.stdin is not None
                 with suppress(BrokenPipeError), worker.stdin:  # `_receive` says why it died
-                    worker.stdin.write(pickle.dumps((source, origin, size, number, count)))
+                    worker.stdin.write(pickle.dumps((source, span, number, count)))
             for chunk in range(chunks):
                 yield _receive(workers[chunk % count])
             return
-    yield from check_chunks(source, origin, size, 0, 1)
+    yield from check_chunks(source, span)
 
 
 def _start(count: int, stack: ExitStack) -> "list[subprocess.Popen[bytes]]":

@@ -2,7 +2,7 @@
 
 export.json     the manifest
 checkpoint      and tile/...: the log, as c2sp.org/tlog-tiles lays it out
-annex/<size>    the anchors and key changes for the checkpoint of that size
+annex/<size>    the anchors, key changes and statements for the checkpoint of that size
 bodies/<N>      the stored bodies of the records in tile/entries/<N>, then the size of each as a big-endian uint32
 """
 
@@ -20,6 +20,7 @@ from ledger.tlog.tiles import TILE_HEIGHT, TILE_WIDTH, Bundle, Tile, parse_path
 from ledger.verify.export.safe_folder import Confined, length_of
 
 FORMAT = "lineage-ledger/export/1"
+MONITORED_FORMAT = "lineage-ledger/export/2"  # its annex may have monitors' statements
 MANIFEST = "export.json"
 CHECKPOINT = "checkpoint"
 TILES = "tile/"
@@ -46,8 +47,9 @@ class Manifest(msgspec.Struct, forbid_unknown_fields=True):
         raw = folder.read(MANIFEST, MAX_KEY_FILE_BYTES)
         try:
             found = msgspec.json.decode(raw, type=dict[str, object]).get("format")
-            if found != FORMAT:
-                raise ValueError(f"its format is {found!r:.80}; this version of lineage-ledger reads {FORMAT!r}")
+            if found not in (FORMAT, MONITORED_FORMAT):
+                known = f"{FORMAT!r} and {MONITORED_FORMAT!r}"
+                raise ValueError(f"its format is {found!r:.80}; this version of lineage-ledger reads {known}")
             manifest = msgspec.json.decode(raw, type=cls)
             if bytes(manifest) != raw:
                 raise ValueError("it was changed after it was written")

@@ -16,6 +16,7 @@ from ledger.verify.annex import MAX_ANNEX_BYTES, Annex
 from ledger.verify.audit.audit import Progress, audit
 from ledger.verify.export.layout import (
     CHECKPOINT,
+    FORMAT,
     Manifest,
     annex_path,
     belongs,
@@ -36,8 +37,10 @@ def verify_export(
 ) -> Findings:
     """Audit the export at `path`. Raises VerificationError. Queries read the folder again, and check it."""
     source = ExportSource(path)
-    others = tuple(source.check_other_files())
+    others = () if trust.earlier_audit else tuple(source.check_other_files())  # before the long part
     findings = audit(source, trust, progress=progress, cores=cores)
+    if trust.earlier_audit and not findings.resumed_at:
+        others = tuple(source.check_other_files())
     return msgspec.structs.replace(findings, is_updating=source.manifest.bodies == "updating", other_files=others)
 
 
@@ -47,6 +50,7 @@ class ExportSource:
     def __init__(self, path: PathLike) -> None:
         self._folder = Confined(os.path.realpath(path))
         self.manifest = Manifest.read(self._folder)
+        self.extent: str = self.manifest.bodies
         self.may_withhold = self.manifest.bodies != "all"
         self.checkpoint = self._folder.read(CHECKPOINT, MAX_KEY_FILE_BYTES)
         claimed = Checkpoint.unverified(self.checkpoint)
@@ -57,6 +61,8 @@ class ExportSource:
         self.annex = Annex.parse(raw)
         if bytes(self.annex) != raw:
             raise VerificationError(f"{annex_path(self._size)} was changed after it was written")
+        if self.annex.statements and self.manifest.format == FORMAT:
+            raise VerificationError(f"an export of the format {FORMAT!r} has no monitor's statement")
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "annex": Annex()}  # it may be large, and the workers have no use for it
