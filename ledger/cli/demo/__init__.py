@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import tempfile
 from pathlib import Path
 
@@ -31,6 +32,8 @@ def _tell(folder: Path) -> None:
 def demo_command(folder: Path | None, as_json: bool) -> None:
     """Run the whole story on a built-in scenario. With DIR, keep the ledger, proofs and report there."""
     with contextlib.ExitStack() as stack:
+        if signer := os.environ.pop("LEDGER_SIGNER", None):  # a real log's key must sign no other log
+            stack.callback(os.environ.__setitem__, "LEDGER_SIGNER", signer)
         story = stack.enter_context(contextlib.redirect_stdout(io.StringIO())) if as_json else None
         _tell(folder or Path(stack.enter_context(tempfile.TemporaryDirectory())))
         say(
