@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import logging
+import time
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from msgspec import Struct, to_builtins
 
+from ledger.engine.anchors.monitored import statements_of
 from ledger.engine.anchors.stored import annex_of
 from ledger.engine.copies import last_backup
 from ledger.engine.engine import Engine
-from ledger.errors import InputError
-from ledger.lineage.recorded import EPOCH
+from ledger.errors import InputError, MissingExtraError
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.store.backend import UNFINISHED_KEY
 from ledger.store.view import StoredView
 from ledger.tlog.cosignature import claimed_times
 from ledger.tlog.note import Note
 from ledger.util.durations import Duration, parse_duration
+from ledger.verify.statement import Statement
 
 
 class Status(Struct, frozen=True, kw_only=True):
@@ -100,6 +103,7 @@ def status(engine: Engine) -> Status:
     first = next(iter(view.run_entries(unsealed[0]))).record if unsealed else None
     begun = engine.backend.get(UNFINISHED_KEY)
     queued = [view.notices_since(kind, int.from_bytes(begun)) for kind in (Erasure, Summary) if begun]
+    statements = [Statement.open(each.statement.encode())[0] for each in statements_of(view)]
     used, free = engine.backend.disk()
     return Status(
         size=view.size,
@@ -108,29 +112,29 @@ def status(engine: Engine) -> Status:
         runs=len(runs),
         open_runs=len(unsealed),
         oldest_open_run=first.run if first else None,
-        oldest_open_age=_age(_moment(first.time if first else 0)),
+        oldest_open_age=_age(first.time / 1e6) if first else None,
         gaps=sum(1 for _ in view.by_kind("gap")),
         unfinished_erasures=sum(map(len, queued)),
-        anchor_age=_age(max(_anchor_times(view), default=None)),
-        monitor_age=None,
-        backup_age=_age(_moment(last_backup(engine.backend))),
+        anchor_age=_age(max(_anchor_times(view), default=0)),
+        monitor_age=_age(max((each.seconds for each in statements), default=0)),
+        backup_age=_age(last_backup(engine.backend) / 1e6),
     )
 
 
-def _moment(microseconds: int) -> datetime | None:
-    return EPOCH + timedelta(microseconds=microseconds) if microseconds else None
+def _age(moment: float) -> float | None:
+    """Return the seconds since a time in seconds since 1970, where 0 means never."""
+    return round(max(0.0, time.time() - moment), 3) if moment else None
 
 
-def _age(moment: datetime | None) -> float | None:
-    return round(max(0.0, (datetime.now(UTC) - moment).total_seconds()), 3) if moment else None
-
-
-def _anchor_times(view: StoredView) -> Iterator[datetime]:
+def _anchor_times(view: StoredView) -> Iterator[float]:
     """Yield what the latest cosignatures and time stamps say. Each was checked before it was stored."""
     for anchor in annex_of(view, ()).anchors:
         note = Note.parse(anchor.checkpoint.encode())
-        yield from (datetime.fromtimestamp(seconds, UTC) for seconds in claimed_times(note))
+        yield from claimed_times(note)
         for token in anchor.tokens:
-            from ledger.verify.timestamps import claimed_time
-
-            yield claimed_time(token, note.text)
+            try:
+                from ledger.verify.timestamps import claimed_time
+            except MissingExtraError as error:  # the other figures are still wanted, and this one errs toward alarm
+                logging.getLogger("ledger").warning("Time stamps do not count as anchors here: %s", error)
+            else:
+                yield claimed_time(token, note.text).timestamp()

@@ -10,6 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from ledger import Ed25519Signer, InputError, Ledger, StorageError
+from ledger.server.witness import WitnessServer
+from tests.server.helpers import Site, event, serve_command
 from tests.support import needs, record_loan
 
 MODULE = "/usr/lib/softhsm/libsofthsm2.so"
@@ -71,6 +73,11 @@ def test_every_command_takes_the_signer_and_some_need_none(kms, address, cli, tm
         assert refused.code == (3 if name else 2)
         assert ("no route" if name else "LEDGER_SIGNER") in refused.err
     assert cli("move", address, tmp_path / "moved").code == 0
+
+
+def test_the_demo_leaves_a_real_ledgers_signer_alone(kms, cli):
+    kms.trouble = down
+    assert cli("demo").code == 0 and os.environ["LEDGER_SIGNER"] == "our_kms:make"
 
 
 def test_a_wrong_secret_is_refused_without_the_signer(kms, address, cli, tmp_path, monkeypatch):
@@ -198,6 +205,22 @@ def test_softhsm_holds_the_key(hsm, tmp_path, cli):
     assert hsm(uri("object=next"), "-m", "ledger", "import", "audit", "events.jsonl").returncode == 0
     assert cli("verify", tmp_path / "audit", "--key", first).code == 0
     assert "wrong key" in cli("compress", tmp_path / "audit").err  # the secret on disk cannot sign
+
+
+def test_the_service_signs_with_softhsm_and_anchoring_does_without(hsm, tmp_path, monkeypatch):
+    signer, address = uri(pin=f"pin-source={tmp_path}/pin"), tmp_path / "audit"
+    hsm(signer, "-m", "ledger", "init", "audit")
+    with Ledger.open(address, signing=False) as ledger:
+        with monkeypatch.context() as patch:
+            patch.setenv("LEDGER_SIGNER", signer)
+            patch.setenv("SOFTHSM2_CONF", str(tmp_path / "softhsm2.conf"))
+            with serve_command(address) as (_, url):
+                site = Site(ledger, url, tmp_path)
+                assert site.post("/v1/events", site.token(agents=["analyst"]), [event("a")]).status == 200
+        with WitnessServer(tmp_path / "witness", ledger.verifier_key, name="w") as witness:
+            (tmp_path / "policy").write_text(witness.policy)
+            assert hsm("", "-m", "ledger", "anchor", "audit", "--policy", "policy").returncode == 0
+        assert ledger.verify(policy=witness.policy).runs() == ["run"]
 
 
 def test_softhsms_errors_name_the_cause_and_never_the_pin(hsm, tmp_path):

@@ -7,6 +7,7 @@ from ledger.engine import backup
 from ledger.engine.retention import destroy
 from tests.anchors.conftest import authority, make_authority, witness  # noqa: F401
 from tests.anchors.helpers import serving
+from tests.monitor.conftest import monitor  # noqa: F401
 from tests.support import record_loan
 
 
@@ -56,6 +57,13 @@ def test_only_a_backup_that_finished_counts(ledger, tmp_path, monkeypatch):
 def test_a_cosignature_is_an_anchor(ledger, witness):  # noqa: F811
     record_loan(ledger)
     assert ledger.anchor(witness.policy).complete and ledger.status().anchor_age < 300
+
+
+def test_a_monitors_statement_has_an_age_of_its_own(ledger, monitor):  # noqa: F811
+    record_loan(ledger)
+    assert ledger.anchor(monitor=monitor.url).complete
+    record_loan(ledger, "later")
+    assert ledger.status().monitor_age < 300 and ledger.status().anchor_age is None
 
 
 def test_a_time_stamp_is_an_anchor(ledger, authority):  # noqa: F811
