@@ -14,6 +14,7 @@ from ledger.api.awaitable import AsyncTwin, awaitable, awaitable_function, off_l
 from ledger.api.verified import Verified, verify_with
 from ledger.engine import prove, quarantine
 from ledger.engine.anchors.monitored import retry_if_outdated
+from ledger.engine.assembly import Request
 from ledger.engine.create import create
 from ledger.engine.engine import Engine
 from ledger.engine.keys import rotation
@@ -276,7 +277,7 @@ class Ledger(Queries, Destination):
         Raises:
             NotFoundError: There is no such run or record.
         """
-        request = prove.Request.of(record, run, history)
+        request = Request.of(record, run, history)
         return retry_if_outdated(lambda: prove.prove(self._engine.view(), request, withhold, other_runs, since))
 
     def verify(

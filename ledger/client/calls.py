@@ -11,8 +11,8 @@ from ledger.api.awaitable import AsyncTwin, awaitable, opening
 from ledger.api.verify import verify_proof
 from ledger.client.remote import Remote
 from ledger.client.transport import Transport
+from ledger.engine.assembly import Request
 from ledger.engine.keys.rotation import agent_key_change
-from ledger.engine.prove import Request
 from ledger.errors import InputError, NotFoundError, VerificationError
 from ledger.lineage.queries import source_of
 from ledger.lineage.reading import RunRef, run_name

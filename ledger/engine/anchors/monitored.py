@@ -15,6 +15,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
+from ledger.engine.assembly import Completion
 from ledger.engine.engine import Engine
 from ledger.errors import StorageError, VerificationError
 from ledger.records.kinds.retention import run_of
@@ -140,14 +141,6 @@ class IndexUpdate:
 
 def _first_of(items: Mapping[bytes, bytes], stored: Index, keys: Sequence[bytes]) -> dict[bytes, bytes]:
     return {**stored.read([key for key in keys if key not in items]), **{k: items[k] for k in keys if k in items}}
-
-
-class Completion(Struct):
-    """What makes a proof complete. `records` are all that it must hold, apart from agents' signatures."""
-
-    statements: tuple[Stated, ...]
-    part: Completeness
-    records: dict[int, Entry]
 
 
 def completion(view: StoredView, own: Sequence[Entry], found: Sequence[Entry], is_whole: bool) -> Completion | None:
