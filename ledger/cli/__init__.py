@@ -43,6 +43,7 @@ _SECTIONS = {
         "verify": ("proving", "Check a proof, a receipt, an export or a ledger."),
         "match": ("references", "Check a file against its recorded reference."),
         "report": ("report", "Write a report for people, as one HTML file."),
+        "view": ("view", "Browse a ledger, an export or a proof on this machine."),
         "prov": ("prov", "Write a run as W3C PROV-JSON."),
         "anchor": ("anchoring", "Have the log cosigned, time-stamped or monitored."),
         "witness": ("anchoring", "Run a witness, which cosigns a log only as it grows."),

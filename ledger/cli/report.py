@@ -15,7 +15,8 @@ from ledger.cli.sources import Command, source_argument, verified_source
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.caveats import warnings_json
 from ledger.lineage.queries import Queries
-from ledger.report.page import START, make_report, names_csv, refusal
+from ledger.report.document import START, refusal
+from ledger.report.page import make_report, names_csv
 from ledger.util.files import write_private
 from ledger.verify.trust import Trust
 
@@ -30,6 +31,10 @@ def _check_output(output: str) -> None:
                 raise InputError(f"{output} exists and is no report; choose a name that ends in .html")
 
 
+def _without_password(path: str) -> str:
+    return "a ledger in a database" if "://" in path else os.path.abspath(path)
+
+
 @contextmanager
 def reporting_to(page: str, table: str | None = None) -> Iterator[None]:
     """A failed verification gets a page too, or an earlier one that says "verified" would stay in its place."""
@@ -39,8 +44,11 @@ def reporting_to(page: str, table: str | None = None) -> Iterator[None]:
     try:
         yield
     except VerificationError as error:
+        given = click.get_current_context().params
+        keys = Trust(given["key"], policy=given["policy"]).keys if given["key"] or given["policy"] else []
+        refused = refusal(error, _without_password(given.get("src") or given["path"]), keys)
         for output in outputs:
-            write_private(output, b"" if output is table or names_csv(output) else refusal(error))
+            write_private(output, b"" if output is table or names_csv(output) else refused)
         raise
 
 

@@ -7,8 +7,9 @@ from ledger.lineage.argument.graph import thesis_of
 from ledger.lineage.argument.toulmin import ROLES, Move, Zoom
 from ledger.lineage.argument.trace import SwarmTrace
 from ledger.lineage.recorded import Recorded
-from ledger.report.markup import Child, Html, facts, listed, name, table, tag
-from ledger.report.sheet import Sheet, agent_name
+from ledger.report.markup import Child, Html, cells, facts, flag, listed, name, table, tag
+from ledger.report.sheet import Sheet
+from ledger.report.speakers import agent_name
 from ledger.report.text import one_line
 
 # A zoom reads the whole run, so all zooms of a long debate would take quadratic time and space.
@@ -16,19 +17,21 @@ MAX_ZOOMS = 1_000  # in a report
 MAX_ZOOM_WORK = 200_000  # zooms times records, in a run
 _LISTED = 4
 
-_TONES = {"accepted": "good", "defeated": "bad", "undecided": "warn"}
+_TONES = {"accepted": "neutral", "defeated": "bad", "undecided": "warn"}
 
 
-def argument(sheet: Sheet, run: str) -> Html | None:
+def argument(sheet: Sheet, run: str, records: int) -> Html | None:
     if not sheet.view.closed:
         return None
-    trace = sheet.source.argument(run)
+    trace = sheet.argument(run)
     moves, contradictions = trace.get_argument_chain(), trace.find_contradictions()
     if not moves and not contradictions:
         return None
-    zoomed = _worth_a_zoom(sheet, run, moves)
+    zoomed = _worth_a_zoom(sheet, records, moves)
+    unresolved = {each.message.id for each in contradictions if not each.resolved}
+    lines = (_line(sheet, trace, move, move.id in zoomed, move.id in unresolved) for move in moves)
     return tag(
-        "section",
+        "div",
         tag("h3", "The argument"),
         tag(
             "p.lead",
@@ -37,17 +40,16 @@ def argument(sheet: Sheet, run: str) -> Html | None:
             tag("span.interactive", " Open a line to zoom in."),
         ),
         None if trace.complete else tag("p.caution", "This may not be the whole debate: a dissent may be missing."),
-        tag("div.digest", (_line(sheet, trace, move, move.id in zoomed) for move in moves)),
+        tag("div.digest", lines),
         table(("Objection", "To", "Resolution"), (_dispute(sheet, each) for each in contradictions))
         if contradictions
         else None,
     )
 
 
-def _worth_a_zoom(sheet: Sheet, run: str, moves: list[Move]) -> set[str]:
+def _worth_a_zoom(sheet: Sheet, records: int, moves: list[Move]) -> set[str]:
     """If not all fit, prefer the last word, then what is contested, then what is late."""
-    records = sheet.runs[run]
-    room = max(1, min(MAX_ZOOM_WORK // records, MAX_ZOOMS * records // sheet.drawn_records))
+    room = max(1, min(MAX_ZOOM_WORK // records, MAX_ZOOMS * records // max(records, sheet.drawn_records)))
     ranked = sorted(moves, key=lambda move: (move is not moves[-1], move.label == "accepted", -move.message.index))
     return {move.id for move in ranked[:room]}
 
@@ -58,10 +60,10 @@ def _said(sheet: Sheet, message: Recorded) -> Html:
 
 
 def _cited(sheet: Sheet, message: Recorded) -> list[Child]:
-    return [sheet.link(message.entry), " by ", agent_name(message.agent), ": ", _said(sheet, message)]
+    return [sheet.link(message.entry, agent_name(message.agent)), ": ", _said(sheet, message)]
 
 
-def _line(sheet: Sheet, trace: SwarmTrace, move: Move, is_zoomed: bool) -> Html:
+def _line(sheet: Sheet, trace: SwarmTrace, move: Move, is_zoomed: bool, is_unresolved: bool) -> Html:
     targets = move.targets
     stance = [f"{move.relationship} ", _some([name(each) for each in targets], ", ")] if targets else None
     hint = tag("p.muted", "In a debate this long, “ledger argument --zoom” gives the six elements.")
@@ -72,7 +74,7 @@ def _line(sheet: Sheet, trace: SwarmTrace, move: Move, is_zoomed: bool) -> Html:
             tag("span.role", move.toulmin_role),
             tag("b", agent_name(move.agent)),
             tag("span", _said(sheet, move.message)),
-            tag(f"span.flag.{_TONES[move.label]}", move.label),
+            flag("warn", "unresolved objection") if is_unresolved else flag(_TONES[move.label], move.label),
         ),
         facts(
             [
@@ -101,11 +103,11 @@ def _elements(sheet: Sheet, zoom: Zoom) -> Iterator[tuple[Child, Child]]:
     yield "Seed message", latest(zoom.lineage[:1])
 
 
-def _dispute(sheet: Sheet, each: Contradiction) -> list[Child]:
-    resolution: Child = tag("span.flag.warn", "unresolved")
+def _dispute(sheet: Sheet, each: Contradiction) -> Html:
+    resolution: Child = flag("warn", "unresolved")
     if each.resolved_by is not None:
-        how = "Answered directly in " if each.direct else "Answered only through other messages, in "
+        how = "Answered directly by " if each.direct else "Answered only through other messages, by "
         resolution = [how, _cited(sheet, each.resolved_by)]
     target = _cited(sheet, each.contradicts) if each.contradicts else "No recorded message"
     declared = each.link and tag("span.muted", " (declared afterwards by ", agent_name(each.link.agent), ")")
-    return [[_cited(sheet, each.message), declared], target, resolution]
+    return cells([_cited(sheet, each.message), declared], target, resolution)

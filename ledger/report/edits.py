@@ -1,89 +1,86 @@
-"""The history of each step that was edited, with the changed words marked."""
+"""Each revision of a text, declared or inferred from the wording, with the changed words marked."""
 
 import re
 from collections.abc import Iterator
 from itertools import groupby
 
 from ledger.errors import InputError
-from ledger.lineage.attribution.history import Diff
-from ledger.lineage.attribution.signed import Attributed
-from ledger.lineage.phrases import plural
+from ledger.lineage.attribution.history import diff_of
+from ledger.lineage.recorded import Recorded
 from ledger.lineage.text.alignment import Comparison
-from ledger.records.kinds.reasoning import Edit
-from ledger.report.markup import Child, Html, listed, name, tag
-from ledger.report.sheet import Sheet, agent_name
-from ledger.report.text import as_text, one_line
+from ledger.report.cards import DEEDS, Cards
+from ledger.report.markup import Child, Html, flag, listed, name, tag
+from ledger.report.notices import reason_for
+from ledger.report.sheet import Sheet
+from ledger.report.speakers import agent_name
+from ledger.report.summary import RunSummary
 
 _WORD = re.compile(r"\w+(?:[.,]\d+)*|\s+|.")
-_MOST_COMPARED = 12_000  # characters of one change; comparing words is quadratic at worst
-_OPEN_STEPS = 3
-_DEEDS = {"propose": "proposed", "refine": "refined", "correct": "corrected", "reframe": "reframed"}
+_OPEN = 6  # revisions; more are folded
 
 
-def edits(sheet: Sheet, run: str) -> Html | None:
-    entries = sheet.view.run_entries(run)
-    steps = dict.fromkeys(entry.record.step for entry in entries if isinstance(entry.record, Edit))
-    if not steps:
+def edits(sheet: Sheet, summary: RunSummary, cards: Cards) -> Html | None:
+    own = [record for key, record in cards.records.items() if key in cards.own]
+    pairs: list[tuple[Recorded, Recorded]] = []
+    for record in own:
+        revised = (cards.records.get(link.id) for link in record.entry.record.links if link.relation == "revises")
+        pairs += [(old, record) for old in revised if old]
+        if rewrite := cards.rewrites.get(record.entry.hash):
+            pairs.append((Recorded(sheet.view, rewrite.of), record))
+    steps = dict.fromkeys(record.step for record in own if record.kind == "edit")
+    if not pairs and not steps:
         return None
     return tag(
-        "section",
-        tag("h3", "How steps were edited"),
-        tag(
-            "p.lead",
-            "Each revision is compared with the one before: ",
-            tag("del", "removed"),
-            ", ",
-            tag("ins", "added"),
-            ".",
-        ),
-        tag("div.histories", (_history(sheet, run, step, len(steps) <= _OPEN_STEPS) for step in steps)),
+        "div",
+        tag("h3", "How texts were changed"),
+        tag("p.lead", "Each is compared with the one before: ", tag("del", "removed"), ", ", tag("ins", "added"), "."),
+        (_cautions(sheet, summary, step) for step in steps),
+        tag("div.revisions", (_revision(sheet, old, new, len(pairs) <= _OPEN) for old, new in pairs)),
     )
 
 
-def _history(sheet: Sheet, run: str, step: str, is_open: bool) -> Html:
+def _cautions(sheet: Sheet, summary: RunSummary, step: str) -> Iterator[Html]:
     try:
-        history = sheet.source.step_history(step, run=run)
+        history = sheet.source.step_history(step, run=summary.run)
     except InputError as error:
-        return tag("p.lead", "No history of ", name(step), f": {error}.")
-    revisions = {revision.name: revision for revision in history.revisions}
-    heads = listed(sheet.link(head.entry) for head in history.heads)
+        yield tag("p.caution", "No history of ", name(step), f": {error}.")
+        return
+    if len(history.heads) > 1:
+        heads = listed(sheet.link(head.entry) for head in history.heads)
+        yield tag("p.caution", "These revisions stand side by side, unmerged: ", heads)
+    unsaid = (each for each in history.not_shown if each not in summary.warnings)
+    yield from (tag("p.caution", "Step ", name(step), ": ", each) for each in unsaid)
+
+
+def _revision(sheet: Sheet, old: Recorded, new: Recorded, is_open: bool) -> Html:
+    is_declared = new.kind == "edit"
+    deed = [tag("b", agent_name(new.agent)), f" {DEEDS[new.action] if is_declared else 'rewrote'} a text by "]
+    confidence = new.fields.get("confidence")
     return tag(
-        "details.history",
-        tag("summary", "Step ", name(step), tag("span.muted", f" · {plural(len(revisions) - 1, 'edit')}")),
-        tag("ol.revisions", (_revision(sheet, revisions[diff.revision], diff) for diff in history.diffs())),
-        tag("p.caution", "These revisions stand side by side, unmerged: ", heads) if len(history.heads) > 1 else None,
-        (tag("p.caution", each) for each in history.not_shown),
+        "details.revision",
+        tag(
+            "summary",
+            deed,
+            agent_name(old.agent),
+            " ",
+            None if is_declared else flag("neutral", "inferred from the text"),
+        ),
+        _changes(sheet, old, new),
+        tag(
+            "p.muted",
+            reason_for(new) if is_declared else "No agent declared this as an edit.",
+            None if confidence is None else f" Confidence {confidence:g}.",
+            [" See the ", sheet.link(old.entry, "old text"), " and the ", sheet.link(new.entry, "new text"), "."],
+        ),
         open="" if is_open else None,
     )
 
 
-def _revision(sheet: Sheet, revision: Attributed, diff: Diff) -> Html:
-    reason = revision.details.get("reason")
-    return tag(
-        "li",
-        tag(
-            "p",
-            tag("b", agent_name(revision.agent)),
-            f" {_DEEDS.get(revision.role, 'recorded a gap:')} ",
-            diff.against and [sheet.link_to(revision.run, diff.against), " into "],
-            sheet.link(revision.entry),
-            None if revision.confidence is None else tag("span.muted", f" · confidence {revision.confidence:g}"),
-            tag("span.muted", " · reason: ", name(one_line(as_text(reason), 300))) if reason else None,
-            tag("span.flag.bad", "in quarantine") if revision.quarantined else None,
-        ),
-        _changes(sheet, revision, diff),
-    )
-
-
-def _changes(sheet: Sheet, revision: Attributed, diff: Diff) -> Html:
-    if diff.against is None and revision.body == "present":
-        return sheet.quote(revision.content)
-    if diff.lines is None:
-        cannot = diff.against and " No comparison: one of the two texts is absent or binary."
-        return tag("p.muted", sheet.gist(revision), cannot)
-    if not diff.lines:
-        return tag("p.muted", "No change in the wording.")
-    return tag("div.diff", _hunks(sheet, diff.lines))
+def _changes(sheet: Sheet, old: Recorded, new: Recorded) -> Html:
+    lines = diff_of(new, old).lines if sheet.may_quote(old.run) else None
+    if lines is None:
+        return tag("p.muted", sheet.gist(new), " No comparison: one of the two texts is absent or binary.")
+    return tag("div.diff", _hunks(sheet, lines)) if lines else tag("p.muted", "No change in the wording.")
 
 
 def _hunks(sheet: Sheet, lines: list[str]) -> Iterator[Html]:
@@ -101,9 +98,7 @@ def _hunks(sheet: Sheet, lines: list[str]) -> Iterator[Html]:
 
 
 def _marked(sheet: Sheet, old: str, new: str) -> tuple[Child, Child]:
-    fitted = sheet.fit(old), sheet.fit(new)
-    if len(old) + len(new) > _MOST_COMPARED or fitted != ([old], [new]):
-        return tag("del", fitted[0]), tag("ins", fitted[1])
+    (old, old_cut), (new, new_cut) = sheet.fit(old), sheet.fit(new)
     words = Comparison(_WORD.findall(old), _WORD.findall(new))
     before: list[Child] = []
     after: list[Child] = []
@@ -111,4 +106,4 @@ def _marked(sheet: Sheet, old: str, new: str) -> tuple[Child, Child]:
         gone, come = "".join(words.old[old_start:old_stop]), "".join(words.new[new_start:new_stop])
         before.append(gone if change == "equal" else gone and tag("del", gone))
         after.append(come if change == "equal" else come and tag("ins", come))
-    return before, after
+    return [before, old_cut], [after, new_cut]

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from ledger.errors import InputError
-from ledger.lineage.caveats import Caveat, Code
+from ledger.lineage.caveats import Caveat, Code, rules_out
 from ledger.lineage.phrases import plural
 from ledger.lineage.preservation.guard import judge
 from ledger.lineage.source import Source
 from ledger.report.markup import Html, tag
 from ledger.report.sheet import Sheet
+from ledger.report.text import sentence
 
 Tone = Literal["good", "warn", "bad", "neutral"]
 
@@ -26,11 +27,15 @@ class Finding(NamedTuple):
     digest: str = ""
     warnings: Sequence[Caveat] = ()
 
+    @property
+    def needs_attention(self) -> bool:
+        return self.tone in ("warn", "bad")
+
     def card(self, title: str) -> Html:
         code = tag("code", f"{self.verdict} · {self.directive}") if self.verdict else None
         details = (tag("p", each) for each in self.details)
         warnings = (tag("p.muted", tag("bdi", each)) for each in self.warnings)
-        return tag(f"div.finding.{self.tone}", tag("h4", title), tag("strong", self.headline), details, warnings, code)
+        return tag(f"div.finding.{self.tone}", tag("h3", title), tag("strong", self.headline), details, warnings, code)
 
 
 class Findings(NamedTuple):
@@ -57,26 +62,27 @@ def _asked(ask: Callable[[Sheet, str], Finding], sheet: Sheet, run: str) -> Find
     try:
         return ask(sheet, run)
     except InputError as error:  # a proof that holds too little for this question
-        return Finding("neutral", "not judged", "Not judged", [_sentence(f"{error}.")])
-
-
-def _sentence(words: str) -> str:
-    return words[:1].upper() + words[1:]
+        return Finding("neutral", "not judged", "Not judged", [sentence(f"{error}.")])
 
 
 def _directive(directive: str) -> tuple[str, str]:
     word, _, reason = directive.partition(":")
-    return word, _sentence(reason.strip())
+    return word, sentence(reason.strip())
 
 
 def _seal(sheet: Sheet, run: str) -> Finding:
     view = sheet.view
-    if view.seal(run) is None and view.complete:
+    if view.seal(run) is None and rules_out(view, Code.MISSING_RECORDS, run):
         found = Finding("warn", "not sealed", "The run is not sealed", ["It may be unfinished; more may be added."])
     elif view.seal(run) is None:
         found = Finding("warn", "no seal here", "The proof has no seal for this run", ["Any record may be left out."])
     elif view.holds_whole(run):
-        found = Finding("good", "sealed", "The run is sealed", ["All the records that its seal lists are here."])
+        found = Finding(
+            "good",
+            "sealed",
+            "The run is sealed",
+            ["A seal closes a run. All the records that its seal lists are here."],
+        )
     else:
         found = Finding("neutral", "sealed, in part here", "The run is sealed", ["This proof holds only a part of it."])
     warnings = Source(view).warnings(run, Code.MISSING_RECORDS)
@@ -98,6 +104,8 @@ def _attribution(sheet: Sheet, run: str) -> Finding:
     tone, brief, headline = _ATTRIBUTION[manifest.verdict]
     if any(offence.problem == "quarantined" for offence in manifest.offences):
         brief, headline = "quarantined", "It rests on a contribution that is marked as faulty"
+    elif any(offence.problem == "unchecked" for offence in manifest.offences):
+        brief, headline = "unchecked", "It may rest on a document that is marked as faulty"
     elif any(each.code is Code.REPLACED_OUTCOME for each in manifest.warnings):
         tone, brief, headline = "warn", "outcome replaced", "The operator replaced an agent's outcome"
     if manifest.record:
@@ -131,16 +139,16 @@ def _evidence(sheet: Sheet, run: str) -> Finding:
 
 
 def _objections(sheet: Sheet, run: str) -> Finding:
-    trace = sheet.source.argument(run)
+    trace = sheet.argument(run)
     made, still_open = trace.stats.contradiction_count, trace.stats.unresolved_count
     if still_open:
-        reason = f"No synthesis followed from {still_open:,} of {plural(made, 'objection')}."
+        reason = f"No synthesis, which weighs both sides, followed from {still_open:,} of {plural(made, 'objection')}."
         found = Finding("warn", f"{still_open:,} unresolved", "Not every objection was resolved", [reason])
     elif not trace.complete:
         here = f"There are {made:,} here, and none that is unresolved."
         found = Finding("warn", "not known", "An objection may stand elsewhere", [here])
     elif not trace.has_discourse:
-        found = Finding("neutral", "not recorded", "No discourse was recorded")
+        found = Finding("neutral", "not recorded", "No stances were recorded")
     elif made:
         reason = f"A synthesis followed from {made:,} of {plural(made, 'objection')}."
         found = Finding("good", "all resolved", "Every objection was taken up", [reason])

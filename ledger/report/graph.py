@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ledger.report.markup import Child, Html, tag
-from ledger.report.text import HIDDEN, one_line, spelled
+from ledger.report.text import UNSEEN, one_line, spelled
 
 ROW = 30  # pixels; report.css has the same
 STRIP = 10  # rows; report.css has the same
@@ -53,8 +53,8 @@ def legend(kinds: Iterable[str]) -> Html:
             for kind in _SHAPES
             if kind in present
         ),
-        tag("span.key.direct", "bound as evidence"),
-        tag("span.key.indirect", "rested on otherwise"),
+        tag("span.key-lit.direct", "bound as evidence"),
+        tag("span.key-lit.indirect", "rested on otherwise"),
     )
 
 
@@ -105,7 +105,7 @@ class Drawing:
         labels = [
             tag(
                 f"text.{colour}",
-                HIDDEN.sub(spelled, one_line(label, 17)),
+                one_line(UNSEEN.sub(spelled, label), 17),
                 transform=f"translate({self._x(lane) - 2} {_NAMES_HEIGHT - 6}) rotate(-35)",
             )
             for lane, (label, colour) in enumerate(self._lanes)

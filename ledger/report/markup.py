@@ -1,10 +1,11 @@
 """Builds HTML in which recorded text stays text: whatever is not `Html` already is escaped."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from html import escape
 
-from ledger.report.text import HIDDEN, spelled
+from ledger.report.text import HIDDEN, UNSEEN, spelled
 
 
 class Html(str):
@@ -14,14 +15,21 @@ class Html(str):
 
 
 Child = str | None | Iterable["Child"]
+_NOTHING = Html()
+
+
+def _code(match: re.Match[str]) -> str:
+    return f'<span class="code">{spelled(match)}</span>'
 
 
 def render(child: Child) -> Html:
     if isinstance(child, Html):
         return child
+    if not child:
+        return _NOTHING
     if isinstance(child, str):
-        return Html(HIDDEN.sub(lambda match: f'<span class="code">{spelled(match)}</span>', escape(child, quote=False)))
-    return Html("".join(map(render, child or ())))
+        return Html(HIDDEN.sub(_code, escape(child, quote=False)))
+    return Html("".join(map(render, child)))
 
 
 @cache
@@ -41,8 +49,10 @@ def tag(selector: str, *children: Child, **attributes: object) -> Html:
 
 
 def name(text: str) -> Html:
-    """Set a recorded name apart, so that it can neither pose as our words nor reorder them."""
-    return tag("bdi.name", text)
+    """Set a recorded name apart, so that it can pose neither as our words nor, by unseen letters, as another name."""
+    if text.isprintable() and text.isascii() and "  " not in text and text == text.strip():
+        return tag("bdi.name", text)
+    return tag("bdi.name", Html(UNSEEN.sub(_code, escape(text, quote=False))))
 
 
 def listed(items: Iterable[Child], separator: str = ", ") -> Html:
@@ -54,8 +64,14 @@ def facts(pairs: Iterable[tuple[Child, Child]]) -> Html:
     return tag("dl.facts", ((tag("dt", label), tag("dd", value)) for label, value in pairs if value))
 
 
-def table(header: Iterable[str], rows: Iterable[Iterable[Child]], ids: str | None = None) -> Html:
-    """With `ids`, each row gets an id that starts so, and the search finds it."""
+def table(header: Iterable[str], rows: Iterable[Html]) -> Html:
     head = tag("thead", tag("tr", (tag("th", title, scope="col") for title in header)))
-    body = (tag("tr", (tag("td", cell) for cell in row), id=ids and f"{ids}{at}") for at, row in enumerate(rows))
-    return tag("div.scrolls", tag("table", head, tag("tbody", body)), tabindex=0)
+    return tag("table", head, tag("tbody", rows))
+
+
+def cells(*each: Child, **attributes: object) -> Html:
+    return tag("tr", (tag("td", cell) for cell in each), **attributes)
+
+
+def flag(tone: str, words: Child) -> Html:
+    return Html(tag(f"span.flag.{tone}", words) + " ")

@@ -1,25 +1,32 @@
 """What the operator did to the log after the fact: compression, erasure, holds, quarantines and changes of keys."""
 
+from collections import deque
+from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 from ledger.lineage.caveats import Code, could_be_missing
 from ledger.lineage.phrases import plural
 from ledger.lineage.recorded import Recorded
+from ledger.lineage.walk import in_log_order
 from ledger.records.codec import KINDS
 from ledger.records.kinds.base import Notice
 from ledger.records.kinds.compression import Compression
 from ledger.records.kinds.log_key import LogKey
 from ledger.records.kinds.removal import Removal
+from ledger.records.kinds.review import DOCUMENTS
 from ledger.records.kinds.signing import AgentKey
-from ledger.records.names import NO_RUN
-from ledger.records.view import Entry
-from ledger.report.markup import Child, Html, listed, name, table, tag
+from ledger.records.view import Entry, LogView
+from ledger.report.content import as_text
+from ledger.report.markup import Child, Html, cells, listed, name, table, tag
 from ledger.report.sheet import Sheet
-from ledger.report.text import as_text, one_line, when
+from ledger.report.text import one_line, when
 from ledger.tlog.keys import VerifierKey
 
 MAX_NOTICES = 2_000
+_NOTICES_OF_RUN = 100
 _RECORDS_NAMED = 6
+_KINDS = [kind for kind in KINDS if issubclass(kind, Notice)]
 
 _EVENTS = {
     "compression_transformation_receipt": "Compressed without loss",
@@ -36,61 +43,68 @@ _EVENTS = {
 }
 
 
-def notices(sheet: Sheet) -> Html:
-    found = [entry for entry in _bearing(sheet) if not (type(entry.record) is AgentKey and not entry.record.generation)]
-    missing = could_be_missing(sheet.view, None, Code.MISSING_NOTICES)
-    lead = (
-        "What the operator logged about these records after they were made."
-        if found
-        else "It is not known what the operator logged about these records later: this proof has no such notice."
-        if missing
-        else "No compression, erasure, hold, quarantine or change of key is logged for these records."
-    )
-    return tag(
-        "section",
-        tag("h2", "Compression, erasure and other history"),
-        tag(
-            "p.lead",
-            lead,
-            (f" {each}" for each in missing),
-            f" These are the last {MAX_NOTICES:,} of {len(found):,}; “ledger log” lists all."
-            if len(found) > MAX_NOTICES
-            else None,
-        ),
-        table(
-            ("When, on the operator's word", "Event", "Concerns", "Statement"),
-            (_row(sheet, Recorded(sheet.view, entry)) for entry in found[-MAX_NOTICES:]),
-            ids="notice",
-        )
-        if found
-        else None,
-        id="notices",
-        data_name="History",
-    )
+def history(sheet: Sheet, notices: Iterable[Entry], run: str | None) -> Child:
+    """List notices about one run, or about all."""
+    last: deque[tuple[int, Entry]] = deque(maxlen=MAX_NOTICES if run is None else _NOTICES_OF_RUN)
+    last.extend(enumerate((each for each in notices if type(each.record) is not AgentKey or each.record.generation), 1))
+    missing = could_be_missing(sheet.view, run, Code.MISSING_NOTICES)
+    if not last:
+        unknown = "It is not known what the operator logged about these records later: this proof has no such notice."
+        nothing = "No compression, erasure, hold, quarantine or change of key is logged for these records."
+        return tag("p.lead", unknown if missing else nothing, (f" {each}" for each in missing))
+    total = last[-1][0]
+    cut = f"These are the last {len(last):,} of {total:,}; “ledger log” lists all. " if total > len(last) else None
+    rows = (_row(sheet, Recorded(sheet.view, entry), run) for _, entry in last)
+    return [
+        tag("p.lead", cut, missing),
+        table(("When, on the operator's word", "Event", "Concerns", "Statement"), rows),
+    ]
 
 
-def _bearing(sheet: Sheet) -> list[Entry]:
-    """For chosen runs: the notices that a proof of them would carry, and those filed under them or their agents."""
-    view = sheet.view
-    every = list(view.run_entries(NO_RUN))
-    if not sheet.narrowed:
-        return every
-    entries = [entry for run in sheet.runs for entry in view.run_entries(run)]
-    agents = {entry.record.agent for entry in entries}
-    kinds = [kind for kind in KINDS if issubclass(kind, Notice)]
-    carried = {notice.hash for kind in kinds for notice in kind.bearing_on(view, entries)}
-    kept = []
-    for entry in every:
-        record = entry.record
-        assert isinstance(record, Notice)
-        filed = record.agent in agents if type(record) is AgentKey else record.about in sheet.runs
-        if filed or entry.hash in carried or record.kind == "log_key" or any(to.id in carried for to in record.links):
-            carried.add(entry.hash)
-            kept.append(entry)
-    return kept
+def bearing_on(view: LogView, runs: Iterable[Iterable[Entry]]) -> list[Entry]:
+    """Return the notices that a proof of these runs would carry, and those filed under them or their agents."""
+    found: dict[bytes, Entry] = {}
+    for entries in map(list, runs):
+        agents = {entry.record.agent for entry in entries}
+        fresh = [*view.notices(LogKey), *(key for agent in agents if agent for key in view.notices(AgentKey, agent))]
+        fresh += (each for kind in _KINDS if kind is not AgentKey for each in view.notices(kind, entries[0].record.run))
+        fresh += (each for kind in _KINDS for each in kind.bearing_on(view, entries))
+        while fresh := [each for each in fresh if each.hash not in found]:
+            found.update((each.hash, each) for each in fresh)
+            fresh = [each for kind in _KINDS for each in kind.bearing_on(view, fresh)]
+    return in_log_order(found.values())
 
 
-def _row(sheet: Sheet, notice: Recorded) -> list[Child]:
+def reason_for(record: Recorded) -> Child:
+    """Give the reason in an edit or a notice."""
+    if record.body != "present":
+        return f"The reason is {record.body}." if record.body else "No reason recorded."
+    reason = _stated(record).get("summary" if record.kind == "summary" else "reason")
+    return ["Reason: “", tag("bdi", one_line(as_text(reason), 600)), "”"] if reason else "No reason recorded."
+
+
+def who_and_why(sheet: Sheet, entry: Entry, run: str) -> Child:
+    """Say who put a notice on a record of `run`, when and why."""
+    notice = Recorded(sheet.view, entry)
+    if not sheet.may_quote(run):
+        return f"on {when(notice.time)}."
+    by = _stated(notice).get("by")
+    return [
+        "by ",
+        name(one_line(as_text(by), 200)) if by else "the operator",
+        f" on {when(notice.time)}. ",
+        reason_for(notice),
+    ]
+
+
+def _stated(record: Recorded) -> dict[str, Any]:
+    if record.kind == "edit":
+        return record.details
+    field = "summary" if record.kind == "summary" else "reason"
+    return {**(record.content if isinstance(record.content, dict) else {field: record.content}), **record.details}
+
+
+def _row(sheet: Sheet, notice: Recorded, run: str | None) -> Html:
     record = notice.entry.record
     event = _EVENTS.get(notice.kind, notice.kind.replace("_", " ").capitalize())
     if type(record) is AgentKey and record.key is None:
@@ -99,26 +113,26 @@ def _row(sheet: Sheet, notice: Recorded) -> list[Child]:
         event = "Legal hold released"
     elif notice.fields.get("lost_size"):
         event = f"Restored from an old copy, giving up a signed state of {plural(notice.lost_size, 'record')}"
-    return [
+    return cells(
         [tag("time", when(notice.time)), tag("p.muted", f"record {notice.index}")],
         tag("b", event),
-        _concerns(sheet, notice),
+        _concerns(sheet, notice, run),
         _statement(sheet, notice),
-    ]
+        id=f"notice{notice.index}" + (f"-{sheet.drawn[run][0]}" if run in sheet.drawn else ""),
+    )
 
 
-def _concerns(sheet: Sheet, notice: Recorded) -> Child:
+def _concerns(sheet: Sheet, notice: Recorded, run: str | None) -> Child:
     record = notice.entry.record
     assert isinstance(record, Notice)
     if isinstance(record, Compression):
         return f"records {record.start} to {record.stop - 1}, with {plural(record.decisions, 'decision')}"
     if isinstance(record, Removal):
         count = sum(stop - start for start, stop in record.targets)
-        entries = (entry for start, stop in record.targets for entry in sheet.view.entries(start, stop))
-        named = [
-            _named(sheet, entry)
-            for entry in islice((e for e in entries if sheet.may_quote(e.record.run)), _RECORDS_NAMED)
-        ]
+        view = sheet.view  # a removal may cover thousands of runs, so the page of one looks only at its own
+        entries = view.run_entries(run) if run else (each for span in record.targets for each in view.entries(*span))
+        covered = (each for each in entries if record.covers(each.index) and sheet.may_quote(each.record.run))
+        named = [_named(sheet, entry, run) for entry in islice(covered, _RECORDS_NAMED)]
         return [
             plural(count, "record"),
             ": " if named else None,
@@ -127,20 +141,21 @@ def _concerns(sheet: Sheet, notice: Recorded) -> Child:
         ]
     targets = [sheet.view.target(link) for link in record.links] if sheet.view.closed else []
     if targets:
-        return listed(_named(sheet, entry) for entry in targets)
+        return listed(_named(sheet, entry, run) for entry in targets)
     if not record.about or (record.links and not targets):
         return None
+    if notice.fields.get("of_agent") == DOCUMENTS:
+        return "every copy of a document"
     agent = record.agent or notice.fields.get("of_agent")
-    run = None if record.about == agent else ["run ", sheet.link_to_run(record.about)]
-    return listed(filter(None, [agent and ["agent ", name(agent)], run]), " in ")
+    where = None if record.about == agent else ["run ", sheet.link_to_run(record.about)]
+    return listed(filter(None, [agent and ["agent ", name(agent)], where]), " in ")
 
 
-def _named(sheet: Sheet, entry: Entry) -> Child:
+def _named(sheet: Sheet, entry: Entry, run: str | None) -> Child:
     if not entry.record.run:
         what = {"summary": "the pruning in ", Compression.kind: "the compression in "}.get(entry.record.kind, "")
         return f"{what}record {entry.index}"
-    is_plain = len(sheet.runs) == 1 and entry.record.run in sheet.runs
-    return [sheet.link(entry), None if is_plain else [" in ", name(entry.record.run)]]
+    return [sheet.link(entry), None if entry.record.run == run else [" in ", name(entry.record.run)]]
 
 
 def _statement(sheet: Sheet, notice: Recorded) -> Child:

@@ -1,17 +1,17 @@
-"""Recorded content as text that a person can read, with nothing in it hidden."""
+"""Plain text for a person to read, with nothing in it hidden."""
 
 import re
 from datetime import datetime
-from typing import Any
-
-import msgspec
-
-from ledger.lineage.recorded import Recorded
 
 # Control codes other than tab and line ends, marks that reorder text, and characters that carry text unseen.
 HIDDEN = re.compile(
     "\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff"
     "\ufeff\U000e0000-\U000e007f]"
+)
+# In a name also odd spaces, joiners, fillers and variation selectors, and spaces that a page would drop.
+UNSEEN = re.compile(
+    f"{HIDDEN.pattern}|[^\\S ]|^ | $|(?<= ) |[\xad\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200c\u200d\u206a-\u206f"
+    "\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 
 ABSENT = {"withheld": "Text withheld", "pruned": "Text pruned", "erased": "Text erased", "malformed": "Text malformed"}
@@ -22,21 +22,14 @@ def spelled(match: re.Match[str]) -> str:
     return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
 
 
-def as_text(content: Any) -> str:
-    if isinstance(content, bytes):
-        return f"({len(content):,} bytes of binary data)"
-    return content if isinstance(content, str) else msgspec.json.format(msgspec.json.encode(content)).decode()
-
-
 def one_line(text: str, limit: int) -> str:
     line = re.sub(r"[ \t\r\n]+", " ", text[: 8 * limit]).strip()
     return line if len(line) <= limit and len(text) <= 8 * limit else line[:limit].rstrip() + "…"
 
 
-def gist(record: Recorded, limit: int) -> str | None:
-    """Return the beginning of a record's text, or None if the text is not here."""
-    return one_line(as_text(record.content), limit) if record.body == "present" else None
-
-
 def when(time: datetime | None) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S} UTC" if time else ""
+
+
+def sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]

@@ -63,7 +63,8 @@ NOTES = r"\w+\.fail|(self\.)?(damage|lost|erased|flaws|refusals|refused_tokens)\
 
 # The other tests are slow, or need a server, a browser or a framework.
 TESTS = [
-    f"tests/{name}" for name in ("anchors", "argument", "attribution", "core", "export", "format", "monitor", "retention", "tlog")
+    f"tests/{name}"
+    for name in ("anchors", "argument", "attribution", "core", "export", "format", "monitor", "retention", "tlog")
 ]
 
 # By a check's name, why no input reaches it.

@@ -1,8 +1,13 @@
 import shutil
+import threading
 
+import click
 import pytest
 
 from ledger import make_report
+from ledger.cli.view import viewed
+from ledger.report.serving import ViewServer
+from ledger.verify.trust import Trust
 from tests.support import needs
 
 
@@ -18,22 +23,47 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a report. The test fails if the page asks for any other resource, opens a dialog or logs an error."""
-    path, mishaps, contexts = tmp_path / "report.html", [], []
+def browse(browser):
+    """Opens an address. The test fails if a page asks for anything else, opens a dialog or logs an error."""
+    mishaps, contexts = [], []
 
-    def open_report(source, *run, **settings):
-        make_report(source, *run).save(path)
-        contexts.append(browser.new_context(viewport={"width": 1280, "height": 900}, offline=True, **settings))
-        page = contexts[-1].new_page()
-        page.on("request", lambda request: request.url == path.as_uri() or mishaps.append(request.url))
+    def open_page(url, width=1280, **settings):
+        contexts.append(browser.new_context(viewport={"width": width, "height": 900}, **settings))
+        page, own = contexts[-1].new_page(), url.partition("?")[0]
+        page.set_default_timeout(15_000)
+        page.on("request", lambda request: request.url.startswith(own) or mishaps.append(request.url))
         page.on("console", lambda message: mishaps.append(message.text))
         page.on("pageerror", lambda error: mishaps.append(error))
         page.on("dialog", lambda dialog: (mishaps.append(dialog.message), dialog.dismiss()))
-        page.goto(path.as_uri())
+        page.goto(url)
         return page
 
-    yield open_report
+    yield open_page
     for context in contexts:
         context.close()
     assert mishaps == []
+
+
+@pytest.fixture
+def visit(browse, tmp_path):
+    """Opens a report as a file."""
+
+    def open_report(source, *run, **settings):
+        make_report(source, *run).save(path := tmp_path / "report.html")
+        return browse(path.as_uri(), offline=True, **settings)
+
+    return open_report
+
+
+@pytest.fixture
+def serve():
+    """Starts a viewer as the command does, and returns its address."""
+    with click.Context(click.Command("view")) as context:
+
+        def start(source, key=None):
+            server = context.with_resource(ViewServer(viewed(str(source), key and Trust(key))))
+            threading.Thread(target=server.serve_forever, args=[0.01]).start()
+            context.call_on_close(server.shutdown)
+            return server.url
+
+        yield start

@@ -10,8 +10,11 @@ CONTROLS = "\x1b[2J\x00\u202egnp.exe\U000e0041"
 
 
 def words(source, *run, **criteria):
-    """Return the text of a report, without its markup, style and script."""
-    page = make_report(source, *run, **criteria).html.decode()
+    return plain(make_report(source, *run, **criteria).html.decode())
+
+
+def plain(page):
+    """Return the text of a page, without its markup, style and script."""
     return html.unescape(re.sub(r"<(style|script)>.*?</\1>|<[^>]*>", "", page, flags=re.DOTALL))
 
 

@@ -5,11 +5,12 @@ import stat
 
 import pytest
 
-from ledger import InputError, NotFoundError, make_report, verify_path, verify_proof
+from ledger import InputError, Ledger, NotFoundError, make_report, verify_path, verify_proof
 from ledger.records.kinds.argument import Turn
 from ledger.records.kinds.compression import Compression
-from ledger.report import outcomes, sheet
-from tests.report.stories import CONTROLS, audited, record_debate, record_hostile, words
+from ledger.report import page as report_page
+from ledger.report import sheet
+from tests.report.stories import CONTROLS, audited, plain, record_debate, record_hostile, words
 from tests.support import record_loan
 
 
@@ -48,7 +49,9 @@ def test_the_table_has_every_run_with_the_guards_verdicts(ledger):
         ("no", "", ""),
     ]
     assert table["appeal"]["objections"] == "1 unresolved"
-    assert "1 run: it rests on a contribution that is marked as faulty" in words(ledger)
+    assert re.search(
+        "3 of 4 runs need attention.*faultyIt rests on a contribution that is marked as faulty", words(ledger)
+    )
 
 
 @pytest.mark.parametrize("formula", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\uff1d1", "x;=1", 'x;"=1'])
@@ -133,12 +136,12 @@ def test_branches_and_gaps_are_shown(ledger):
 def test_what_does_not_fit_is_named(ledger, monkeypatch):
     record_loan(ledger)
     ledger.run("wordy").agent("clerk").evidence("x" * 1_050)
-    monkeypatch.setattr(sheet, "MAX_DRAWN_RECORDS", 5)
+    monkeypatch.setattr(report_page, "MAX_DRAWN_RECORDS", 5)
     monkeypatch.setattr(sheet, "MAX_TEXT", 1_000)
-    monkeypatch.setattr(outcomes, "MAX_TABLE_ROWS", 1)
+    monkeypatch.setattr(report_page, "MAX_TABLE_ROWS", 1)
     report, text = make_report(ledger), words(ledger)
     assert (report.runs, report.drawn, report.shortened, len(rows(ledger))) == (2, 1, 1, 2)
-    assert "50 more characters" in text and "1 not drawn" in text and "Decline" not in text
+    assert "50 more characters" in text and "1 not drawn" in text and "Decline" not in text  # the flagged run is kept
     assert "so it is not drawn" in words(ledger, "loan")
 
 
@@ -187,7 +190,7 @@ def test_a_receipt_is_recomputed_once_for_all_its_runs_unless_it_fails(ledger, m
     monkeypatch.setattr(Compression, "derive", lambda record, view: calls.append(record) or honest(record, view))
     text = words(ledger)
     assert len(calls) == 1 and all(digest in text for digest in digests)
-    assert "3 runs: compression kept the evidence" in text
+    assert text.count("Compression kept the evidence") == 3
     monkeypatch.setattr(Compression, "derive", lambda record, view: {"decisions": 0})
     assert [row["lineage_verdict"] for row in rows(ledger)] == ["LINEAGE_LOST"] * 3
 
@@ -195,4 +198,77 @@ def test_a_receipt_is_recomputed_once_for_all_its_runs_unless_it_fails(ledger, m
 def test_a_turn_is_put_into_words(ledger):
     draft = Turn("failed", 1_500_000, v=1)
     ledger.run("swarm").agent("scout").record(draft, "turn-1", [], "", {})
-    assert "failedThe agent's turn failed after 1.500 s" in words(ledger)
+    assert "failed The agent's turn failed after 1.500 s" in words(ledger)
+
+
+def card(source, record, *run):
+    """Return the text of one record's card."""
+    page = make_report(source, *run).html.decode()
+    return plain(re.search(rf'<article class="card" id="r{record.index}">.*?</article>', page, re.DOTALL)[0])
+
+
+def test_a_card_says_who_changed_it_and_why(ledger):
+    loan = record_loan(ledger, seal=False)
+    again = loan.run.agent("chief").edit(loan.edit, "Risk is very high", reason="Two defaults")
+    ledger.quarantine(loan.score, reason="Wrong customer", by="checker")
+    ledger.erase(loan.income, reason="Request 7", by="privacy officer")
+    assert "Corrected by reviewer. No reason recorded." in card(ledger, loan.step)
+    assert all("Refined by chief. Reason: “Two defaults”" in card(ledger, each) for each in (loan.edit, again))
+    assert re.search("faulty by checker on .* UTC. Reason: “Wrong customer”", card(ledger, loan.score))
+    assert re.search("erased by privacy officer on .* Reason: “Request 7”", card(ledger, loan.income))
+
+
+def test_objections_and_replaced_outcomes_are_marked_where_they_stand(ledger):
+    record_debate(ledger)
+    marked = [each.name for each in ledger.records(run="appeal") if "No synthesis" in card(ledger, each)]
+    assert marked == ["trend"] and "objection by skeptic was not resolved" in card(
+        ledger, ledger.get(("appeal", "income"))
+    )
+    assert "One payslip is no trendunresolved objection" in words(ledger)
+    loan = record_loan(ledger, seal=False)
+    loan.run.mark_outcome(loan.run.agent("officer").decide("Approve"))
+    assert re.search("replaced outcome.*by officer replaced it. The operator made", card(ledger, loan.decision))
+    assert "It replaced “Decline”" in words(ledger)
+
+
+def test_continuations_and_completeness(ledger):
+    loan = record_loan(ledger)
+    ledger.run("appeal", continues="loan").agent("clerk").decide("Uphold")
+    whole, proof = words(audited(ledger)), words(verify_proof(ledger.prove(loan.run), ledger.verifier_key))
+    assert "Continued inappeal" in whole and "Continuesloan" in whole and "CompletenessNothing that the log" in whole
+    assert "CompletenessNot shown" in proof and "CompletenessNot shown" in words(ledger)
+
+
+def test_the_words_of_the_field_are_explained_where_they_stand(ledger):
+    record_loan(ledger, seal=False)
+    not_shown = words(audited(ledger)).split("What was not shown")[1]
+    assert all(each in not_shown for each in ("A seal closes a run", "To pin a key is", "A checkpoint is the log's"))
+
+
+def test_a_choice_by_subject_says_where_it_could_not_look(ledger, tmp_path):
+    for name in ("one", "two"):
+        ledger.run(name, subjects="ann").agent("clerk").decide("Refer", outcome=True)
+    ledger.erase(run="two", reason="Request 7")
+    warning = ledger.find_runs(subject="ann")
+    report = make_report(ledger, subject="ann")
+    (unread,) = list(warning) and warning.warnings
+    assert unread in report.warnings and unread in report.csv.decode() and unread in words(ledger, subject="ann")
+    ledger.export(tmp_path / "export", withhold=True)
+    with pytest.raises(InputError, match=r"no run is known to match.*could not be searched"):
+        make_report(verify_path(tmp_path / "export", ledger.verifier_key), subject="ann")
+
+
+@pytest.mark.parametrize("name", ["judge\xa0", "jud\u200dge", "judge\u3164", "judge\ufe0f"])
+def test_a_name_cannot_pose_as_another(ledger, name):
+    ledger.run("case").agent(name).decide("Approve", outcome=True)
+    spelled = name.encode("unicode_escape").decode().replace("\\xa0", "\\u00a0")
+    assert f"Decision by {spelled}" in words(ledger) and rows(ledger)[0]["decided_by"] == spelled
+
+
+def test_the_wrong_key_is_named_with_the_files(ledger, cli, tmp_path):
+    record_loan(ledger)
+    ledger.prove(run="loan").save(proof := tmp_path / "loan.proof")
+    with Ledger.create(tmp_path / "other", origin=ledger.origin) as other:
+        wrong = str(other.verifier_key)
+    assert cli("verify", proof, "--key", wrong, "--report", page := tmp_path / "page.html").code == 1
+    assert all(each in plain(page.read_text()) for each in (str(proof), wrong, "check the key"))

@@ -1,0 +1,107 @@
+"""One run in full: its outcome, the verdicts, the graph, the edits, the argument and what was logged about it."""
+
+from collections.abc import Iterator, Sequence
+
+from ledger.lineage.caveats import Code, could_be_missing
+from ledger.lineage.outcome import RunOutcome
+from ledger.lineage.recorded import Recorded
+from ledger.records.kinds.base import Contribution
+from ledger.records.names import CONTINUATION
+from ledger.records.view import Entry
+from ledger.report.argument import argument
+from ledger.report.board import board
+from ledger.report.cards import Cards
+from ledger.report.edits import edits
+from ledger.report.findings import TITLES
+from ledger.report.markup import Child, Html, facts, listed, name, tag
+from ledger.report.notices import bearing_on, history
+from ledger.report.origins import Origins, legend
+from ledger.report.sheet import Sheet
+from ledger.report.speakers import agent_name, is_answer
+from ledger.report.summary import RunSummary, csv_button, no_outcome
+from ledger.report.text import when
+
+_LONG_RUN = 500  # records; of a longer run, the browser lays out only what is in sight
+_REPLACED_NAMED = 4
+_OMISSIONS = (Code.MISSING_RECORDS, Code.MISSING_NOTICES, Code.MISSING_DEPENDANTS, Code.UNCHECKED_RULES)
+_WORDS = {
+    "pinned": "Its agent signed it as the outcome, with the key that you pinned.",
+    "operator": "It was signed as the outcome with a key that the operator says is its agent's.",
+    "importer": "It is the outcome on an importer's word.",
+}
+
+
+def run_view(
+    sheet: Sheet, summary: RunSummary, entries: Sequence[Entry], note: Child = None, action: Child = None
+) -> Html:
+    """Draw `entries`, which the sheet has placed. `note` says so if they are not the whole run."""
+    run, origins = summary.run, Origins(sheet, summary.run)
+    cards = Cards(sheet, summary, entries, origins)
+    titled = list(zip(TITLES, summary.findings, strict=True))
+    digests = [(f"{title} digest", tag("code", finding.digest)) for title, finding in titled if finding.digest]
+    buttons = [tag("button.interactive", "Print this run", data_print=""), csv_button(sheet, [summary], "Save as CSV")]
+    return tag(
+        "section.view.run.long" if len(entries) > _LONG_RUN else "section.view.run",
+        tag("div.controls", tag("h2", "Run ", name(run)), buttons, action),
+        tag("div.result", _result(sheet, summary, origins)),
+        tag("div.findings", (finding.card(title) for title, finding in titled)),
+        facts(_extent(sheet, summary)),
+        note,
+        [board(sheet, cards), edits(sheet, summary, cards), argument(sheet, run, summary.records)] if entries else None,
+        tag("h3", "What was logged about this run later"),
+        history(sheet, bearing_on(sheet.view, [sheet.view.run_entries(run)]), run),
+        tag("div.cited", facts(digests)),
+        id=sheet.drawn[run][0] if entries else "undrawn",
+        data_name=run,
+    )
+
+
+def _result(sheet: Sheet, summary: RunSummary, origins: Origins) -> Iterator[Child]:
+    proved, outcome = sheet.proved(summary.run), summary.outcome
+    yield tag("h3", "The proof is about" if proved else "Outcome")
+    if (kept := proved or outcome) is None:
+        yield tag("p.absent", no_outcome(sheet, summary.run), ".")
+        return
+    record = Recorded(sheet.view, kept.entry)
+    is_present, values = record.body == "present", origins.table(record)
+    text = sheet.quote(record.content, origins.marks(record), is_answer(record)) if is_present else sheet.gist(record)
+    author = [" by ", agent_name(record.agent)] if isinstance(record.entry.record, Contribution) else None
+    said = [
+        sheet.link(record.entry, [record.kind.capitalize(), author]),
+        f", {when(record.time)}" if record.time else None,
+        ". ",
+    ]
+    word = tag("p.muted", said, outcome and _whose_word(sheet, outcome))
+    doubts = [tag("p.muted", tag("bdi", each)) for each in origins.warnings if each not in summary.warnings]
+    left = tag("div", tag("div.text", text, tabindex=0), word, values and legend())
+    yield tag("div.halves", left, values and tag("div", values, doubts))
+
+
+def _whose_word(sheet: Sheet, outcome: RunOutcome) -> Child:
+    """Say on whose word a decision is the outcome, and what it replaced."""
+    last = outcome.replaced[-_REPLACED_NAMED:]
+    replaced = listed(["“", sheet.link(each.entry, sheet.gist(each, 60)), "”"] for each in last)
+    more = len(outcome.replaced) - len(last)
+    return [
+        "It is the outcome on the operator's word: no agent signed that." if outcome.mark else _WORDS[outcome.word],
+        tag("b.caution", " It replaced ", replaced, f" and {more:,} earlier." if more else ".") if last else None,
+    ]
+
+
+def _extent(sheet: Sheet, summary: RunSummary) -> Iterator[tuple[Child, Child]]:
+    """Say whether this is all that the log has about the run, and which runs belong with it."""
+    view = sheet.view
+    if could_be_missing(view, summary.run, *_OMISSIONS):
+        lead = "Shown in part, by a monitor that you trust" if view.vouched else "Not shown"
+        words = f"{lead}. The operator chose what this proof holds; the cards above say what could be missing."
+    elif sheet.verified is None:
+        words = "Not shown. This is what the operator's ledger holds, and nobody has checked it."
+    else:
+        whose = (
+            "The whole log was checked" if sheet.verified.scope == "log" else "A monitor that you trust vouches for it"
+        )
+        words = f"Nothing that the log had about this run was left out. {whose}."
+    yield "Completeness", words
+    if continuation := view.find(summary.run, CONTINUATION):
+        yield "Continues", sheet.link_to_run(continuation.record.links[0].run)
+    yield "Continued in", listed(map(sheet.link_to_run, summary.continued_in[:50]))
