@@ -29,7 +29,9 @@ from ledger import (
     verify_proof,
     wire,
 )
+from ledger.api.ledger import engine_of
 from ledger.client.transport import Transport
+from ledger.engine.anchors.stored import key_changes
 from ledger.importers import import_file, import_otlp
 from ledger.importers.traces import importing  # noqa: F401  (imported here to be instrumented)
 from ledger.importers.traces.intake import intake_of
@@ -39,6 +41,7 @@ from ledger.records.kinds.base import Contribution
 from ledger.records.segment import Frame, Segment, encode_segment
 from ledger.report.prov import to_prov
 from ledger.server.app import Service
+from ledger.server.monitor import Monitor, MonitorServer
 from ledger.tlog import tiles as tlog_tiles
 from ledger.tlog import witness as tlog_witness
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
@@ -47,9 +50,11 @@ from ledger.tlog.note import Note, sign_note
 from ledger.tlog.policy import Policy
 from ledger.tlog.proof import TlogProof
 from ledger.verify import export, timestamps  # noqa: F401
+from ledger.verify.statement import AddLeaves, Statement
 from tests.forge import ORIGIN, Forge
 from tests.format import second_verifier
 from tests.format.sample import record_every_kind
+from tests.format.second_monitor import verify_complete
 from tests.importers.helpers import chat, request, said, span
 from tests.importers.test_conventions import BLIND, LOGS
 from tests.server.helpers import event, make_token, signed
@@ -244,6 +249,54 @@ def proofs(folder):
         loan = ledger.loan
         made = ledger.prove(loan.decision, since=ledger.earlier), ledger.prove(loan.edit, history=True)
         return [bytes(proof) for proof in (*made, ledger.prove(run="debate"))], check
+
+
+@target(VerificationError)
+def statements(_):
+    return [Statement(CHECKPOINT, bytes(32), 1_700_000_000).text], round_trip(Statement.parse, lambda each: each.text)
+
+
+@target(VerificationError)
+def complete_proofs(folder):
+    def check(data):
+        verified = verify_proof(data, LOG_KEY, monitor=monitor.key)
+        return verify_complete(data, str(LOG_KEY), monitor.key) and verified
+
+    with sample(folder) as ledger, MonitorServer(folder / "monitor", LOG_KEY) as monitor:
+        ledger.anchor(monitor=monitor.url)
+        return [bytes(ledger.prove(ledger.loan.decision)), bytes(ledger.prove(run="debate"))], check
+
+
+@target()
+def monitor_requests(folder):
+    """Only the log's key can sign leaves, so no input may have the log refused."""
+    with sample(folder) as ledger:
+        view = engine_of(ledger).view()
+        keys, leaves = key_changes(view), [entry.leaf for entry in view.entries()]
+        first = AddLeaves(view.snapshot.checkpoint, keys, 0, leaves, ())
+    monitor = Monitor(folder / "monitor", LOG_KEY)
+
+    def check(data):
+        status, _ = monitor.add_leaves(data)
+        assert status != 410
+        return status == 200
+
+    return [bytes(first), bytes(AddLeaves(first.checkpoint, keys, len(leaves), [], ()))], check
+
+
+@target()
+def caches(folder):
+    """Whatever the cache's file holds, the audit passes and finds the same."""
+    with sample(folder) as ledger:
+        ledger.export(folder / "export")
+
+    def check(data):
+        (folder / "cache/audit").write_bytes(data)
+        assert verify_path(folder / "export", LOG_KEY, cache=folder / "cache").bodies == bodies
+        return True
+
+    bodies = verify_path(folder / "export", LOG_KEY, cache=folder / "cache").bodies
+    return [(folder / "cache/audit").read_bytes()], check
 
 
 @target(VerificationError)

@@ -1,5 +1,6 @@
 """Auditors use Windows: proofs and exports are verified and questioned with all that it lacks hidden."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 from ledger import Ledger
 from ledger.cli import run as run_command
+from ledger.server.monitor import MonitorServer
 from tests.export.helpers import fill
 from tests.support import ROOT, record_loan
 
@@ -64,6 +66,8 @@ def files(tmp_path_factory):
         fill(ledger, "bulk", 3_100)  # enough for two workers
         record_loan(ledger)
         (folder / "seen").write_text(ledger.checkpoint)
+        with MonitorServer(folder / "monitor", ledger.verifier_key) as monitor:
+            ledger.anchor(monitor=monitor.url)
         ledger.prove(run="loan").save(folder / "proof")
         ledger.export(folder / "export")
         return SimpleNamespace(folder=folder, key=ledger.verifier_key, checkpoint=ledger.checkpoint)
@@ -107,6 +111,15 @@ for verify, name in ((verify_proof, "proof"), (verify_path, "export")):
     assert (done.stdout, done.stderr) == ("Credit score 612\n" * 2, "")
     assert sorted(os.listdir(tmp_path)) == ["export.html", "proof.html", "state"]
     assert (tmp_path / "state").read_text() == files.checkpoint
+
+
+def test_an_audit_resumes_and_a_proof_is_complete(files, tmp_path):
+    def verify(source):
+        trust = "--key", files.key, "--monitor", files.folder / "monitor/monitor.vkey", "--cache", tmp_path / "cache"
+        found = json.loads(python(files, "-m", "ledger", "verify", files.folder / source, *trust, "--json").stdout)
+        return found["complete"], found["checked"] / found["records"]
+
+    assert list(map(verify, ["export", "export", "proof"])) == [(True, 1), (True, 0), (True, 1)]
 
 
 def test_the_command_keeps_its_state_and_follows_no_link(files, ledger, tmp_path):

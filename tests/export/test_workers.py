@@ -40,14 +40,14 @@ def test_the_audit_goes_on_alone_if_the_executable_is_not_python(source, tmp_pat
     monkeypatch.setattr(workers, "_START_SECONDS", 0.2)
     assert list(workers.checked_chunks(*source, cores=2)) == list(workers.checked_chunks(*source, cores=1))
     with pytest.raises(VerificationError, match="signature"):
-        list(workers.checked_chunks(source[0], "another origin", source[1].stop, cores=2))
+        list(workers.checked_chunks(source[0], Span("another origin", 0, SIZE, []), cores=2))
 
 
 @pytest.mark.parametrize(("name", "value"), [("frozen", True), ("executable", None)])
 def test_a_program_with_no_interpreter_of_its_own_starts_nothing(source, monkeypatch, name, value):
     monkeypatch.setattr(sys, name, value, raising=False)
     with mock.patch("subprocess.Popen", side_effect=AssertionError):
-        assert sum(len(each.leaves) for each in workers.checked_chunks(*source, cores=2)) == source[2]
+        assert sum(len(each.leaves) for each in workers.checked_chunks(*source, cores=2)) == source[1].stop
 
 
 class TooLarge:

@@ -22,6 +22,7 @@ from tests.core.test_forgeries import FORGERIES, evidence, forge  # noqa: F401
 from tests.forge import ORIGIN, Forge
 from tests.monitor.helpers import anchor, complete, request, restated
 from tests.monitor.test_cache import grow, twin_of
+from tests.server import helpers as service
 from tests.support import overwrite, record_loan
 
 
@@ -254,3 +255,10 @@ def test_a_monitors_folder_is_its_own(monitor, ledger, tmp_path):
         Monitor(tmp_path, ledger.verifier_key)
     monitor.monitor.close()
     assert "cannot use its state" in ledger.anchor(monitor=monitor.url).answers[0].error
+
+
+def test_the_service_hands_out_complete_proofs_when_it_is_anchored_from_beside(ledger, address, monitor, tmp_path, cli):
+    with service.serving(ledger, tmp_path) as site, site.client() as client:
+        record_loan(client)
+        assert cli("anchor", address, "--monitor", monitor.url).code == 0
+        assert verify_proof(client.prove(run="loan"), ledger.verifier_key, monitor=monitor.key).complete
