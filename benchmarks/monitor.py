@@ -1,7 +1,7 @@
 """The audit that resumes, the monitor and complete proofs, on a log of sealed runs of 25 records.
 
 LEDGER_BENCH_RECORDS sets its size; the targets are stated for a million. With LEDGER_BENCH_CPU set, times are the CPU
-time of all processes, which a busy machine disturbs less. The monitor's is always its CPU time, read from Linux's /proc.
+time of all processes, which a busy machine disturbs less. The monitor's is always CPU time, from Linux's /proc.
 """
 
 import gc
@@ -133,7 +133,7 @@ def rows(folder):
     address, items = folder / "ledger", texts(BULK)
     with Ledger.create(address) as ledger, Ledger.create(folder / "bulk") as bulk:
         key = ledger.verifier_key
-        record_runs(ledger, range(RECORDS // RUN))
+        writing = seconds(lambda: record_runs(ledger, range(RECORDS // RUN)))
         yield from audit_rows(folder, ledger, address)
         plain, *before = proof_costs(address, key)
 
@@ -145,8 +145,10 @@ def rows(folder):
             alone, watched, own = medians(lambda: write("a"), lambda: write("b"), lambda: monitor.read(bulk), rounds=3)
         # In each round but the first, "a" is written just after a statement was stored, and "b" is not.
         writer = f"batches of 1,000: {rate(BULK, watched)}"
-        for log, count, spent in (("that writer's log", 2 * BULK, own), ("this log", ledger.size, reading)):
-            yield Row(f"The monitor on {log}", rate(count, spent), writer, (count / spent) / (BULK / watched), 1)
+        yield Row("The monitor on the fastest writer's log", rate(2 * BULK, own), writer, 2 * watched / own, 1)
+        ours = ledger.size / reading
+        for against, speed in ((f"writing it: {rate(RECORDS, writing)}", RECORDS / writing), (writer, BULK / watched)):
+            yield Row("The monitor on this log", rate(ledger.size, reading), against, ours / speed, 1)
         yield Row("Its memory", f"{peak:.0f} MB", f"{MEMORY_MB} MB", peak / MEMORY_MB, 1, at_most=True)
         yield Row("Recording after a statement", rate(BULK, alone), writer, watched / alone)
 

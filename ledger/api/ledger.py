@@ -493,6 +493,7 @@ class Ledger(Queries, Destination):
         after: Moment | None = None,
         before: Moment | None = None,
         anchor: Policy | bytes | Address | None = None,
+        monitor: str | Iterable[str] = (),
         progress: Progress | None = None,
     ) -> Exported:
         """Write the whole log to a folder for an auditor, or bring an earlier export there up to date.
@@ -508,6 +509,7 @@ class Ledger(Queries, Destination):
             after: Only those from this time on.
             before: Only those before this time.
             anchor: A policy whose witnesses must first cosign the very checkpoint that is exported.
+            monitor: The addresses of monitors, which must first vouch for it.
             progress: Called with the number of records done and their total.
 
         Raises:
@@ -517,7 +519,7 @@ class Ledger(Queries, Destination):
         from ledger.engine.export import export
 
         disclosure = Disclosure(withhold, all_texts, run, subject, after, before)
-        return export(self._engine, folder, disclosure, anchor, progress)
+        return export(self._engine, folder, disclosure, anchor, monitor, progress)
 
     def backup(self, to: Address, *, progress: Progress | None = None) -> Copied:
         """Copy the ledger, without its secret, to a new folder or database, and audit the copy. Writers go on.

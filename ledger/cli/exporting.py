@@ -15,6 +15,7 @@ from ledger.cli.sources import ledger_argument, open_ledger
 @click.option("--after", metavar="DATE", help="Only bodies from this date or time on (ISO 8601, UTC by default).")
 @click.option("--before", metavar="DATE", help="Only bodies until just before this date or time.")
 @click.option("--anchor", metavar="POLICY", help="First have this policy's witnesses cosign the exported checkpoint.")
+@click.option("--monitor", multiple=True, metavar="URL", help="First have this monitor vouch for that checkpoint.")
 @click.option("-o", "--output", required=True, metavar="OUT", help="A new folder, or an earlier export to update.")
 @json_option
 def export_command(
@@ -26,6 +27,7 @@ def export_command(
     after: str | None,
     before: str | None,
     anchor: str | None,
+    monitor: tuple[str, ...],
     output: str,
     as_json: bool,
 ) -> None:
@@ -44,6 +46,7 @@ def export_command(
             after=after,
             before=before,
             anchor=anchor,
+            monitor=monitor,
             progress=progress,
         )
     if as_json:

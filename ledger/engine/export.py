@@ -73,10 +73,11 @@ def export(
     address: Address,
     disclosure: Disclosure,
     anchor: Policy | bytes | Address | None,
+    monitor: str | Iterable[str],
     progress: Progress | None,
 ) -> Exported:
     """Carry out `Ledger.export`."""
-    anchorer = None if anchor is None else Anchorer(engine, anchor)
+    anchorer = Anchorer(engine, anchor, monitor=monitor) if monitor or anchor is not None else None
     engine.require_writable()
     root = _place(engine, address)
 

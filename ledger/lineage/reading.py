@@ -13,7 +13,8 @@ from ledger.lineage.selection import Moment, Selection
 from ledger.lineage.source import Source
 from ledger.records.body import BodyState
 from ledger.records.handle import Ref, resolve
-from ledger.records.names import NO_RUN, as_id
+from ledger.records.kinds.review import Informational
+from ledger.records.names import CONTINUATION, NO_RUN, as_id
 from ledger.records.view import Entry, LogView
 
 
@@ -92,7 +93,12 @@ class Records(Iterator[Recorded], Answer):
         run, unread = self._selection.run, self._selection.unsearchable
         beyond = () if run else (Code.MISSING_RUNS, Code.MISSING_NOTICES)
         of_notices = (Code.MISSING_NOTICES,) if run and (self._selection.notice or self._selection.body) else ()
-        warnings = self._source.warnings(run, Code.MISSING_RECORDS, *beyond, *of_notices)
+        omissions = [Code.MISSING_RECORDS, *beyond, *of_notices]
+        if run and self._selection.subject and self._source.view.find(run, CONTINUATION):
+            omissions.append(Code.MISSING_RUNS)  # the run that it continues may list the person
+        if run and self._selection.notice is Informational:
+            omissions.append(Code.MISSING_DEPENDANTS)  # a proof leaves out one that another run has made void
+        warnings = self._source.warnings(run, *omissions)
         return warnings + unsearched(unread)
 
 

@@ -38,6 +38,7 @@ from ledger.verify.trust import EarlierAudit, Keys, Trust
 Reply = tuple[int, bytes]  # an HTTP status and a body
 
 _KEEP_EVERY = 65_536  # records, or an eighth of the log if that is more, since keeping the audit writes all of it
+_NO_CHECKPOINT = b"none yet\n"  # so that a file that was lost does not pass for a new log
 _logger = logging.getLogger("ledger.monitor")
 
 
@@ -52,10 +53,12 @@ class _Reading:
         make_folder(folder)
         self._file = folder / "checkpoint"
         self._vouched = Checkpoint(keys[0].name, 0, EMPTY_ROOT)
-        if self._file.exists():
-            self._vouched = Checkpoint.unverified(self._file.read_bytes())
-        elif (folder / "audit").exists():
-            raise StorageError(f"{self._file} is gone, and without it the monitor would vouch for a rollback")
+        if not self._file.exists():
+            if (folder / "leaves").exists():
+                raise StorageError(f"{self._file} is gone, and without it the monitor would vouch for a rollback")
+            write_atomic(self._file, _NO_CHECKPOINT)
+        if (signed := self._file.read_bytes()) != _NO_CHECKPOINT:
+            self._vouched = Checkpoint.unverified(signed)
         self._cache = Cache(folder)
         self._leaves = Leaves(folder / "leaves", self._vouched.size)
         try:
@@ -90,7 +93,7 @@ class _Reading:
             key_chain.check_followed(log_key_history(audit.view))
         except VerificationError as error:
             raise _RetiredKeyError(error) from None
-        if checkpoint.size > self._vouched.size or not self._file.exists():
+        if checkpoint.size > self._vouched.size:
             self._leaves.sync()
             write_atomic(self._file, signed)
             self._vouched = checkpoint

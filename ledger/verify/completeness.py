@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ledger.errors import VerificationError
-from ledger.records.graph import RESTS_ON, upstream
+from ledger.records.graph import RESTS_ON
 from ledger.records.kinds.review import Informational
 from ledger.records.view import Entry, LogView, Vouched
 from ledger.tlog.merkle import subset_root
@@ -45,19 +45,18 @@ class Due:
         self._open(LOG)
         slot = self._open(("run", self._run))
         self.continuations = [*self._line(later=True), *self._line(later=False)]
-        self._hold([*own, *others, *self.continuations, *([self._at(slot.seal)] if slot.seal else [])])
-        ids = {entry.index: entry.hash for entry in own}
-        for position, target in slot.opened_citations():
-            if target in ids:
-                citing = self.beside[position] = self._at(position)
-                if any(link.id == ids[target] and link.relation in RESTS_ON for link in citing.record.links):
-                    self.resting[citing.record.run] = None
+        self._hold([*own, *others, *self.continuations, *([self._record(slot.seal)] if slot.seal else [])])
+        indexes, ids = {entry.index for entry in own}, {entry.hash for entry in own}
+        self.beside = {position: self._at(position) for position, to in slot.opened_citations() if to in indexes}
+        for citing in self.beside.values():
+            if any(link.id in ids and link.relation in RESTS_ON for link in citing.record.links):
+                self.resting[citing.record.run] = None
         while self._waiting:
             notice = self._at(self._waiting.pop())
             if self._may_be_void(notice) and is_void(notice):
                 self.beside[notice.index] = notice
             else:
-                self._hold([notice])
+                self._hold([self._record(notice.index)])
         self.beside = {index: entry for index, entry in self.beside.items() if index not in self.records}
 
     def _open(self, key: Key) -> OpenedSlot:
@@ -68,12 +67,21 @@ class Due:
                 (self._waiting if is_due else self._notices_on.setdefault(target, [])).append(position)
         return self.slots[key]
 
-    def _hold(self, entries: Iterable[Entry]) -> None:
-        for entry in upstream(self._view, (each for each in entries if each.index not in self.records), None):
-            self.records[entry.index] = entry
-            self._waiting += self._notices_on.pop(entry.index, ())
-            for key in slots_of(entry.record):
-                self._open(key)
+    def _record(self, position: int) -> Entry:
+        """Only the `records` of a proof have met the rules."""
+        entry = self._at(position)
+        if self._view.entry(position) is None:
+            raise VerificationError(f"the proof is NOT complete: {entry} must be among its records")
+        return entry
+
+    def _hold(self, waiting: list[Entry]) -> None:
+        while waiting:
+            if (entry := waiting.pop()).index not in self.records:
+                self.records[entry.index] = entry
+                waiting += map(self._view.target, entry.record.links)
+                self._waiting += self._notices_on.pop(entry.index, ())
+                for key in slots_of(entry.record):
+                    self._open(key)
 
     def _line(self, later: bool) -> Iterator[Entry]:
         """Yield the continuations that lead on from the run, or those that lead to it, along which a hold reaches."""
@@ -82,7 +90,9 @@ class Due:
             slot = self._open(("run", run))
             for position, seal in slot.continuations:
                 if (seal == slot.seal) == later:
-                    yield (entry := self._at(position))
+                    if (entry := self._record(position)).record.kind != "continuation":
+                        raise VerificationError(f"the index files {entry} as a continuation")
+                    yield entry
                     if (other := entry.record.run if later else entry.record.links[0].run) not in seen:
                         seen.add(other)
                         runs.append(other)
@@ -98,8 +108,10 @@ class Due:
 def check_complete(
     part: Completeness, statements: Sequence[Statement], view: LogView, own: Sequence[Entry], beside: Sequence[Entry]
 ) -> tuple[Vouched, list[Entry]]:
-    """Check that a proof leaves out nothing that the statements' index files. Return what that shows, if they are
-    true, and the continuations that it adds to the proof."""
+    """Check that a proof leaves out nothing that the statements' index files.
+
+    Returns what that shows if they are true, and the continuations that it adds to the proof.
+    """
     run, size = own[-1].record.run, statements[0].log.size
     is_whole = view.holds_whole(run)
     held = {entry.index: entry for entry in view.entries()}
@@ -130,8 +142,6 @@ def check_complete(
     # 10. All that is due is here, and in its place.
     due = Due(view, run, is_whole, slot, at)
     due.gather(own, held.values(), lambda notice: notice.index not in held)
-    if misplaced := due.records.keys() - held.keys():
-        raise VerificationError(f"the proof is NOT complete: {shown[min(misplaced)]} must be among its records")
     # 11. Nothing else is.
     if due.beside.keys() != {entry.index for entry in beside} or len(due.slots) != len(part.opened):
         raise VerificationError("the proof has a slot or a leaf that it does not need")

@@ -33,6 +33,7 @@ from ledger.records.segment import Segment
 from ledger.server.endpoint import Call
 from ledger.server.intake import Intake, Share
 from ledger.tlog.proof import HEADER
+from ledger.verify.statement import AddLeaves
 from tests.forge import Forge, link
 from tests.importers.helpers import request, span
 
@@ -222,7 +223,7 @@ def upload(headers, part, seconds=limits.MAX_UPLOAD_SECONDS):
         await asyncio.sleep(0 if part else 3_600)
         return {"type": "http.request", "body": part}
 
-    share = Share(Intake(limits.MAX_REQUEST_BYTES, 1, seconds))
+    share = Share(Intake(limits.MAX_REQUEST_BYTES, 1, seconds), "token", writes=True)
     return lambda: asyncio.run(share.read(headers, receive))
 
 
@@ -241,16 +242,23 @@ def slow_request():
     return upload({}, b"", seconds=0.01)
 
 
-@case("MAX_REQUESTS", "256")
+@case("MAX_REQUESTS", "512")
 def many_requests():
     intake = Intake(limits.MAX_REQUEST_BYTES, limits.MAX_REQUESTS, 1)
-    return lambda: [Share(intake).__enter__() for _ in range(limits.MAX_REQUESTS + 1)]
+    return lambda: [Share(intake, "token", writes=True) for _ in range(limits.MAX_REQUESTS + 1)]
 
 
 @case("MAX_LOOKUP", "4096")
 def lookup():
     body = json.dumps({"names": [["run", "name"]] * (limits.MAX_LOOKUP + 1)}).encode()
-    return lambda: Call(None, wire.Grant(), "", None, wire.JSON, body).parse(wire.Lookup)
+    share = Share(Intake(limits.MAX_REQUEST_BYTES, 1, 1), "token", writes=False)
+    return lambda: Call(None, "token", wire.Grant(), share, "", None, wire.JSON, body).parse(wire.Lookup)
+
+
+@case("MAX_MONITOR_LEAVES", "16384")
+def monitored_leaves():
+    raw = bytes(AddLeaves(b"", (), 0, [b""] * 8_000_000, ()))
+    return lambda: AddLeaves.parse(raw)
 
 
 @case("MAX_SEAL_SKEW_SECONDS", "60 minutes")

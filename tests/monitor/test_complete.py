@@ -132,6 +132,7 @@ def test_the_warnings_go_only_with_the_monitors_key(ledger, monitor, loan):
     impact = shown.impact(loan.decision)
     assert [each.name for each in impact.records] == ["follows"] and Code.MISSING_DEPENDANTS in codes(impact)
     assert Code.MISSING_NOTICES in codes(shown.holds()) & codes(shown.quarantines(run="loan"))
+    assert Code.MISSING_RUNS in codes(shown.records(run="loan", subject="listed in the parent"))
     assert b"cannot show that no quarantine" not in make_report(shown).html
     unvouched = verify_proof(ledger.prove(loan.run), ledger.verifier_key)
     assert not unvouched.complete and unvouched.impact(loan.decision).records == []
@@ -231,6 +232,10 @@ def test_a_void_exemption_does_not_pass_for_a_valid_one(ledger, monitor, voided)
         ledger.run("notes" if voided == "here" else "acting").agent("a").decide("Act", derived_from=[thought])
     assert complete(ledger, monitor, run="notes").attribution("notes").proceed == (not voided)
     proof = ledger.prove(run="notes")
+    listed = verify_proof(proof, ledger.verifier_key, monitor=monitor.key).records(run="notes", kind="informational")
+    assert (len(list(listed)), codes(listed)) == (
+        (0, {Code.MISSING_DEPENDANTS}) if voided == "far away" else (1, set())
+    )
     held, beside = (
         {each.index for each in part} - {notice.index} for part in (proof.records, proof.completeness.beside)
     )
@@ -241,6 +246,21 @@ def test_a_void_exemption_does_not_pass_for_a_valid_one(ledger, monitor, voided)
         assert any("would void its exemption" in each for each in forged.attribution("notes").warnings)
     else:
         refused(ledger, monitor, with_leaves(ledger, proof, held, {notice.index}), "must be among")
+
+
+def test_an_index_of_the_operators_own_making_gives_a_refusal_and_no_crash(ledger, monitor, monkeypatch):
+    def file_as_continuations(index, view, entry):
+        index._open(entry)
+        index._add(("run", "loan"), "continuations", entry, entry.index)
+
+    loan = record_loan(ledger)
+    with monkeypatch.context() as patched:
+        patched.setattr("ledger.verify.slots.Index._file_notice", file_as_continuations)
+        patched.setattr("ledger.verify.completeness.Due._line", lambda *_, **__: ())
+        anchor(ledger, monitor)
+        proof = ledger.prove(loan.run)
+    with pytest.raises(VerificationError, match="as a continuation"):
+        verify_proof(proof, ledger.verifier_key)
 
 
 def test_only_your_monitors_fresh_statement_on_this_log_counts(ledger, monitor, loan, tmp_path):
@@ -303,8 +323,7 @@ def test_an_export_carries_the_statement_and_needs_it_to_reach_its_end(ledger, m
     assert b"export/1" in (export / "export.json").read_bytes()
     with pytest.raises(VerificationError, match="the statement is missing"):
         verify_path(export, key, monitor=monitor.key)
-    anchor(ledger, monitor)
-    ledger.export(export)
+    ledger.export(export, monitor=monitor.url)
     assert verify_path(export, key, monitor=monitor.key, max_age="1h").monitored.size == ledger.size
     record_loan(ledger, "later")
     ledger.export(export)

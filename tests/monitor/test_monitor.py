@@ -4,12 +4,16 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from socket import create_connection
 
 import pytest
 from msgspec.structs import replace
 
 from ledger import Ed25519Signer, InputError, Ledger, StorageError, VerificationError, verify_proof
 from ledger.engine.anchors import clients
+from ledger.limits import MAX_HEAD_BYTES, MAX_MONITOR_BYTES, MAX_MONITOR_CONNECTIONS
 from ledger.records.kinds.log_key import LogKey
 from ledger.server import monitor as module
 from ledger.server.home import hash_of
@@ -108,9 +112,10 @@ def test_nothing_is_vouched_for_unless_it_is_stored(forge, opened, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monitor = opened()
+    assert monitor.add_leaves(request(forge, 0, 1))[0] == 202
     with monkeypatch.context() as patched, pytest.raises(StorageError, match="No space"):
         patched.setattr(module, "write_atomic", full)
-        monitor.add_leaves(request(forge))
+        monitor.add_leaves(request(forge, 1))
     assert monitor.add_leaves(request(forge, forge.view.size)) == (409, b"0\n")
     assert monitor.add_leaves(request(forge))[0] == 200
 
@@ -131,8 +136,7 @@ def test_a_restart_gives_the_same_statement_from_the_kept_audit_or_the_leaves(fo
 
 
 @pytest.mark.parametrize("damage", ["cut", "changed", "garbled", "no checkpoint"])
-def test_a_damaged_state_is_never_reset_and_never_blamed_on_the_log(forge, opened, monkeypatch, damage):  # noqa: F811
-    monkeypatch.setattr(module, "_KEEP_EVERY", 1 if damage == "no checkpoint" else 100)
+def test_a_damaged_state_is_never_reset_and_never_blamed_on_the_log(forge, opened, damage):  # noqa: F811
     opened().add_leaves(request(forge))
     leaves = (file := opened.folder / "leaves").read_bytes()
     if damage == "no checkpoint":
@@ -262,3 +266,18 @@ def test_the_service_hands_out_complete_proofs_when_it_is_anchored_from_beside(l
         record_loan(client)
         assert cli("anchor", address, "--monitor", monitor.url).code == 0
         assert verify_proof(client.prove(run="loan"), ledger.verifier_key, monitor=monitor.key).complete
+
+
+def test_it_has_the_witnesss_limits_and_its_own(monitor):
+    def status(*headers):
+        with closing(HTTPConnection(*monitor.server_address, timeout=10)) as connection:
+            connection.request("POST", "/add-leaves", headers=dict(headers))
+            return connection.getresponse().status
+
+    assert status(("Content-Length", MAX_MONITOR_BYTES + 1)) == 413
+    assert status(("Padding", "p" * MAX_HEAD_BYTES)) == 431
+    with ExitStack() as stack:
+        idle = [
+            stack.enter_context(create_connection(monitor.server_address, 10)) for _ in range(MAX_MONITOR_CONNECTIONS)
+        ]
+        assert status() == 400 and idle[0].recv(1) == b""
