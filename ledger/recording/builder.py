@@ -14,7 +14,7 @@ from ledger.records.codec import decode_canonical, encode
 from ledger.records.handle import Handle, Listed, resolve
 from ledger.records.hashing import topic
 from ledger.records.kinds.base import Contribution, Link, Record
-from ledger.records.kinds.reasoning import Evidence, Set, Step
+from ledger.records.kinds.reasoning import Decision, Evidence, Set, Step
 from ledger.records.kinds.retention import Erasure
 from ledger.records.kinds.run import Seal, Subjects
 from ledger.records.kinds.signing import AgentKey, AgentSignature, current_key, describe_signer
@@ -58,16 +58,19 @@ def free_or_listed(view: LogView, run: str, name: str) -> str:
 
 
 def _is_plainly_valid(draft: Record) -> bool:
-    """Tell whether evidence or a step is well typed without decoding it, which saves 8% of a batch's CPU time.
+    """Tell whether one of the commonest kinds is well typed without decoding it, which saves 8% of a batch's CPU time.
 
-    The builder makes the links and the commitment, and the rules check the names.
+    The builder makes the links, the binding and the commitment, and the rules check the names.
     """
-    if type(draft) is Step:
+    if type(draft) is not Evidence:
+        if type(draft) is Decision:
+            if draft.exemption is not None or not (type(draft.outcome) is type(draft.shown) is bool):
+                return False
+        elif type(draft) is not Step:
+            return False
         confidence = draft.confidence
         if confidence is not None and not (type(confidence) is int and 0 <= confidence <= 1_000_000):
             return False
-    elif type(draft) is not Evidence:
-        return False
     return (
         type(draft.v) is type(draft.time) is int
         and draft.v == 1
@@ -213,6 +216,8 @@ class Builder:
         lists: dict[str, dict[bytes, Entry]] = {}
         for relation, target in edges:
             lists.setdefault(relation, {})[target.hash] = target
+        if len(lists) == 1 and len(lists[relation]) == len(edges) <= MAX_DIRECT_LINKS and relation != "member":
+            return edges
         condensed: Edges = []
         for relation, distinct in lists.items():
             targets = list(distinct.values())

@@ -197,8 +197,10 @@ class Folder:
         if 0 < recent <= len(current.bodies):
             packed = self.read_bodies(offset, size - recent) if size > recent else b""
             return packed + current.bodies[max(0, recent - size) : recent]
-        with storage_errors(f"read the bodies in {self.path}"):
+        try:
             return self._stream.read(offset, size)
+        except OSError as error:
+            raise failed(f"read the bodies in {self.path}", error) from error
 
     def read_scattered(self, places: Places) -> list[bytes]:
         packed = bisect_right(places, self.epoch.pack_end, key=sum)

@@ -23,6 +23,7 @@ from ledger.util.locks import Mutex, ensure
 MAP_HEADROOM = 256 * MiB  # small, since hosts limit address space; the map grows when it has to
 
 _META_PAGE = struct.Struct("N4H2IPN" + 2 * "IHH5N" + "NN")  # LMDB 0.9; the last field is the transaction's number
+_PAST_ANY_KEY = b"\xff" * 512
 _DAMAGE = (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.VersionMismatchError)
 
 T = TypeVar("T")
@@ -51,7 +52,8 @@ def _scan(txn: Any, prefix: bytes) -> dict[bytes, bytes]:
     cursor = txn.cursor()
     if not cursor.set_range(prefix):
         return {}
-    return dict(takewhile(lambda item: item[0].startswith(prefix), cursor.iternext()))
+    end = (prefix + _PAST_ANY_KEY,)  # a comparison of tuples runs no Python code for each key
+    return dict(takewhile(end.__gt__, cursor.iternext()))
 
 
 def _put_many(txn: Any, items: Iterable[tuple[bytes, bytes]]) -> None:
