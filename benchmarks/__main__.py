@@ -1,5 +1,6 @@
 """Prints the table: `python -m benchmarks [MODULE ...]`. Run it on an idle machine."""
 
+import compileall
 import importlib
 import pkgutil
 import sys
@@ -7,6 +8,9 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
+
+# As installing does. Where Python may not write bytecode, each worker and command would compile the package anew.
+compileall.compile_dir(HERE.parent / "ledger", quiet=2)
 
 names = sys.argv[1:] or [module.name for module in pkgutil.iter_modules([str(HERE)]) if module.name != "__main__"]
 print("| work | ours | against | ratio | target |\n|---|---|---|---|---|")

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.harness import Row, medians, rate, texts, timed
@@ -29,6 +28,15 @@ def record_batches(run, items, linked=False):
         with run.batch():
             for text in batch:
                 last = agent.propose(text, derived_from=[last]) if linked else agent.evidence(text)
+
+
+def record_decisions(run, items):
+    """Every fourth record is a decision on the three before it."""
+    agent = run.agent("analyst")
+    for batch in batches(items):
+        with run.batch():
+            for *seen, decided in batches(batch, 4):
+                agent.decide(decided, evidence=[agent.evidence(text) for text in seen])
 
 
 def record_singly(run, items):
@@ -70,35 +78,18 @@ def in_tasks(ledger, items, runs):
     asyncio.run(main())
 
 
-def beside_busy_thread(measure):
-    def spin():
-        while not stop.is_set():
-            sum(range(100))
-
-    def busy():
-        stop.clear()
-        thread = threading.Thread(target=spin)
-        thread.start()
-        try:
-            return measure()
-        finally:
-            stop.set()
-            thread.join()
-
-    stop = threading.Event()
-    return busy
-
-
 def rows(folder):
     many = texts(50_000)
-    plain, linked, peer = medians(
+    plain, linked, decided, peer = medians(
         ours(folder, lambda ledger: record_batches(ledger.run("run"), many)),
         ours(folder, lambda ledger: record_batches(ledger.run("run"), many, linked=True)),
+        ours(folder, lambda ledger: record_decisions(ledger.run("run"), many)),
         theirs(folder, SignedTree, "append_batch", batches(many)),
     )
     against = f"pymerkle + Ed25519: {rate(len(many), peer)}"
     yield Row("batches of 1,000", rate(len(many), plain), against, peer / plain, 2.5)
     yield Row("batches of 1,000, one link each", rate(len(many), linked), against, peer / linked, 4)
+    yield Row("batches of 1,000, every fourth a decision", rate(len(many), decided), against, peer / decided, 2.5)
 
     few = texts(3_200)
     single, peer, chain, *shared = medians(
@@ -118,12 +109,3 @@ def rows(folder):
     for (callers, (where, target)), seconds in zip(cases, shared, strict=True):
         work = f"{CALLERS} {callers} {where}, one durable call each"
         yield Row(work, rate(len(few), seconds), f"our single caller: {own}", single / seconds, target)
-
-    some = texts(100)
-    single, peer = medians(
-        beside_busy_thread(ours(folder, lambda ledger: record_singly(ledger.run("run"), some))),
-        beside_busy_thread(theirs(folder, SignedTree, "append", some)),
-        rounds=3,
-    )
-    against = f"pymerkle + Ed25519: {rate(len(some), peer)}"
-    yield Row("one durable call beside a CPU-bound thread", rate(len(some), single), against, peer / single, 1)

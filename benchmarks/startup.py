@@ -1,11 +1,8 @@
 """`ledger verify` on one decision's proof, as a whole process, against importing the three libraries that it needs."""
 
-import compileall
 import subprocess
 import sys
-from pathlib import Path
 
-import ledger as package
 from benchmarks.harness import Row, duration, medians, texts, timed
 from ledger import Ledger
 from ledger.server.witness import WitnessServer
@@ -19,7 +16,6 @@ def process(*arguments):
 
 
 def rows(folder):
-    compileall.compile_dir(Path(package.__file__).parent, quiet=2)  # as installing does
     with Ledger.create(folder / "ledger") as ledger:
         run, key = ledger.run("run"), ledger.verifier_key
         evidence = [run.agent("analyst").evidence(text) for text in texts(10)]

@@ -1,4 +1,4 @@
-"""Auditing a whole ledger of 1 KB records, from opening it, on all cores. Signatures and seals are not counted."""
+"""Auditing a whole ledger of 1 KB records, from opening it, on all cores. Signatures are not counted as records."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from benchmarks.recording import batches, fresh, record_batches, record_singly
 from ledger import Ledger, verify_path
 
 BULK, SINGLE, PEER = 200_000, 30_000, 30_000
-QUESTIONS = 2_000
+QUESTIONS = 4_000
 TURNS = (4_000, 40_000)
 MINUTE = 60
 
@@ -60,11 +60,12 @@ def in_a_growing_context(ledger, items):
 
 
 def audit_of(folder, record, items):
-    """Return the number of agents' records that `record` makes of `items`, and a measure of their audit."""
+    """Return the number of records that `record` makes of `items`, and a measure of their audit."""
     path = fresh(folder)
     with Ledger.create(path) as ledger:
         record(ledger, items)
-        count, key = sum(each.agent is not None and bool(each.name) for each in ledger.records()), ledger.verifier_key
+    with Ledger.open(path, readonly=True) as ledger:  # an adapter seals its runs as the ledger closes
+        count, key = sum(each.kind != "agent_signature" for each in ledger.records()), ledger.verifier_key
     return count, partial(timed, partial(verify_path, path, key))
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from ledger.engine.anchors.stored import AnnexedSource
 from ledger.engine.engine import Engine
 from ledger.engine.retention.destroy import check_destroyed
-from ledger.store.index import check_index
+from ledger.store.index import IndexCheck
 from ledger.store.source import retry_if_erased
 from ledger.store.view import StoredView
 from ledger.verify.audit.audit import Progress, audit
@@ -15,11 +15,12 @@ from ledger.verify.trust import Trust
 
 def audit_store(engine: Engine, trust: Trust, progress: Progress | None, cores: int | None) -> Findings:
     def audit_view(view: StoredView) -> Findings:
-        findings = audit(AnnexedSource(engine.backend.address, view), trust, progress=progress, cores=cores)
+        source, index = AnnexedSource(engine.backend.address, view), IndexCheck(view.snapshot)
+        findings = audit(source, trust, progress=progress, cores=cores, observe=index.take)
         if not findings.resumed_at:  # no answer from the findings rests on the store's index
             if trust.earlier_audit:
                 engine.backend.check_structure()
-            check_index(view.snapshot)
+            index.finish()
         return findings
 
     engine.require_open()

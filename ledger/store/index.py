@@ -16,13 +16,16 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain, islice
 
 import msgspec
 
 from ledger.errors import VerificationError
 from ledger.limits import MAX_NAME_BYTES
 from ledger.records.hashing import topic
-from ledger.records.kinds.removal import Ranges
+from ledger.records.kinds.base import Record
+from ledger.records.kinds.removal import Ranges, Removal
+from ledger.records.names import NO_RUN
 from ledger.store.backend import Reader, Transaction
 from ledger.store.log import NUMBER_BYTES, Log, Snapshot
 from ledger.store.summaries import SUMMARY, BlockSummary, decode_summary, summarise, summary_items, summary_key
@@ -35,6 +38,7 @@ Items = dict[bytes, bytes]
 
 _CHUNK = 64 * WIDTH  # records whose keys are worked out together
 _SCANNED_WHOLE = 100_000  # records; a larger log's names are read in 256 parts
+_PARTS_AT_A_TIME = 2  # of the stored keys, so that an audit's workers are not left idle while they are read
 
 
 class _Link(msgspec.Struct, array_like=True, gc=False):
@@ -55,6 +59,8 @@ class _Leaf(msgspec.Struct, gc=False):
     time: int = 0
     body: bytes | None = None
 
+
+_Records = Sequence[_Leaf | Record]
 
 _decode_leaves = msgspec.json.Decoder(list[_Leaf]).decode
 
@@ -105,55 +111,104 @@ def summaries(snapshot: Snapshot) -> Iterator[tuple[int, BlockSummary]]:
         yield number, summary
 
 
-def _summary_of(snapshot: Snapshot, number: int) -> BlockSummary:
-    block = snapshot.block(number)
-    return summarise(_decode(block.leaves), block.offsets)
+def _summary_of(snapshot: Snapshot, number: int, records: _Records = ()) -> BlockSummary:
+    """With its `records` at hand, a block is read only for the places of its lists."""
+    records = records or _decode(snapshot.block(number).leaves)
+    has_lists = any(record.kind == "subjects" for record in records)
+    return summarise(records, snapshot.block(number).offsets if has_lists else ())
 
 
 def _summaries_due(snapshot: Snapshot) -> Items:
     return summary_items((number, _summary_of(snapshot, number)) for number in range(snapshot.size // WIDTH))
 
 
-def _check_summaries(snapshot: Snapshot) -> None:
-    for key, value in scan(snapshot.reader, SUMMARY).items():
-        number = int.from_bytes(key[1:])
-        if number >= snapshot.size // WIDTH:
-            require_logged(snapshot.reader, (number + 1) * WIDTH - 1)
-        elif {key: value} != summary_items([(number, _summary_of(snapshot, number))]):
-            raise damaged(f"the summary of the records from {number * WIDTH} on is wrong")
+def _check_summary(snapshot: Snapshot, key: bytes, value: bytes, records: _Records = ()) -> None:
+    number = int.from_bytes(key[1:])
+    if number >= snapshot.size // WIDTH:
+        require_logged(snapshot.reader, (number + 1) * WIDTH - 1)
+    elif {key: value} != summary_items([(number, _summary_of(snapshot, number, records))]):
+        raise damaged(f"the summary of the records from {number * WIDTH} on is wrong")
 
 
-def check_index(snapshot: Snapshot) -> None:
-    """Raise VerificationError if a key is missing, extra or changed. Writers may go on meanwhile.
+class IndexCheck:
+    """Finds a key that is missing, extra or changed, beside an audit that decodes the records anyway.
 
     It compares sums of hashes, and so holds neither side in memory. Python keys that hash anew in each process.
+    Writers may go on meanwhile.
     """
-    balance, number = 0, snapshot.size // WIDTH
-    block, first = number.to_bytes(NUMBER_BYTES), (number * WIDTH).to_bytes(NUMBER_BYTES)  # the last, and its start
-    later: Items = {}  # keys that may be of records beyond the snapshot
-    for items in _stored(snapshot):
-        balance += sum(map(hash, items.items()))
-        later |= {
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._stored = _stored(snapshot)
+        self._due = _Due(snapshot)
+        self._summaries: Items = {}  # the stored ones that are not yet checked
+        self._taken = self._balance = 0
+        self._late: Items = {}  # stored keys that may be of records beyond the snapshot
+        self._late_due: set[bytes] = set()
+        self._damage: VerificationError | None = None
+
+    def take(self, records: _Records) -> None:
+        """Take the log's next records, from the start of a block. Damage waits, since a forged log comes first."""
+        try:
+            if self._damage is None:
+                self._take(self._taken, records)
+        except VerificationError as error:
+            self._damage = error
+        self._taken += len(records)
+
+    def _take(self, first: int, records: _Records) -> None:
+        snapshot = self._snapshot
+        if not first:
+            self._summaries = scan(snapshot.reader, SUMMARY)
+        for at in range(0, len(records), WIDTH):
+            if (value := self._summaries.pop(key := summary_key((first + at) // WIDTH), None)) is not None:
+                _check_summary(snapshot, key, value, records[at : at + WIDTH])
+        self._count_due(self._due.of_records(first, records), may_be_late=first + len(records) == snapshot.size)
+        for items in islice(self._stored, _PARTS_AT_A_TIME):
+            self._count_stored(items)
+
+    def finish(self) -> None:
+        """Raise VerificationError if the index is damaged. All of the snapshot's records must have been taken."""
+        if self._damage:
+            raise self._damage
+        for items in self._due.of_removals():
+            self._count_due(items, may_be_late=True)
+        for items in self._stored:
+            self._count_stored(items)
+        later = {key: value for key, value in self._late.items() if key not in self._late_due}
+        if self._balance != sum(map(hash, later.items())):
+            raise damaged("its keys are not those of the log's records")
+        snapshot = self._snapshot
+        for key, value in self._summaries.items():
+            _check_summary(snapshot, key, value)
+        if later:
+            require_logged(snapshot.reader, max(snapshot.size, *map(_first_record, later, later.values())))
+
+    def _count_stored(self, items: Items) -> None:
+        self._balance += sum(map(hash, items.items()))
+        self._late |= self._from_last_block(items)
+
+    def _count_due(self, items: Items, may_be_late: bool) -> None:
+        self._balance -= sum(map(hash, items.items()))
+        if may_be_late:
+            self._late_due.update(self._from_last_block(items))
+
+    def _from_last_block(self, items: Items) -> Items:
+        number = self._snapshot.size // WIDTH
+        block, first = number.to_bytes(NUMBER_BYTES), (number * WIDTH).to_bytes(NUMBER_BYTES)
+        return {
             key: value for key, value in items.items() if (value >= first if value else key[-NUMBER_BYTES:] >= block)
         }
-    for items in _due(snapshot):
-        balance -= sum(map(hash, items.items()))
-        for key in later.keys() & items.keys():
-            del later[key]
-    if balance != sum(map(hash, later.items())):
-        raise damaged("its keys are not those of the log's records")
-    _check_summaries(snapshot)
-    if later:
-        require_logged(snapshot.reader, max(snapshot.size, *map(_first_record, later, later.values())))
 
 
 def check_indexed(snapshot: Snapshot, texts: Collection[str] | None) -> None:
     """Raise VerificationError unless the index finds each record with one of `texts` in a field, and its links.
 
-    With None it must find every record. This searches the bytes of the leaves, at a fraction of `check_index`'s cost.
+    With None it must find every record. This searches the bytes of the leaves, which is quicker than decoding them.
     """
     if texts is None or "subjects" in texts:
-        _check_summaries(snapshot)
+        for key, value in scan(snapshot.reader, SUMMARY).items():
+            _check_summary(snapshot, key, value)
     spellings = [msgspec.json.encode(text) for text in texts or ()]  # leaves are canonical, so there is one of each
     for first, leaves in _chunks(snapshot):
         if texts is None:
@@ -170,7 +225,9 @@ def check_indexed(snapshot: Snapshot, texts: Collection[str] | None) -> None:
 def rebuild_index(txn: Transaction, snapshot: Snapshot) -> int:
     """Put right every key that is missing, extra or changed, commit, and return the number of those."""
     snapshot, mended, due = snapshot.through(txn), 0, set[int]()
-    for items in _due(snapshot):
+    keys = _Due(snapshot)
+    of_records = (keys.of_records(first, _decode(leaves)) for first, leaves in _chunks(snapshot))
+    for items in chain(of_records, keys.of_removals()):
         txn.put_many(wrong := _differing(txn, items))
         mended += len(wrong)
         due.update(map(hash, items))
@@ -210,29 +267,35 @@ def _decode(leaves: Iterable[bytes]) -> list[_Leaf]:
         raise VerificationError(f"a record cannot be read: {error}") from None
 
 
-def _due(snapshot: Snapshot) -> Iterator[Items]:
-    """Yield each key that the index must have, once. Links are followed through the names that were yielded before."""
-    runs = {""}
-    removals: list[tuple[int, _Leaf]] = []
-    for first, leaves in _chunks(snapshot):
-        records = _decode(leaves)
-        items = _keys_of(snapshot.reader, range(first, first + len(records)), records)
+class _Due:
+    """Gives each key that the index must have, once. Links are followed through the names that were given before."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._runs = {NO_RUN}
+        self._removals: list[tuple[int, Ranges]] = []
+
+    def of_records(self, first: int, records: _Records) -> Items:
+        items, runs = _keys_of(self._snapshot.reader, range(first, first + len(records)), records), self._runs
         for index, record in enumerate(records, first):
             if record.run not in runs:
                 runs.add(record.run)
                 items[run_key(record.run)] = index.to_bytes(NUMBER_BYTES)
-            elif record.targets:
-                removals.append((index, record))
-        yield items
-    removed = bytearray(snapshot.size)
-    for index, notice in reversed(removals):  # a body can be pruned and then erased, and the erasure counts
-        for start, stop in notice.targets:
-            targets = (target for target in range(start, stop) if not removed[target])
-            yield {REMOVED + target.to_bytes(NUMBER_BYTES): index.to_bytes(NUMBER_BYTES) for target in targets}
-            removed[start:stop] = b"\1" * (stop - start)
+            elif not record.run and isinstance(record, _Leaf | Removal):
+                self._removals.append((index, record.targets))
+        return items
+
+    def of_removals(self) -> Iterator[Items]:
+        """These come after those of all records: a body can be pruned and then erased, and the erasure counts."""
+        removed = bytearray(self._snapshot.size)
+        for index, ranges in reversed(self._removals):
+            for start, stop in ranges:
+                targets = (target for target in range(start, stop) if not removed[target])
+                yield {REMOVED + target.to_bytes(NUMBER_BYTES): index.to_bytes(NUMBER_BYTES) for target in targets}
+                removed[start:stop] = b"\1" * (stop - start)
 
 
-def _keys_of(reader: Reader, indexes: Sequence[int], records: Sequence[_Leaf]) -> Items:
+def _keys_of(reader: Reader, indexes: Sequence[int], records: _Records) -> Items:
     """Return the keys that find these records by name, by kind, by agent and from the records that they link to."""
     prefixes = {run: prefix_of(NAME, run) for run in {record.run for record in records}}
     items: Items = {}

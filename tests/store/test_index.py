@@ -62,7 +62,9 @@ def test_an_index_is_rebuilt_from_nothing(ledger, address, loan, cli):
 def test_keys_of_later_records_are_no_damage(ledger, loan):
     earlier = ledger.view()
     fill(ledger, "later", 70, words=1)
-    index.check_index(earlier.snapshot)
+    check = index.IndexCheck(earlier.snapshot)
+    check.take([entry.record for entry in earlier.entries()])
+    check.finish()
     assert earlier.find("later", "e0") is None and "later" not in earlier.runs()
 
 

@@ -79,25 +79,25 @@ class Survey:
             self.damage.append(str(cause))
 
     def _state(self, entry: Entry) -> str | None:
-        view = self.view
-        if removed := view.removed_state(entry.index):
-            return removed
-        if entry.index in self._doomed:
-            return "pruned"
-        if self.within is not None and entry.index not in self.within:
-            return None
+        view, index = self.view, entry.index
+        if index in self._doomed:
+            return view.removed_state(index) or "pruned"
+        if self.within is not None and index not in self.within:
+            return view.removed_state(index)
+        if index in self.recomputed:
+            return view.removed_state(index) or "present"
         try:
-            if entry.index in self.recomputed:
-                return "present"
-            if (stored := view.checked_body(entry)) is not None and is_malformed(stored):
-                self.malformed.append(entry)
-                return "damaged"
-            if stored is not None:
-                return "present"
+            stored = view.checked_body(entry)
         except VerificationError as error:
+            view.removal(index)  # damage to the index is raised, and is no verdict
             self.fail(error)
             return "damaged"
-        return view.removed_state(entry.index) or "withheld"  # it may have been erased since the line above
+        if stored is None:
+            return view.removed_state(index) or "withheld"
+        if is_malformed(stored):
+            self.malformed.append(entry)
+            return "damaged"
+        return "present"
 
     def _mark(self, entry: Entry, state: str) -> int:
         if state == "withheld":

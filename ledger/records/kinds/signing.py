@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ledger.errors import InputError, VerificationError
@@ -39,6 +40,7 @@ class AgentKey(Notice, tag="agent_key"):
         return self.agent or ""
 
     @classmethod
+    @lru_cache(maxsize=4096)  # each signature needs two
     def name_of(cls, agent: str | None, generation: int) -> str:
         return f"{cls.prefix(agent or '')}{generation}"
 

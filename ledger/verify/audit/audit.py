@@ -16,6 +16,7 @@ from msgspec import Struct
 from ledger.errors import InputError, VerificationError
 from ledger.records.body import BodyState
 from ledger.records.codec import decode
+from ledger.records.kinds.base import Record
 from ledger.records.kinds.log_key import log_key_history
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.signing import AgentSignature
@@ -84,8 +85,18 @@ class Kept(Struct):
         return kept if kept.terms == terms else cls(terms)
 
 
-def audit(source: LogSource, trust: Trust, *, progress: Progress | None = None, cores: int | None = None) -> Findings:
-    """Recompute every hash, signature, rule and seal of a log, or of its new records. Raises VerificationError."""
+def audit(
+    source: LogSource,
+    trust: Trust,
+    *,
+    progress: Progress | None = None,
+    cores: int | None = None,
+    observe: Callable[[list[Record]], None] | None = None,
+) -> Findings:
+    """Recompute every hash, signature, rule and seal of a log, or of its new records. Raises VerificationError.
+
+    In an audit from the log's beginning, `observe` is shown all records in order, a chunk at a time.
+    """
     # 1. The checkpoint and the annex.
     verified = VerifiedCheckpoint(trust, source.checkpoint, source.annex)
     checkpoint = verified.head
@@ -98,7 +109,9 @@ def audit(source: LogSource, trust: Trust, *, progress: Progress | None = None, 
     # 2. Every rule, on every record and stretch.
     with closing(checked_chunks(source, span, cores)) as chunks:
         for chunk in chunks:
-            work.take(chunk)
+            entries = work.take(chunk)
+            if observe and not span.start:
+                observe([entry.record for entry in entries])
             if progress:
                 progress(work.view.size - span.start, span.stop - span.start)
     work.require_signed()
@@ -192,8 +205,8 @@ class Audit:
         except VerificationError as error:
             raise VerificationError(f"{_FORKED} ({error})") from None
 
-    def take(self, chunk: Checked) -> None:
-        """Apply the rules to the next records. Raises BrokenRuleError, and is of no use after any error."""
+    def take(self, chunk: Checked) -> list[Entry]:
+        """Check and return the next records. Raises BrokenRuleError, and is of no use after any error."""
         view, kept, follow = self.view, self._kept, self._stretches.follow
         first, entries = view.size, []
         if first in self._stated:
@@ -225,6 +238,7 @@ class Audit:
                 self._index.file(view, entries[start - first : stop - first])
                 self.index_root(start := stop)
             self._index.file(view, entries[start - first :])
+        return entries
 
     def require_signed(self) -> None:
         """A checkpoint must not fall between a record and its agent's signature."""
