@@ -209,7 +209,9 @@ def leaves(folder):
         return check(data)
 
     with sample(folder) as ledger:
-        return list({each.record.kind: each.leaf for each in ledger.view().entries()}.values()), spelled_either_way
+        return list(
+            {each.record.kind: each.leaf for each in ledger._engine.view().entries()}.values()
+        ), spelled_either_way
 
 
 @target(VerificationError)

@@ -36,4 +36,4 @@ def overwrite(ledger, items):
         txn.put_many(items)
         txn.commit()
 
-    ledger.writer.update(put)
+    ledger._engine.writer.update(put)

@@ -161,11 +161,6 @@ class Ledger(Queries, Destination):
         """The same ledger, with calls to await."""
         return AsyncLedger(self)
 
-    if not TYPE_CHECKING:  # TRANSITIONAL
-
-        def __getattr__(self, name):
-            return getattr(self._engine, name)
-
     # The log as it is now
 
     @property

@@ -128,21 +128,21 @@ def _fill(
 ) -> None:
     from ledger.verify.audit.audit import audit
 
-    shelf, end = engine.backend.shelf, view.body_end(view.size - 1) if view.size else 0
+    blobs, end = engine.backend.blobs, view.body_end(view.size - 1) if view.size else 0
 
     def copy_all() -> None:
-        for container in target.shelf.containers():  # of an earlier attempt, perhaps from before an erasure
-            target.shelf.drop(container)
-        target.shelf.sweep()
+        for container in target.blobs.containers():  # of an earlier attempt, perhaps from before an erasure
+            target.blobs.drop(container)
+        target.blobs.sweep()
         _put(target, {}, end)
         for part in keys:
             part.pop(IDENTITY_KEY, None)
             _put(target, part)
-        for container in shelf.containers():
-            with shelf.open(container) as blob:
+        for container in blobs.containers():
+            with blobs.open(container) as blob:
                 if blob and container.start < end:  # the open pack may have grown since
                     size = end - container.start if container.form == "pack" else None
-                    target.shelf.put(container, pieces(blob, size))
+                    target.blobs.put(container, pieces(blob, size))
 
     with storage_errors(f"copy the ledger to {public_name(target.address)}"):
         target.maintain(copy_all)

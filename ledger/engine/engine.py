@@ -179,6 +179,3 @@ class Engine:
             self._writer.close()
         with suppress(IndexError):  # a backend may be shared, and counts its closings
             self._unreleased.pop().close()
-
-
-Core = Engine  # TRANSITIONAL

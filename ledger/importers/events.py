@@ -19,7 +19,7 @@ from ledger.records.handle import Handle
 from ledger.records.names import check_name
 
 if TYPE_CHECKING:
-    from ledger.engine.engine import Core
+    from ledger.engine.engine import Engine
 
 
 class _Kind(NamedTuple):
@@ -169,7 +169,7 @@ def import_events(ledger: Ledger, events: bytes | Iterable[Any]) -> Imported:
     return import_placed(engine_of(ledger), lambda: _placed(held))
 
 
-def import_placed(ledger: Core, events: Callable[[], Iterable[Placed]]) -> Imported:
+def import_placed(ledger: Engine, events: Callable[[], Iterable[Placed]]) -> Imported:
     """Record events that come with their places in a file. `events` may be called again, to start over."""
     tally = Tally()
 

@@ -21,7 +21,7 @@ from ledger.importers.transcripts.importing import TranscriptImport, is_transcri
 from ledger.limits import MAX_NAME_BYTES
 
 if TYPE_CHECKING:
-    from ledger.engine.engine import Core
+    from ledger.engine.engine import Engine
 
 Progress = Callable[[int, int], None]  # bytes read, and the file's size
 
@@ -99,7 +99,7 @@ def _refusal(cause: str) -> InputError:
 
 
 def _import(
-    ledger: Core,
+    ledger: Engine,
     read: Callable[[bool], Iterator[Placed]],
     transcripts: TranscriptImport,
     name: str | None,

@@ -15,13 +15,13 @@ from ledger.records.names import NO_RUN
 from ledger.records.view import Entry
 
 if TYPE_CHECKING:
-    from ledger.engine.engine import Core
+    from ledger.engine.engine import Engine
     from ledger.store.view import StoredView
 
 _NAMES_REMEMBERED = 4_096
 
 
-def commit_unremoved(ledger: Core, drafts: Callable[[], Drafts]) -> tuple[int, list[str], tuple[str, ...]]:
+def commit_unremoved(ledger: Engine, drafts: Callable[[], Drafts]) -> tuple[int, list[str], tuple[str, ...]]:
     """Commit drafts as `commit_drafts` does, but for those that repeat a record whose text is gone.
 
     Returns the number of leaves added, the runs, and a note for each run whose texts were not all stored.

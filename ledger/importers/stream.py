@@ -11,7 +11,7 @@ from ledger.importers.summary import Imported as Imported
 from ledger.records.handle import Handle
 
 if TYPE_CHECKING:
-    from ledger.engine.engine import Core
+    from ledger.engine.engine import Engine
 
 Drafts = Iterable[tuple[Place, Handle]]
 
@@ -26,7 +26,7 @@ def numbered(name: str, number: int) -> str:
     return name if number == 1 else f"{name}.{number}"
 
 
-def commit_drafts(ledger: Core, drafts: Callable[[], Drafts]) -> tuple[int, list[str]]:
+def commit_drafts(ledger: Engine, drafts: Callable[[], Drafts]) -> tuple[int, list[str]]:
     """Return the number of leaves added and the runs. `drafts` is called under the write lock, maybe more than once."""
     runs: dict[str, None] = {}
     waiting: deque[tuple[Place, Handle]] = deque()  # the builder reads ahead of the draft that it is adding

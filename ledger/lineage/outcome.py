@@ -50,17 +50,26 @@ def _is_signed(outcomes: Outcomes) -> bool:
 def overruled(outcomes: Outcomes, assurance: Callable[[Entry], Assurance] = unpinned) -> list[Entry]:
     """Return the decisions that an agent declared as its run's outcome, and that someone else has replaced.
 
-    Only that agent can withdraw one, by declaring another, and a pinned one only with a pinned key. Otherwise the
-    operator could take back any agent's word by recording under a new name.
+    An agent replaces its own by declaring another, and a pinned one only with a pinned key.
     """
     final = {decision.record.run: decision.hash for decision, _ in outcomes}
-    standing: dict[tuple[str, str | None], list[Entry]] = {}
+    declared: dict[tuple[str, str | None], list[Entry]] = {}
     for decision, made_by in outcomes:
         if made_by is decision:
-            own = standing.setdefault((decision.record.run, decision.record.agent), [])
+            own = declared.setdefault((decision.record.run, decision.record.agent), [])
             is_weaker = bool(own) and assurance(own[0]) == "pinned" != assurance(decision)
             own[1 if is_weaker else 0 :] = [decision]
-    return [each for own in standing.values() for each in own if each.hash != final[each.record.run]]
+    return [each for own in declared.values() for each in own if each.hash != final[each.record.run]]
+
+
+def not_withdrawn(outcomes: Outcomes, assurance: Callable[[Entry], Assurance]) -> list[Entry]:
+    """Return the replaced outcomes that still count: those of pinned agents, unless a pinned agent signed the last.
+
+    Otherwise the operator could take back an agent's word by a mark, or by recording under a new name.
+    """
+    if not outcomes or (_is_signed(outcomes) and assurance(outcomes[-1][0]) == "pinned"):
+        return []
+    return [each for each in overruled(outcomes, assurance) if assurance(each) == "pinned"]
 
 
 def replacement(outcomes: Outcomes, assurance: Callable[[Entry], Assurance] = unpinned) -> Iterator[Caveat]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
-from ledger.engine.engine import Core
+from ledger.engine.engine import Engine
 from ledger.records.kinds.base import Contribution, Record
 from ledger.records.kinds.run import Continuation, Outcome, Seal, Subjects
 from ledger.records.kinds.signing import AgentKey, AgentSignature
@@ -32,7 +32,7 @@ def token_in(header: bytes) -> str:
 class Admissions:
     """The service's copy of the list of tokens."""
 
-    def __init__(self, ledger: Core) -> None:
+    def __init__(self, ledger: Engine) -> None:
         self._ledger = ledger
         self._key = token_key(ledger)
         self._stored = b""

@@ -44,7 +44,7 @@ class Blob(Protocol):
         """Read many small parts in one request. Any of them may come back short."""
 
 
-class Shelf(Protocol):
+class BlobStore(Protocol):
     """A store's containers. Changes need the maintenance lock but not the write lock, and are durable on return."""
 
     def containers(self) -> list[Container]:
@@ -124,7 +124,7 @@ class Backend(Reader, Protocol):
     address: str
 
     @property
-    def shelf(self) -> Shelf: ...
+    def blobs(self) -> BlobStore: ...
 
     def write(self, work: Callable[[Transaction], T], wanted: Sequence[bytes] | None = None) -> T:
         """Return `work(txn)`, excluding all other writers in any process. It starts refreshed, and may start over.

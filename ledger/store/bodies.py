@@ -9,7 +9,7 @@ from itertools import groupby
 
 from ledger.errors import VerificationError
 from ledger.records.segment import FRAME_BYTES, Segment, Span, clip, encode_segment
-from ledger.store.backend import Blob, Container, Form, Places, Shelf
+from ledger.store.backend import Blob, BlobStore, Container, Form, Places
 
 _CACHED_FRAMES = 4
 
@@ -37,8 +37,8 @@ class Stream:
     While a pack and a segment hold the same bytes, the pack is the original and is read.
     """
 
-    def __init__(self, shelf: Shelf, forms: Sequence[Form] = ("pack", "segment")) -> None:
-        self._shelf = shelf
+    def __init__(self, blobs: BlobStore, forms: Sequence[Form] = ("pack", "segment")) -> None:
+        self._blobs = blobs
         self._starts: dict[Form, list[int]] = {form: [] for form in forms}
         self._frames: dict[tuple[int, Hashable, int], bytes] = {}
 
@@ -52,7 +52,7 @@ class Stream:
 
     def read_scattered(self, places: Places) -> list[bytes]:
         """Open each container once. What it does not yield whole is read in the usual way, which names any damage."""
-        by_start = {each.start: each for each in reversed(self._shelf.containers()) if each.form in self._starts}
+        by_start = {each.start: each for each in reversed(self._blobs.containers()) if each.form in self._starts}
         starts, parts = sorted(by_start), list[bytes]()
         for position, group in groupby(places, lambda place: bisect_right(starts, place[0])):
             wanted = list(group)
@@ -63,7 +63,7 @@ class Stream:
         return parts
 
     def _read_many(self, container: Container, places: Places) -> list[bytes]:
-        with self._shelf.open(container) as blob:
+        with self._blobs.open(container) as blob:
             if blob is None:
                 return []
             if container.form == "pack":
@@ -84,14 +84,14 @@ class Stream:
                     except VerificationError as error:
                         cause, lost_from = str(error), known[position - 1]
             # Only a failure that a fresh listing repeats is real: containers come and go while they are listed.
-            listed = self._shelf.containers()
+            listed = self._blobs.containers()
             fresh = {form: [each.start for each in listed if each.form == form] for form in starts}
-            if fresh == starts and listed == self._shelf.containers():
+            if fresh == starts and listed == self._blobs.containers():
                 raise LostBodies(cause, lost_from, next((each.start for each in listed if each.start > offset), None))
             starts = self._starts = fresh
 
     def _read_from(self, container: Container, offset: int, size: int) -> bytes:
-        with self._shelf.open(container) as blob:
+        with self._blobs.open(container) as blob:
             if blob is None:
                 return b""
             if container.form == "pack":
@@ -115,24 +115,24 @@ class Stream:
         return plain
 
 
-def destroy(shelf: Shelf, spans: Sequence[Span]) -> None:
+def destroy(blobs: BlobStore, spans: Sequence[Span]) -> None:
     """Put zeros in place of `spans` in every container that holds them. Doing it again is harmless.
 
     A damaged segment cannot be rewritten. It raises VerificationError, but only after all the others are done.
     """
-    containers, damage = shelf.containers(), None
+    containers, damage = blobs.containers(), None
     segments = [each.start for each in containers if each.form == "segment"]
     reached: set[int] = set()
     for begin, stop in spans:
         reached.update(segments[max(0, bisect_right(segments, begin) - 1) : bisect_right(segments, stop - 1)])
     for container in containers:
         if container.form == "pack":
-            if inside := clip(spans, container.start, container.start + size_of(shelf, container)):
-                shelf.zero(container, inside)
+            if inside := clip(spans, container.start, container.start + size_of(blobs, container)):
+                blobs.zero(container, inside)
         elif container.start in reached:
             try:
                 with _naming(container):
-                    _rewrite(shelf, container, spans)
+                    _rewrite(blobs, container, spans)
             except VerificationError as error:
                 damage = error
     if damage:
@@ -145,13 +145,13 @@ def pieces(blob: Blob, size: int | None = None) -> Iterator[bytes]:
     return (blob.read(at, min(FRAME_BYTES, end - at)) for at in range(0, end, FRAME_BYTES))
 
 
-def size_of(shelf: Shelf, container: Container) -> int:
-    with shelf.open(container) as blob:
+def size_of(blobs: BlobStore, container: Container) -> int:
+    with blobs.open(container) as blob:
         return blob.size if blob else 0
 
 
-def _rewrite(shelf: Shelf, container: Container, spans: Sequence[Span]) -> None:
-    with shelf.open(container) as blob:
+def _rewrite(blobs: BlobStore, container: Container, spans: Sequence[Span]) -> None:
+    with blobs.open(container) as blob:
         if blob is None:
             return
         old = Segment(blob.read, blob.size, container.start)
@@ -164,4 +164,4 @@ def _rewrite(shelf: Shelf, container: Container, spans: Sequence[Span]) -> None:
                     new.unpack(number)
 
         if inside:
-            shelf.put(container, encode_segment(old.start, old.end, old.level, old.frames_without(inside)), read_back)
+            blobs.put(container, encode_segment(old.start, old.end, old.level, old.frames_without(inside)), read_back)

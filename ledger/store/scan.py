@@ -67,4 +67,4 @@ class _SegmentReader:
 
 def through_segments(backend: Backend, snapshot: Snapshot) -> Snapshot:
     """Return the same log as it will be read once the packs are gone."""
-    return snapshot.through(_SegmentReader(backend, Stream(backend.shelf, ["segment"])))
+    return snapshot.through(_SegmentReader(backend, Stream(backend.blobs, ["segment"])))

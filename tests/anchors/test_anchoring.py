@@ -200,7 +200,7 @@ def test_closing_the_ledger_anchors_its_last_records(ledger, witness, address):
 
 def test_a_snapshot_that_the_log_has_outgrown(ledger, witness):
     note(ledger, "first")
-    snapshot, anchorer = ledger.view().snapshot, Anchorer(ledger, witness.policy)
+    snapshot, anchorer = ledger._engine.view().snapshot, Anchorer(ledger._engine, witness.policy)
     note(ledger, "second")
     anchorer.require(snapshot)
     assert ledger.verify(policy=witness.policy, allow_unwitnessed=True).witnessed.size == snapshot.size

@@ -92,7 +92,7 @@ def test_signers(address):
 
 
 def test_the_command_with_a_secret_that_was_handed_out_first(ledger, address, tmp_path, cli):
-    old, keys = ledger.verifier_key, ledger.keys_place
+    old, keys = ledger.verifier_key, ledger._engine.keys_place
     (keys / "secret.copy").write_bytes((keys / "secret").read_bytes())
     (keys / "secret.short").write_text("1234")
     for file in (tmp_path / "elsewhere", keys / "secret.2027"):

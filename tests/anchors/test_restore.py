@@ -79,7 +79,7 @@ def test_an_old_backup_goes_on_only_in_the_open(ledger, address, tmp_path, cli, 
 def test_a_backup_that_is_opened_beside_its_ledger_does_not_fork_it(ledger, tmp_path):
     note(ledger, "first")
     ledger.backup(tmp_path / "drill")
-    with Ledger.open(tmp_path / "drill", keys=ledger.keys_place) as drill:
+    with Ledger.open(tmp_path / "drill", keys=ledger._engine.keys_place) as drill:
         note(ledger, "in the ledger")
         with pytest.raises(RollbackError):
             note(drill, "in the copy")

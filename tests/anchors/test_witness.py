@@ -123,7 +123,7 @@ def test_folders_that_are_refused(tmp_path, server, ledger):
     with pytest.raises(InputError, match="needs a name"):
         Witness(tmp_path / "new", KEY)
     with pytest.raises(ConflictError, match="holds no witness"):
-        Witness(ledger.keys_place, KEY, "w")
+        Witness(ledger._engine.keys_place, KEY, "w")
     with pytest.raises(InputError, match="not a log's"):
         Witness(tmp_path / "new", server.witness.key, "w")
     with pytest.raises(StorageError, match="could not listen"):

@@ -25,7 +25,7 @@ def objection(agent, trigger, messages):
 
 
 def test_a_turn_is_one_commit_and_outlives_the_process(tracer, ledger, address, monkeypatch):
-    commits, commit = [], ledger.commit
+    commits, commit = [], ledger._engine.commit
     monkeypatch.setattr(ledger._engine, "commit", lambda handles: commits.append(commit(handles)))
     history = [SEED, {"content": "x" * 10_000 + "a"}]
     output = tracer.wrap_executor(objection)(CRITIC, SEED, history)

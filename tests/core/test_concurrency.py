@@ -31,7 +31,7 @@ def behind_a_commit(ledger, calls):
         pool.submit(ledger.run("gate").agent("gate", key=gate).evidence, "x")
         assert gate.entered.wait(60)
         futures = [pool.submit(call) for call in calls]
-        while len(ledger.writer.queue._jobs) < len(calls):
+        while len(ledger._engine.writer.queue._jobs) < len(calls):
             threading.Event().wait(0.001)
         gate.release.set()
     return futures

@@ -50,7 +50,7 @@ def samples(ledger):
     ledger.declare_informational("chat", reason="Talk")
     ledger.declare_rederived(loan.step, chat)
     ledger.rotate_key()
-    found = {type(entry.record): entry.record for entry in ledger.view().entries()}
+    found = {type(entry.record): entry.record for entry in ledger._engine.view().entries()}
     assert set(found) == set(KINDS)
     return found.values()
 
@@ -70,8 +70,8 @@ def try_all(ledger, works):
     taken = 0
     for work in works:
         with suppress(LedgerError, TypeError, ValueError, AttributeError):
-            work(ledger.rehearsal())
-            ledger.writer.commit(work)
+            work(ledger._engine.rehearsal())
+            ledger._engine.writer.commit(work)
             taken += 1
     return taken
 
@@ -96,7 +96,7 @@ def test_a_mutated_submission_of_any_kind_is_refused_or_passes_the_audit(ledger,
             leaves = [encode(record)]
             if isinstance(record, Contribution):
                 key, entry = (
-                    ledger.writer.keyring.agent_key(sample.agent, 0),
+                    ledger._engine.writer.keyring.agent_key(sample.agent, 0),
                     Entry(0, leaf_hash(leaves[0]), b"", record),
                 )
                 signed = AgentSignature(1, stretch_root([entry]), key.public_key, b"", v=1, run=record.run)
@@ -135,9 +135,9 @@ def test_a_subclass_cannot_answer_for_the_rules(ledger):
 
 def test_a_stranger_cannot_hand_the_log_over(ledger):
     stranger, successor = Ed25519Signer.generate(), Ed25519Signer.generate()
-    ledger.writer.keyring.hold(successor)
+    ledger._engine.writer.keyring.hold(successor)
     change = LogKey(1, 0, stranger.public_key, successor.public_key, b"", v=1, name=LogKey.name_of(1))
     change.endorsement = stranger.sign(change.endorsed_text(ledger.origin))
     with pytest.raises(InputError, match="not the log's key"):
-        ledger.commit([Handle(change)])
+        ledger._engine.commit([Handle(change)])
     assert audited(ledger).count == 0

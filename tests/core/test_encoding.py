@@ -18,7 +18,7 @@ from tests.support import record_loan
 
 def test_leaves_are_rfc_8785(ledger):
     record_loan(ledger, name='é "\\ \u2028 😀')
-    leaves = [entry.leaf for entry in ledger.view().entries()]
+    leaves = [entry.leaf for entry in ledger._engine.view().entries()]
     assert leaves == [rfc8785.dumps(json.loads(leaf)) for leaf in leaves]
 
 
@@ -102,7 +102,7 @@ def test_the_stored_tree_is_pymerkles_at_every_size(ledger):
     agent = ledger.run("r").agent("a")
     for number in range(150):
         agent.evidence(number)
-    view, oracle = ledger.view(), InmemoryTree()
+    view, oracle = ledger._engine.view(), InmemoryTree()
     for entry in view.entries():
         size = oracle.append_entry(entry.leaf)
         assert root_at(size, view.snapshot.read_node) == oracle.get_root()

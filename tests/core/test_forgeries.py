@@ -353,4 +353,4 @@ def test_a_name_past_the_limit_fails_the_audit(forge):
 def test_a_record_is_covered_by_the_signature_of_its_own_run(ledger):
     with ledger.batch():
         handles = [ledger.run(run).agent("a").evidence("text") for run in ("first", "second")]
-    assert [signature_of(ledger.view(), handle.entry)[1].run for handle in handles] == ["first", "second"]
+    assert [signature_of(ledger._engine.view(), handle.entry)[1].run for handle in handles] == ["first", "second"]

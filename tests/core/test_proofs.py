@@ -94,7 +94,7 @@ def test_changing_any_byte_fails_the_proof(ledger, what):
 @pytest.mark.parametrize("what", ["record", "run", "history"])
 def test_dropping_any_record_fails_even_with_the_path_mended(ledger, loan, what):
     proof = ledger.prove(loan.run if what == "run" else loan.edit, history=what == "history")
-    snapshot = ledger.view().snapshot
+    snapshot = ledger._engine.view().snapshot
     for dropped in proof.records:
         rest = [each for each in proof.records if each is not dropped]
         path = prove_subset([each.index for each in rest], snapshot.size, snapshot.read_node)

@@ -42,15 +42,15 @@ def test_it_is_a_tiled_log_at_every_edge(ledger, out, size):
     checkpoint = open_checkpoint(files["checkpoint"], [VerifierKey.parse(ledger.verifier_key)])
     read = tile_reader(checkpoint, files.get)
     leaves = [leaf for bundle in bundles_for(checkpoint.size) for leaf in read_bundle(bundle, files.get, read)]
-    assert leaves == [entry.leaf for entry in ledger.view().entries()]
+    assert leaves == [entry.leaf for entry in ledger._engine.view().entries()]
     assert verify_path(out, ledger.verifier_key).count == ledger.size
 
 
 def test_it_holds_no_secret_and_is_private(ledger, out):
     record_loan(ledger)
     ledger.export(out)
-    secret = load_secret(ledger.keys_place)
-    stored = [path.read_bytes().strip() for path in ledger.keys_place.glob("*") if path.is_file()]
+    secret = load_secret(ledger._engine.keys_place)
+    stored = [path.read_bytes().strip() for path in ledger._engine.keys_place.glob("*") if path.is_file()]
     for data in files_of(out).values():
         assert not any(each in data for each in (secret, secret.hex().encode(), *stored) if each)
     assert {stat.S_IMODE(path.stat().st_mode) for path in (out, *out.rglob("*"))} == {0o600, 0o700}
@@ -106,14 +106,14 @@ def test_a_bad_selection_writes_nothing(ledger, out, criteria, error):
     record_loan(ledger)
     with pytest.raises(error):
         ledger.export(out, **criteria)
-    assert not out.exists() and list_copies(ledger) == []
+    assert not out.exists() and list_copies(ledger._engine) == []
 
 
 def test_the_operator_keeps_a_list_of_exports(ledger, out):
     record_loan(ledger)
     ledger.export(out, withhold=True)
     ledger.export(out, all_texts=True)
-    assert [(copy.kind, copy.place, copy.size, copy.has_bodies) for copy in list_copies(ledger)] == [
+    assert [(copy.kind, copy.place, copy.size, copy.has_bodies) for copy in list_copies(ledger._engine)] == [
         ("export", str(out), ledger.size, False),
         ("export", str(out), ledger.size, True),
     ]

@@ -68,7 +68,7 @@ def test_a_changed_text_is_named(check, out):
 
 
 def test_a_text_cannot_be_dropped_from_a_full_export_or_added_to_a_record_without_one(check, ledger, out):
-    stored = [ledger.view().stored_body(entry) for entry in ledger.view().entries(0, 256)]
+    stored = [ledger._engine.view().stored_body(entry) for entry in ledger._engine.view().entries(0, 256)]
     for index, body, reason in [(5, None, "is missing"), (stored.index(None), stored[5], "does not match")]:
         (out / "bodies/000").write_bytes(b"".join(encode_bodies([*stored[:index], body, *stored[index + 1 :]])))
         with pytest.raises(VerificationError, match=reason):

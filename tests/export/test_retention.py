@@ -24,7 +24,7 @@ def test_an_update_carries_an_erasure_and_equals_a_fresh_export(ledger, out, tmp
     if compressed:
         ledger.compress()
     ledger.export(out, **selection)
-    since, salted = ledger.checkpoint, ledger.view().checked_body(loan.score.entry)
+    since, salted = ledger.checkpoint, ledger._engine.view().checked_body(loan.score.entry)
     assert any(salted in data for data in files_of(out).values())
     ledger.erase(loan.score, reason="Request 7")
     for folder in (out, tmp_path / "fresh"):
@@ -127,7 +127,7 @@ def test_an_audit_finds_the_same_dependants_as_the_ledger(ledger, out):
     ledger.compress(run="loan", summary="A scan was not used")  # its rule asks for dependants in mid-audit
     ledger.run("later").agent("clerk").decide("Uphold", evidence=[loan.score], derived_from=[loan.score, loan.edit])
     ledger.export(out)
-    ours, audited = ledger.view(), verify_path(out, ledger.verifier_key).view()
+    ours, audited = ledger._engine.view(), verify_path(out, ledger.verifier_key).view()
     assert [each.record.run for each in audited.dependants(loan.score.entry)] == ["loan", "later"]
     for entry in ours.entries():
         assert [each.index for each in audited.dependants(entry)] == [each.index for each in ours.dependants(entry)]

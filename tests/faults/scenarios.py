@@ -71,7 +71,7 @@ def reopen_and_repeat(path, steps):
 
 
 def check_prefixes(ledger, checkpoints):
-    snapshot = ledger.view().snapshot
+    snapshot = ledger._engine.view().snapshot
     for checkpoint in map(Checkpoint.unverified, checkpoints):
         assert checkpoint.size <= snapshot.size
         assert root_at(checkpoint.size, snapshot.read_node) == checkpoint.root

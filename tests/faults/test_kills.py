@@ -28,8 +28,8 @@ def test_a_thousand_kills_lose_nothing_that_was_acknowledged(address):
         assert kinds.count("evidence") == kinds.count("decision")  # no batch landed in part
         assert "verification" in kinds
         assert ledger.compress(level=1).lineage.verdict == "LINEAGE_PRESERVED"
-        assert {each.form for each in ledger.backend.shelf.containers()} == {"segment"}
-        stream = ledger.backend.read_bodies(
+        assert {each.form for each in ledger._engine.backend.blobs.containers()} == {"segment"}
+        stream = ledger._engine.backend.read_bodies(
             0, sum(each.plain_bytes for each in ledger.compression_transformation_receipts())
         )
         for record in verified.records(kind="step"):
@@ -42,9 +42,9 @@ import os, signal, sys
 from ledger import Ledger
 ledger = Ledger.open(sys.argv[1])
 lock = os.open(sys.argv[1] + "/lock.mdb", os.O_RDWR)
-before = ledger.backend.database._env.info()["last_txnid"]
+before = ledger._engine.backend.database._env.info()["last_txnid"]
 ledger.run("r").agent("a").evidence("large " * 60_000, name="unacknowledged")
-ledger.backend.database.write.begin()
+ledger._engine.backend.database.write.begin()
 at = os.pread(lock, 64, 0).index((before + 1).to_bytes(8, sys.byteorder))
 os.pwrite(lock, before.to_bytes(8, sys.byteorder), at)
 os.kill(os.getpid(), signal.SIGKILL)
@@ -58,6 +58,6 @@ def test_a_writer_killed_inside_lmdbs_commit_does_not_cost_the_next_its_record(l
     subprocess.run([sys.executable, "-c", DIES_UNANNOUNCED, address], cwd=ROOT, env=environment, timeout=120)
     assert ledger.size == 0
     ledger.run("r").agent("a").evidence("small", name="acknowledged")
-    ledger.backend.database.settle()  # as any later opening does
+    ledger._engine.backend.database.settle()  # as any later opening does
     verified = ledger.verify(ledger.verifier_key)
     assert [each.name for each in verified.records(kind="evidence")] == ["unacknowledged", "acknowledged"]

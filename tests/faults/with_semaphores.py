@@ -10,7 +10,7 @@ from tests.support import ROOT
 DIES_HOLDING = """
 import os, signal, sys, ledger
 from ledger.store.local.semaphores import _libc
-semaphores = ledger.Ledger.open(sys.argv[1]).backend.database._semaphores
+semaphores = ledger.Ledger.open(sys.argv[1])._engine.backend.database._semaphores
 assert _libc().sem_trywait(semaphores._handles[int(sys.argv[2])]) == 0
 os.kill(os.getpid(), signal.SIGKILL)
 """

@@ -123,12 +123,14 @@ def sample(tmp_path_factory):
 
 
 def test_the_sample_has_every_kind(sample):
-    assert {entry.record.kind for entry in sample.view().entries()} == {kind.kind for kind in KINDS}
+    assert {entry.record.kind for entry in sample._engine.view().entries()} == {kind.kind for kind in KINDS}
 
 
 def test_the_second_verifier_accepts_real_proofs(sample):
     proofs = [sample.prove(record) for record in sample.records() if record.name]
-    proofs += [sample.prove(run=run, withhold=withhold) for run in sample.view().runs() for withhold in (False, True)]
+    proofs += [
+        sample.prove(run=run, withhold=withhold) for run in sample._engine.view().runs() for withhold in (False, True)
+    ]
     proofs += [sample.prove(sample.loan.edit, history=True), sample.prove(sample.loan.decision, since=sample.earlier)]
     for proof in proofs:
         found = verify(bytes(proof), sample.first_key)
@@ -273,7 +275,7 @@ def accepts(check, leaf, refusal):
 
 
 def test_the_rules_of_the_pages_are_the_rules_of_the_code(sample):
-    entries = list(sample.view().entries())
+    entries = list(sample._engine.view().entries())
     donors = {}
     for entry in entries:
         for key, value in json.loads(entry.leaf).items():

@@ -92,7 +92,7 @@ def check_loan(ledger, agent, calls):
     assert outcome.name == made[-1].name and "Decline" in str(outcome.content)
     [question] = [each for each in ledger.records(run="loan") if each.agent == "user"]
     assert question.content == "Assess Bob" and ledger.dispute(outcome, question).relation != "none"
-    usage = ledger.view().body(ledger.view().lookup("loan", outcome.name)).details["metadata"]["usage"]
+    usage = ledger._engine.view().body(ledger._engine.view().lookup("loan", outcome.name)).details["metadata"]["usage"]
     assert (usage["input_tokens"], usage["output_tokens"]) == (11, 7)
     assert ledger.attribution("loan").proceed
 

@@ -7,7 +7,7 @@ from ledger.importers import import_file
 
 def records(ledger, run):
     """A run's records by name, with their links by relation and sets expanded."""
-    view, found = ledger.view(), {}
+    view, found = ledger._engine.view(), {}
     for entry in view.run_entries(run):
         record, body = entry.record, view.body(entry)
         details = body.details if body else {}
@@ -32,7 +32,7 @@ def shown(found, decision):
 
 
 def all_text(ledger):
-    view = ledger.view()
+    view = ledger._engine.view()
     return b"".join(entry.leaf + (view.stored_body(entry) or b"") for entry in view.entries()).decode()
 
 

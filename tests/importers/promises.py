@@ -111,7 +111,7 @@ def by_otlp(folder, signals, order, settle=0):
 
 def contributions(ledger):
     """All but the raw spans, by run and name."""
-    view = ledger.view()
+    view = ledger._engine.view()
     return {
         (entry.record.run, entry.record.name): (entry.record, view.body(entry))
         for entry in view.entries()
@@ -186,7 +186,7 @@ def check_no_false_independence(ledger):
         for key, (_, body) in found.items()
         if facts(body).get("mapped") in ("tool_result", "model_call") and "reported" in facts(body)
     ]
-    view, checked = ledger.view(), 0
+    view, checked = ledger._engine.view(), 0
     for key, call, _ in made:
         if call["mapped"] == "model_call":
             shown = [view.body(each).content for each in view.cited(found[key][0], "evidence")]

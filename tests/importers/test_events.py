@@ -32,7 +32,7 @@ TEXT = lines(EVENTS)
 
 def test_every_kind_is_recorded(ledger, address, tmp_path):
     result = load(ledger, tmp_path / "e.jsonl", TEXT)
-    assert (result.format, result.records, result.runs) == ("events", ledger.view().size, ["r", "r2"])
+    assert (result.format, result.records, result.runs) == ("events", ledger._engine.view().size, ["r", "r2"])
     found = records(ledger, "r")
     assert [each.kind for each in found.values()] == [each["kind"] for each in EVENTS[:-1]]
     assert (found["e1"].agent, found["e1"].content) == ("分析", "Zürich\u2028 ✅")
@@ -98,7 +98,7 @@ def test_a_bad_line_is_named_and_nothing_goes_in(ledger, tmp_path, bad, cause):
             ledger, tmp_path / "e", lines(EVENTS[:2]).encode() + line + b"\n" + lines([event("step", "after")]).encode()
         )
     assert cause in str(refusal.value)
-    assert ledger.view().size == 0
+    assert ledger._engine.view().size == 0
 
 
 def test_an_error_far_into_a_file_undoes_all_of_it(ledger, tmp_path):
@@ -106,7 +106,7 @@ def test_an_error_far_into_a_file_undoes_all_of_it(ledger, tmp_path):
     many[2500] = event("step", "bad", derived_from=["nowhere"])
     with pytest.raises(InputError, match="line 2501: "):
         load(ledger, tmp_path / "e", lines(many))
-    assert ledger.view().size == 0
+    assert ledger._engine.view().size == 0
 
 
 def test_a_sealed_run_takes_repeats_and_nothing_new(ledger):
@@ -151,13 +151,13 @@ def test_the_command_says_which_files_went_in(ledger, address, cli, tmp_path):
     (tmp_path / "bad").write_text(lines([event("step", "x", run="r3"), event("step", "y", run="r3", of="x")]))
     done = cli("import", address, tmp_path / "good", tmp_path / "bad")
     assert done.code == 2 and "bad: line 2" in done.err and "1 file before it went in" in done.err
-    assert ledger.view().runs() == ["r", "r2"]
+    assert ledger._engine.view().runs() == ["r", "r2"]
 
 
 def test_the_command_reads_a_pipe(ledger, address):
     command = [sys.executable, "-m", "ledger", "import", address, "-", "--json"]
     done = subprocess.run(command, input=TEXT.encode(), capture_output=True, check=True)
-    assert json.loads(done.stdout)["records"] == ledger.view().size
+    assert json.loads(done.stdout)["records"] == ledger._engine.view().size
     assert len(of_kind(records(ledger, "r"), "seal")) == 1
 
 

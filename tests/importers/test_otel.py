@@ -142,7 +142,7 @@ def test_runs_follow_the_trace_or_an_attribute(ledger, traced):
     with tracer.start_as_current_span("other") as other:
         pass
     processor.flush()
-    assert set(ledger.view().runs()) == {"a", "b", f"{other.context.trace_id:032x}"}
+    assert set(ledger._engine.view().runs()) == {"a", "b", f"{other.context.trace_id:032x}"}
     for name in "ab":
         found = records(ledger, name)
         assert f"Assess {name}" in shown(found, of_kind(found, "decision")[-1])
@@ -205,7 +205,7 @@ def test_a_full_buffer_makes_a_thread_wait_and_never_an_event_loop(ledger, trace
         call(tracer, str(number))
     processor.flush()
     assert len(of_kind(records(ledger, "r"), "decision")) == 30
-    disk, commit = threading.Event(), ledger.commit
+    disk, commit = threading.Event(), ledger._engine.commit
     monkeypatch.setattr(ledger._engine, "commit", lambda handles: disk.wait(30) and commit(handles))
 
     async def burst():
@@ -252,7 +252,7 @@ def test_a_plain_span_of_a_nameless_service_has_a_contributor(ledger, traced):
 def test_a_model_call_takes_at_most_one_commit(ledger, traced, monkeypatch):
     monkeypatch.setattr("ledger.integrations.otel._LINGER_SECONDS", 60)
     processor, tracer, _ = traced("loan")
-    commit, commits = ledger.commit, []
+    commit, commits = ledger._engine.commit, []
     monkeypatch.setattr(ledger._engine, "commit", lambda handles: commits.append(handles) or commit(handles))
     call(tracer, "May I?")
     processor.flush()
@@ -284,7 +284,7 @@ def test_a_run_that_nobody_named_is_closed_by_the_processor(ledger, traced):
     call(tracer, "May I?")
     processor.close()
     [name] = ledger.runs()
-    assert ledger.outcome(name).content == "No" and ledger.view().seal(name)
+    assert ledger.outcome(name).content == "No" and ledger._engine.view().seal(name)
 
 
 def test_a_span_that_waits_for_its_ancestor_is_durable_and_then_gets_its_agent(ledger, traced):

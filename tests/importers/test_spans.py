@@ -247,7 +247,7 @@ def test_redaction_reaches_every_text(ledger, recorded):
 def test_a_malformed_span_keeps_the_whole_file_out(ledger, tmp_path, change, cause):
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
         load(ledger, tmp_path / "t", lines([request(*LOAN), request({**span(9), **change})]))
-    assert ledger.view().size == 0
+    assert ledger._engine.view().size == 0
 
 
 def test_too_many_spans_are_refused(recorded, monkeypatch):
@@ -316,7 +316,7 @@ def test_importing_again_brings_back_nothing_that_was_erased(ledger, recorded, r
 def test_a_request_reads_only_what_is_new_in_its_run(ledger, monkeypatch):
     import_otlp(ledger, request(*[span(number, 1) for number in range(2, 30)]))
     ledger.run(TRACE).agent("other").evidence("from another writer", name="aside")
-    view, read = type(ledger.view()), []
+    view, read = type(ledger._engine.view()), []
     body = view.body
     monkeypatch.setattr(view, "body", lambda self, entry: read.append(entry.record.name) or body(self, entry))
     import_otlp(ledger, request(span(1)))

@@ -28,11 +28,11 @@ def only_run(ledger, data, name):
 )
 def test_each_span_is_one_record(data, ledger, address, cli, name, traces, spans, gaps):
     result = cli("import", address, data / "traces" / name, "--json").json
-    assert (len(result["runs"]), result["records"]) == (traces, ledger.view().size)
+    assert (len(result["runs"]), result["records"]) == (traces, ledger._engine.view().size)
     found = [each for run in result["runs"] for each in records(ledger, run).values()]
     assert sum(len(each.record.name) == 16 for each in found) == spans
     assert sum(each.kind == "gap" for each in found) == gaps
-    assert not any(b"/Users/" in entry.leaf for entry in ledger.view().entries())
+    assert not any(b"/Users/" in entry.leaf for entry in ledger._engine.view().entries())
     again = cli("import", address, data / "traces" / name, "--json").json
     assert (again["records"], again["runs"]) == (0, result["runs"])
     verify_path(address, ledger.verifier_key)

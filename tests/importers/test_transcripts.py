@@ -26,7 +26,7 @@ def rebuilt(found):
 def test_all_real_transcripts_go_in_whole_and_once(data, ledger, address, cli, tmp_path):
     paths = sorted(data.glob("transcripts/*/*.json"))
     result = cli("import", address, *paths, "--json").json
-    assert len(result["runs"]) == len(paths) == 92 and result["records"] == ledger.view().size
+    assert len(result["runs"]) == len(paths) == 92 and result["records"] == ledger._engine.view().size
     agents_as_users = 0
     for path, run in zip(paths, result["runs"], strict=True):
         conversation, found = json.loads(path.read_text()), records(ledger, run)
@@ -120,10 +120,10 @@ def test_files_of_one_name_do_not_collide(ledger, tmp_path):
 
 def test_a_file_that_grew_adds_only_its_new_conversations(ledger, tmp_path):
     load(ledger, tmp_path / "log.jsonl", lines([{"messages": OPENAI}]))
-    before = ledger.view().size
+    before = ledger._engine.view().size
     result = load(ledger, tmp_path / "log.jsonl", lines([{"messages": OPENAI}, {"messages": OPENAI[:2]}]))
     assert result.runs == ["log", "log.2"]
-    assert {entry.record.run for entry in ledger.view().entries(before)} == {"log.2"}
+    assert {entry.record.run for entry in ledger._engine.view().entries(before)} == {"log.2"}
 
 
 def test_no_path_and_no_person_enters_a_leaf(ledger, tmp_path):
@@ -133,7 +133,7 @@ def test_no_path_and_no_person_enters_a_leaf(ledger, tmp_path):
         tmp_path / "private" / "chat.json",
         [*OPENAI[:2], {"role": "assistant", "tool_calls": [call]}, OPENAI[3]],
     )
-    leaves = b"".join(entry.leaf for entry in ledger.view().entries())
+    leaves = b"".join(entry.leaf for entry in ledger._engine.view().entries())
     assert [word for word in (b"private", b"/home/ada", b"Lovelace") if word in leaves] == []
 
 
@@ -156,7 +156,7 @@ def test_a_named_user_in_a_group_chat_is_an_agent_unless_declared_a_person(ledge
 def test_a_bad_conversation_keeps_the_whole_file_out(ledger, tmp_path, second, cause):
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
         load(ledger, tmp_path / "log.jsonl", lines([OPENAI, second]))
-    assert ledger.view().size == 0
+    assert ledger._engine.view().size == 0
 
 
 def test_many_files_of_one_name_take_a_constant_number_of_reads_each(ledger, tmp_path, monkeypatch):

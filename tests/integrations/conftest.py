@@ -18,5 +18,5 @@ def _no_uploads(monkeypatch):
 def ledger(ledger):
     """Whatever an adapter wrote must pass an audit."""
     yield ledger
-    if not ledger.closed:
+    if not ledger._engine.closed:
         ledger.verify(ledger.verifier_key)

@@ -42,7 +42,7 @@ class Disk:
     def __init__(self, ledger, monkeypatch):
         self.full = False
         self.threads = []
-        commit = ledger.commit
+        commit = ledger._engine.commit
 
         def watched(handles):
             if self.full:

@@ -95,7 +95,7 @@ def test_a_run_that_failed_is_sealed_with_no_outcome_and_one_that_waits_is_not(l
 
 def gaps_if_abandoned(ledger):
     mapper = Mapper("r", (drafts := []).append)
-    mapper.catch_up(ledger.view())
+    mapper.catch_up(ledger._engine.view())
     mapper.give_up()
     return drafts
 

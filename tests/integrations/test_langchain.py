@@ -86,7 +86,7 @@ def test_a_dispute_says_that_the_model_was_only_shown_the_evidence(ledger, confi
 
 
 def test_the_event_loop_never_waits_for_the_ledger(ledger, config, disk, monkeypatch):
-    view = ledger.view
+    view = ledger._engine.view
     monkeypatch.setattr(ledger._engine, "view", lambda: disk.threads.append(threading.current_thread()) or view())
     asyncio.run(analyst().ainvoke(ASK, config))
     assert disk.threads and threading.main_thread() not in disk.threads

@@ -12,9 +12,9 @@ def mapped(ledger, events, catch_up=True, **options):
     drafts = []
     mapper = Mapper("r", drafts.append, **options)
     if catch_up:
-        mapper.catch_up(ledger.view())
+        mapper.catch_up(ledger._engine.view())
     result = events(mapper)
-    ledger.commit(drafts)
+    ledger._engine.commit(drafts)
     return result
 
 

@@ -22,7 +22,7 @@ def _traced():
 
 
 def texts_behind(ledger, record):
-    view = ledger.view()
+    view = ledger._engine.view()
     return " ".join(str(body.content) for each in upstream(view, [record.entry]) if (body := view.body(each)))
 
 

@@ -34,7 +34,7 @@ def test_a_loss_is_logged_and_raised_and_no_seal_can_hide_it(ledger, disk, caplo
 
 
 def test_a_commit_that_failed_and_landed_is_not_stored_twice(ledger, monkeypatch):
-    adapter, commit = Recorder(ledger, on_error="log"), ledger.commit
+    adapter, commit = Recorder(ledger, on_error="log"), ledger._engine.commit
 
     def lands_and_fails(handles):
         commit(handles)
@@ -121,7 +121,7 @@ Recorder(ledger).begin(1, Begun("r", lambda mapper, error: mapper.failure("a", e
 
 
 def test_a_thread_whose_run_could_not_be_named_gets_a_gap_later(ledger, monkeypatch):
-    errors, pseudonym = [StorageError("the service is down")], ledger.pseudonym
+    errors, pseudonym = [StorageError("the service is down")], ledger._engine.pseudonym
 
     def flaky(text):
         if errors:

@@ -253,7 +253,7 @@ def test_the_largest_transcript(ledger, visit, data):
     path = max((data / "transcripts").glob("*/*.json"), key=lambda path: path.stat().st_size)
     (run,) = import_file(ledger, path).runs
     page = visit(audited(ledger))
-    assert page.locator(".row").count() == len(list(ledger.view().run_entries(run)))
+    assert page.locator(".row").count() == len(list(ledger._engine.view().run_entries(run)))
     lit = page.evaluate(LIT)
     assert {each.name for each in ledger.outcome(run).linked("evidence")} <= {
         each for each in lit if lit[each] == "direct"

@@ -43,7 +43,7 @@ def all_bytes(folder):
 
 
 def forms(ledger):
-    return [each.form for each in ledger.backend.shelf.containers()]
+    return [each.form for each in ledger._engine.backend.blobs.containers()]
 
 
 def segments(address):

@@ -135,7 +135,7 @@ def test_a_later_compression_sees_what_was_removed_under_its_decisions(ledger):
 def test_a_sweep_that_only_follows_links_forgets_as_it_goes(ledger, monkeypatch):
     monkeypatch.setattr(scan, "_WINDOW", 20)
     fill(ledger, "r", 200, words=1)
-    view = scan.ScanView(ledger.origin, ledger.view().snapshot)
+    view = scan.ScanView(ledger.origin, ledger._engine.view().snapshot)
     followed = [view.target(link) for entry in view.entries() for link in entry.record.links]
     assert len(followed) == 20 and len(view.looked_up.get("r", ())) <= 2
 
@@ -171,7 +171,7 @@ def test_an_erasure_between_the_receipt_and_its_signature_reaches_both_copies(le
     ledger.erase(loan.score, reason="Request")
     assert ledger.lineage().verdict == "RECONSTRUCTION_AVAILABLE"  # which outranks the erasure
     assert ledger.compress().lineage.verdict == "EVIDENCE_ERASED"
-    with ledger.backend.shelf.open(Container(0, "segment")) as blob:
+    with ledger._engine.backend.blobs.open(Container(0, "segment")) as blob:
         plain = zstd.decompress(blob.read(0, blob.size))
     assert b"Risk is high" in plain and b"score 612" not in plain
 

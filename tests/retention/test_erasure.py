@@ -55,7 +55,7 @@ def test_no_file_holds_the_text_or_its_salt(ledger, address, place):
         fill(ledger, "more", 200)
     if place == "segment":
         ledger.compress(level=1)
-    salt = ledger.view().stored_body(loan.score.entry)[9:33]
+    salt = ledger._engine.view().stored_body(loan.score.entry)[9:33]
     assert b"score 612" in all_bytes(address) and salt in all_bytes(address)
     ledger.erase(loan.score, reason="Request")
     stored = all_bytes(Path(address).parent)  # while the ledger is still open

@@ -203,13 +203,16 @@ def test_a_restore_does_not_bring_a_revoked_token_back(site, tmp_path):
     revoked, kept = site.token(), site.token()
     site.ledger.backup(tmp_path / "copy")
     revoke_token(site.ledger, revoked)
-    with Ledger.open(tmp_path / "copy", keys=site.ledger.keys_place) as copy, serving(copy, tmp_path) as restored:
+    with (
+        Ledger.open(tmp_path / "copy", keys=site.ledger._engine.keys_place) as copy,
+        serving(copy, tmp_path) as restored,
+    ):
         assert [restored.get("/checkpoint", token).status for token in (revoked, kept)] == [401, 200]
 
 
 def test_no_file_holds_a_token(site, address):
     secret = site.token(**EVERYTHING).rpartition("_")[2]
-    stored = site.ledger.backend.get(b"T")
+    stored = site.ledger._engine.backend.get(b"T")
     assert stored and secret.encode() not in stored
     for file in Path(f"{address}.keys").rglob("*"):
         assert not file.is_file() or secret.encode() not in file.read_bytes()
@@ -217,12 +220,15 @@ def test_no_file_holds_a_token(site, address):
 
 def test_writing_to_the_store_does_not_widen_a_token(site):
     token = site.token(proofs=True)
-    overwrite(site.ledger, {b"T": site.ledger.backend.get(b"T").replace(b'"bodies":false', b'"bodies":true')})
+    overwrite(site.ledger, {b"T": site.ledger._engine.backend.get(b"T").replace(b'"bodies":false', b'"bodies":true')})
     assert site.get("/v1/log", token).status == 401
 
 
 def test_a_token_opens_no_other_ledger(site, tmp_path):
-    with Ledger.create(tmp_path / "other", keys=site.ledger.keys_place) as other, serving(other, tmp_path) as second:
+    with (
+        Ledger.create(tmp_path / "other", keys=site.ledger._engine.keys_place) as other,
+        serving(other, tmp_path) as second,
+    ):
         assert second.get("/checkpoint", site.token()).status == 401
 
 

@@ -40,7 +40,7 @@ def test_a_graph_is_resumed_by_another_client_and_goes_on_after_its_seal(ledger,
     for given in (ASK, Command(resume="yes")):
         with connect() as client, LedgerCallbackHandler(client) as handler:
             graph.invoke(given, {"callbacks": [handler], "configurable": {"thread_id": "t"}})
-    run = ledger.pseudonym("t")
+    run = ledger._engine.pseudonym("t")
     assert shown(mapped(ledger, "approval", run)[0]) == ["Pay?"]
     assert everything(ledger).count("May I borrow?") == 1
     with connect() as client, LedgerCallbackHandler(client, run) as handler:
@@ -113,7 +113,7 @@ def test_catching_up_fetches_only_what_is_new(ledger, connect):
     agent, other = ledger.run("r").agent("local"), ledger.run("other").agent("local")
     with ledger.batch():
         first, *_ = [agent.evidence(str(number)) for number in range(100)]
-    start = ledger.view().size
+    start = ledger._engine.view().size
     other.evidence("elsewhere")
     new = agent.evidence("new")
     with connect("") as client:

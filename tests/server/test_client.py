@@ -129,7 +129,7 @@ def test_refusals_are_those_of_an_embedded_ledger(site, client):
     with pytest.raises(NotFoundError, match="unknown reference 'missing'"), run.batch():
         lost = agent.evidence("b", name="b")
         agent.propose("c", derived_from=["missing"])
-    assert lost.index is None and site.ledger.view().find("run", "b") is None
+    assert lost.index is None and site.ledger._engine.view().find("run", "b") is None
     site.ledger.run("run").seal()
     with pytest.raises(ConflictError, match="sealed"):
         agent.evidence("late")

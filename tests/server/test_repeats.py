@@ -26,7 +26,7 @@ def by_client(site, token, run, who):
 
 
 def by_leaves(site, token, run, who):
-    leaf = encode(site.ledger.view().find(run, "@subjects").record)
+    leaf = encode(site.ledger._engine.view().find(run, "@subjects").record)
     return site.post("/v1/records", token, {"leaves": [leaf], "bodies": [draft_subjects(run, who).stored]}).status
 
 

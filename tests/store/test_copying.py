@@ -46,7 +46,7 @@ def test_a_backup_beside_a_writer_is_a_prefix_of_the_log(ledger, elsewhere, monk
     verified = verify_path(elsewhere, ledger.verifier_key)
     assert verified.count == copied.records > 140
     assert contents(verified) == contents(ledger)[: copied.records]
-    assert [(copy.kind, copy.place) for copy in list_copies(ledger)] == [("backup", copied.place)]
+    assert [(copy.kind, copy.place) for copy in list_copies(ledger._engine)] == [("backup", copied.place)]
 
 
 def test_a_current_backup_takes_over_and_an_old_one_trips_the_guard(ledger, elsewhere, tmp_path):
@@ -54,8 +54,8 @@ def test_a_current_backup_takes_over_and_an_old_one_trips_the_guard(ledger, else
     record_loan(ledger)
     ledger.backup(elsewhere)
     with pytest.raises(RollbackError):
-        Ledger.open(tmp_path / "empty", keys=ledger.keys_place)
-    with Ledger.open(elsewhere, keys=ledger.keys_place) as restored:
+        Ledger.open(tmp_path / "empty", keys=ledger._engine.keys_place)
+    with Ledger.open(elsewhere, keys=ledger._engine.keys_place) as restored:
         record_loan(restored, "later")
         assert restored.verify(ledger.verifier_key, since=ledger.checkpoint.encode()).runs() == ["loan", "later"]
 
@@ -67,7 +67,7 @@ def test_a_move_keeps_proofs_and_stops_the_old_writers(ledger, address, elsewher
     with pytest.raises(ConflictError, match="moved"):
         ledger.run("late").agent("a").evidence("would fork the log")
     assert "moved already" in cli("move", address, tmp_path / "second").err
-    with Ledger.open(elsewhere, keys=ledger.keys_place) as moved:
+    with Ledger.open(elsewhere, keys=ledger._engine.keys_place) as moved:
         assert (moved.checkpoint, contents(moved)) == (checkpoint, before)
         assert bytes(moved.prove(loan.decision)) == proof
         later = record_loan(moved, "later")
@@ -117,7 +117,7 @@ def test_a_damaged_ledger_gives_no_backup_that_looks_good(ledger, address, tmp_p
         Ledger.open(tmp_path / "bad", readonly=True)
     ledger.close()
     shutil.rmtree(address)
-    Ledger.move(tmp_path / "good", address, keys=ledger.keys_place)
+    Ledger.move(tmp_path / "good", address, keys=ledger._engine.keys_place)
     with Ledger.open(address) as restored:
         assert restored.get("score", run="loan").content == "Credit score 612"
 

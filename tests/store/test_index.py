@@ -16,11 +16,11 @@ def number(value):
 
 
 def put(ledger, items):
-    ledger.writer.update(lambda txn, _: (txn.put_many(items), txn.commit()))
+    ledger._engine.writer.update(lambda txn, _: (txn.put_many(items), txn.commit()))
 
 
 def keys(ledger, tables=TABLES):
-    return {key: value for table in tables for key, value in index.scan(ledger.backend, table).items()}
+    return {key: value for table in tables for key, value in index.scan(ledger._engine.backend, table).items()}
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_an_index_is_rebuilt_from_nothing(ledger, address, loan, cli):
 
 
 def test_keys_of_later_records_are_no_damage(ledger, loan):
-    earlier = ledger.view()
+    earlier = ledger._engine.view()
     fill(ledger, "later", 70, words=1)
     check = index.IndexCheck(earlier.snapshot)
     check.take([entry.record for entry in earlier.entries()])

@@ -118,7 +118,7 @@ def test_a_connection_cut_after_commit_was_sent(postgres, delivered):
             relay.cut_at = b"PGCOPY"  # the text is the last that is sent
             with pytest.raises(StorageError):
                 agent.evidence("once", name="e")
-            assert ledger.writer.update(lambda _, view: view.find("r", "e") is not None) == delivered
+            assert ledger._engine.writer.update(lambda _, view: view.find("r", "e") is not None) == delivered
             again = agent.evidence("once", name="e")
             assert [each.id for each in ledger.verify(ledger.verifier_key).records(kind="evidence")] == [
                 first.id,
@@ -136,7 +136,7 @@ def test_a_writer_whose_lock_was_broken_cannot_fork_the_log(postgres):
             return [builder.add(draft_subjects("first", "loses"))]
 
         with pytest.raises(StorageError):
-            first.writer.commit(work)
+            first._engine.writer.commit(work)
         assert first.verify(first.verifier_key).runs() == ["second"]
 
 
@@ -152,7 +152,7 @@ def test_a_forked_child_does_not_keep_its_dead_parents_lock(postgres):
                 os.read(reading, 1)
             os._exit(0)
 
-        Ledger.open(address).writer.update(fork_and_die)
+        Ledger.open(address)._engine.writer.update(fork_and_die)
     os.waitpid(parent, 0)
     with Ledger.open(address + "%20-clock_timeout%3D20s") as ledger:
         assert record_loan(ledger).decision.index
@@ -213,7 +213,7 @@ def test_no_file_of_the_server_holds_erased_text(own_postgres, compressed):
     with Ledger.create(own_postgres.address()) as ledger:
         ledger.run("gone").agent("a").evidence(secret)
         kept = ledger.run("kept").agent("a").evidence("stays")
-        ledger.backend.write(lambda txn: txn.append_bodies(undone.encode()))
+        ledger._engine.backend.write(lambda txn: txn.append_bodies(undone.encode()))
         if compressed:
             ledger.compress()
         own_postgres.run("ANALYZE; CHECKPOINT")

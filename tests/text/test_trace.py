@@ -173,7 +173,7 @@ def test_bad_input(ledger, run, cli, address):
     for arguments, error in [
         ({"run": "absent"}, NotFoundError),
         ({"run": "r", "record": "absent"}, NotFoundError),
-        ({"run": "r", "record": ledger.view().seal("r").id}, InputError),
+        ({"run": "r", "record": ledger._engine.view().seal("r").id}, InputError),
         ({"run": "r", "value": " ?! "}, InputError),
         ({"run": "r", "value": ["5"]}, InputError),
     ]:

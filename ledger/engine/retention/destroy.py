@@ -78,7 +78,7 @@ def scrub(engine: Engine) -> None:
     def destroy_all() -> None:
         begin(engine, again=True)
         finish(engine)
-        if unfinished := engine.backend.shelf.purge():
+        if unfinished := engine.backend.blobs.purge():
             raise StorageError(f"the text is not all destroyed: {unfinished}")
 
     engine.require_writable()
@@ -86,14 +86,14 @@ def scrub(engine: Engine) -> None:
 
 
 def _destroy(engine: Engine, view: StoredView, notices: Sequence[Entry]) -> None:
-    shelf = engine.backend.shelf
-    shelf.sweep()  # first, which frees room on a full disk
+    blobs = engine.backend.blobs
+    blobs.sweep()  # first, which frees room on a full disk
     if notices:
         engine.writer.update(lambda txn, _: txn.tidy())  # now the containers hold the only copies
         try:
-            destroy(shelf, [span for notice in notices for span in _spans(view, notice)])
+            destroy(blobs, [span for notice in notices for span in _spans(view, notice)])
         finally:
-            shelf.sweep()
+            blobs.sweep()
 
 
 def _spans(view: StoredView, notice: Entry) -> list[Span]:

@@ -65,13 +65,13 @@ class Compressor:
         self._view = view
         self._level = level
         self.found_malformed = False
-        self._shelf = engine.backend.shelf
-        self._originals = Stream(self._shelf, ["pack"])
+        self._blobs = engine.backend.blobs
+        self._originals = Stream(self._blobs, ["pack"])
 
     def resume(self) -> None:
         """Finish the compressions that have a receipt and still have their originals, or no signature."""
         view = self._view
-        packs = [each.start for each in self._shelf.containers() if each.form == "pack"]
+        packs = [each.start for each in self._blobs.containers() if each.form == "pack"]
         unfinished = []
         for number in reversed(range(count_compressions(view))):
             entry, receipt = compression(view, number)
@@ -116,8 +116,8 @@ class Compressor:
         if begin == end:
             return 0, 0
         segment = Container(begin, "segment")
-        self._shelf.put(segment, encode_segment(begin, end, level, self._frames(begin, end, level)))
-        return end - begin, size_of(self._shelf, segment)
+        self._blobs.put(segment, encode_segment(begin, end, level, self._frames(begin, end, level)))
+        return end - begin, size_of(self._blobs, segment)
 
     def _frames(self, begin: int, end: int, level: int) -> Iterator[Frame]:
         threads = min(_THREADS, usable_cores())
@@ -135,12 +135,12 @@ class Compressor:
 
     def _drop_originals(self, stop: int, split: bool) -> None:
         """Drop the packs that hold only bodies of records before `stop`. With `split`, also that part of the next."""
-        shelf, end = self._shelf, self._view.body_end(stop - 1)
-        for pack in shelf.containers():
+        blobs, end = self._blobs, self._view.body_end(stop - 1)
+        for pack in blobs.containers():
             if pack.form == "pack" and pack.start < end:
-                pack_end = pack.start + size_of(shelf, pack)
+                pack_end = pack.start + size_of(blobs, pack)
                 if pack_end > end and split:
                     rest = (self._originals.read(start, stop - start) for start, stop in frame_spans(end, pack_end))
-                    shelf.put(Container(end, "pack"), rest)
+                    blobs.put(Container(end, "pack"), rest)
                 if pack_end <= end or split:
-                    shelf.drop(pack)
+                    blobs.drop(pack)

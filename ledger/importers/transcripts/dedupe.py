@@ -21,7 +21,7 @@ from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.names import SEAL
 
 if TYPE_CHECKING:
-    from ledger.engine.engine import Core
+    from ledger.engine.engine import Engine
     from ledger.records.view import Entry
     from ledger.store.view import StoredView
 
@@ -135,21 +135,21 @@ class _Namesakes:
         yield from self._intact.get(_mark(bodies.items()), ())
 
 
-_known: WeakKeyDictionary[Core, dict[str, _Namesakes]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Engine, dict[str, _Namesakes]] = WeakKeyDictionary()
 
 
-def _namesakes(ledger: Core, view: StoredView, name: str) -> _Namesakes:
+def _namesakes(ledger: Engine, view: StoredView, name: str) -> _Namesakes:
     known = _known.setdefault(ledger, {})
     if name not in known or not known[name].is_current(view):
         known[name] = _Namesakes(name, view.size)
     return known[name]
 
 
-def free_name(ledger: Core, view: StoredView, wanted: str) -> str:
+def free_name(ledger: Engine, view: StoredView, wanted: str) -> str:
     return _namesakes(ledger, view, wanted).catch_up(view)
 
 
-def matches(ledger: Core, view: StoredView, wanted: str, bodies: Bodies, people: Collection[str]) -> list[Match]:
+def matches(ledger: Engine, view: StoredView, wanted: str, bodies: Bodies, people: Collection[str]) -> list[Match]:
     """Return the runs that hold this conversation, or may have. Call it under the write lock."""
     if view.find(wanted, "m0") and (match := _compare(view, wanted, bodies, people)) and not match.gone:
         return [match]

@@ -19,7 +19,7 @@ from ledger.importers.transcripts.drafting import Script
 from ledger.records.handle import Handle
 
 if TYPE_CHECKING:
-    from ledger.engine.engine import Core
+    from ledger.engine.engine import Engine
     from ledger.store.view import StoredView
 
 _RUNS_NAMED = 5  # in one message
@@ -58,7 +58,7 @@ def _is_stored_so(view: StoredView, run: str, handle: Handle) -> bool:
 class TranscriptImport:
     """One file's import. See `import_file` for the options."""
 
-    ledger: Core
+    ledger: Engine
     name: str
     people: Collection[str] = ()
     skip_erased: bool = False

@@ -19,7 +19,7 @@ from ledger.lineage.caveats import (
     rules_out,
 )
 from ledger.lineage.directive import Directed
-from ledger.lineage.outcome import Outcomes, overruled, replacement
+from ledger.lineage.outcome import Outcomes, not_withdrawn, replacement
 from ledger.lineage.phrases import listed
 from ledger.lineage.source import Source
 from ledger.lineage.walk import RESTS_ON, require_links, upstream
@@ -125,7 +125,7 @@ def judge(source: Source, run: str, record: Entry | None, policy: AttributionPol
     chain = upstream(view, own)
     steps = [entry for entry in chain if entry.record.kind in CITABLE]
     outcomes = [] if record else list(outcomes_in(view, own))
-    tips = [record] if record else _tips(own, outcomes, overruled(outcomes, source.assurance))
+    tips = [record] if record else _tips(own, outcomes, not_withdrawn(outcomes, source.assurance))
     signatures = Signatures(source)
     tally = Counter((entry.record.agent, signatures.assurance(entry)) for entry in steps if entry.record.kind != "gap")
     agents = {agent for agent, _ in tally if agent is not None}

@@ -106,7 +106,7 @@ class Folder:
         self.path = path
         self.address = str(path)
         self.users = 0
-        self.shelf = self.packs = Packs(path)
+        self.blobs = self.packs = Packs(path)
         self._stream = Stream(self.packs)
         self._identity = identity
         self._writable = os.access(path, os.W_OK) and os.access(path / DATA_FILE, os.W_OK)

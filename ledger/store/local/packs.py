@@ -35,7 +35,7 @@ class _File:
 
 
 class Packs:
-    """Implements `Shelf`, and the writing of the open pack."""
+    """Implements `BlobStore`, and the writing of the open pack."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder / BODIES_FOLDER

@@ -20,8 +20,8 @@ class Reads:
     """Implements `Reader` over `_ask`."""
 
     def __init__(self, maintenance: Connection, pause_writers: PauseWriters) -> None:
-        self.shelf = Tables(self._ask, maintenance, pause_writers)
-        self._stream = Stream(self.shelf)
+        self.blobs = Tables(self._ask, maintenance, pause_writers)
+        self._stream = Stream(self.blobs)
 
     def _ask(self, query: str, values: Sequence[object]) -> list[Row]:
         raise NotImplementedError

@@ -92,7 +92,7 @@ class Table:
 
 
 class Tables:
-    """Implements `Shelf`. `connection` holds the maintenance lock, so changes end when that does."""
+    """Implements `BlobStore`. `connection` holds the maintenance lock, so changes end when that does."""
 
     def __init__(self, ask: Ask, connection: Connection, pause_writers: PauseWriters) -> None:
         self._ask = ask
