@@ -173,7 +173,7 @@ def test_an_outcome_says_whose_word_it_is_and_what_it_replaced(ledger):
 
 
 @pytest.mark.parametrize("by", ["a mark", "another agent", "its name", "the judge"])
-def test_only_its_own_agent_withdraws_an_outcome(ledger, by):
+def test_a_pinned_outcome_is_withdrawn_only_with_a_pinned_key(ledger, by):
     run, signer = ledger.run("r"), Ed25519Signer.generate()
     judge, pins = run.agent("judge", key=signer), {"judge": VerifierKey.ed25519("judge", signer.public_key)}
     judge.decide("Decline", name="real", evidence=[judge.evidence("Rumour", name="rumour")], outcome=True)
@@ -188,6 +188,7 @@ def test_only_its_own_agent_withdraws_an_outcome(ledger, by):
     verified = ledger.verify(ledger.verifier_key, pins=pins, allow_unpinned=True)
     manifest, is_withdrawn = verified.attribution(run), by == "the judge"
     assert (manifest.proceed, manifest.affected) == (is_withdrawn, [] if is_withdrawn else ["real"])
+    assert ledger.attribution(run).proceed  # where nobody is pinned
     for answer in (manifest, verified.outcome(run)):
         warned = [each for each in answer.warnings if each.code is Code.REPLACED_OUTCOME]
         assert [each.endswith("with its pinned key.") for each in warned] == ([] if is_withdrawn else [True])
