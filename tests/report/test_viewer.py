@@ -39,7 +39,7 @@ def follow(url, reply, label):
 def test_only_its_token_its_host_and_reading_are_admitted(ledger, address, serve):
     record_loan(ledger)
     url = serve(address)
-    own, size = urlsplit(url), ledger.view().size
+    own, size = urlsplit(url), ledger._engine.view().size
     assert own.hostname == "127.0.0.1" and urlsplit(serve(address)).query != own.query
     page = ask(url, headers={"Host": f"localhost:{own.port}"})
     assert (page.status, page.headers["Cache-Control"], page.headers["Referrer-Policy"]) == (
@@ -51,7 +51,9 @@ def test_only_its_token_its_host_and_reading_are_admitted(ledger, address, serve
         refused = [ask(each, **query) for each in (url.partition("?")[0], url[:-1], f"{url}%C3%A9")]
         refused += [ask(url, headers={"Host": host}, **query) for host in (f"example.com:{own.port}", "127.0.0.1", "")]
         assert {(each.status, "loan" in each.text) for each in refused} == {(403, False)}
-    assert {ask(url, method).status for method in ("POST", "PUT", "DELETE")} == {405} and ledger.view().size == size
+    assert {ask(url, method).status for method in ("POST", "PUT", "DELETE")} == {
+        405
+    } and ledger._engine.view().size == size
 
 
 @pytest.mark.parametrize("kind", ["ledger", "audited ledger", "export", "proof"])
@@ -118,7 +120,7 @@ def test_only_what_was_verified_is_shown_as_verified(ledger, address, serve, tmp
     ledger.export(tmp_path / "export")
     live, files = serve(address, ledger.verifier_key), serve(tmp_path / "export", ledger.verifier_key)
     record_debate(ledger)
-    assert runs_on(ask(live)) == ["loan"] and int(ask(live, size=1).text) == ledger.view().size
+    assert runs_on(ask(live)) == ["loan"] and int(ask(live, size=1).text) == ledger._engine.view().size
     assert ask(live, verify=1).status == 303 and runs_on(ask(live)) == ["appeal", "loan"]
     (bodies,) = (
         path for path in (tmp_path / "export").rglob("*") if path.is_file() and b"score 612" in path.read_bytes()
