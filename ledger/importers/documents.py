@@ -96,8 +96,10 @@ def _read_lines(text: IO[str], decoders: _Decoders) -> Iterator[Placed]:
             if line.isspace():
                 continue
             if not one_a_line:
-                _measure(text, number, len(line), by_line=False)
-                line += text.read()
+                line += (rest := text.read(_PIECE))
+                if len(rest) == _PIECE:
+                    _measure(text, number, len(line), by_line=False)
+                    line += text.read()
             yield from _read_documents(line, number, decoders)
         else:
             one_a_line, line = True, ""  # a long line is not kept beside its value

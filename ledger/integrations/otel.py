@@ -28,6 +28,7 @@ from ledger.integrations.recorder import Begun, LossError, Recorder
 from ledger.limits import MAX_OPEN_CALLS
 from ledger.mapping.mapper import APPLICATION, Mapper
 from ledger.mapping.redact import fit_name
+from ledger.mapping.repeats import Memo
 from ledger.records.names import fresh_name
 
 with extra("otel"):
@@ -179,6 +180,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         self._stray_logs: list[tuple[_Trace, Log]] = []  # whose spans are written already, or never will be
         self._worker: threading.Thread | None = None
         self._writing = threading.RLock()  # held from taking spans until they are durable; guards the two below
+        self._memo = Memo()
         self._holding: dict[_Trace, None] = {}
         self._calls: deque[Operation] = deque(maxlen=NEARBY)
 
@@ -309,8 +311,8 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
     def _hold(self, followed: _Followed, is_kept: bool) -> None:
         trace = followed.trace
         try:
-            operation = read(_convert(followed.span))
-            operations = with_logs([operation, *map(read_log, followed.logs)])
+            operation = read(_convert(followed.span), self._memo)
+            operations = with_logs([operation, *(read_log(log, self._memo) for log in followed.logs)])
         except Exception as error:
             self.lose(followed.run, error)
             return
@@ -346,7 +348,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
     ) -> dict[str, list[tuple[Recording, Node]]]:
         operations = {trace: [each for ended in due[trace] for each in ended.operations] for trace in due}
         for trace in dict.fromkeys(trace for trace, _ in strays):
-            late = with_logs(read_log(log) for owner, log in strays if owner is trace)
+            late = with_logs(read_log(log, self._memo) for owner, log in strays if owner is trace)
             operations.setdefault(trace, []).extend(late)
         calls = [each for listed in operations.values() for each in listed if each.role == "model"]
         mark_repeats([*self._calls, *calls] if calls else ())
@@ -357,7 +359,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             for each in {each for ended in due.get(trace, ()) for each in ended.followed.ancestors()}:
                 if not each.is_known:
                     with suppress(RuntimeError):  # its attributes changed while they were read; its run stays known
-                        tree.know(replace(read(_convert(each.span)), run=each.run, end=0))
+                        tree.know(replace(read(_convert(each.span), self._memo), run=each.run, end=0))
             for node in tree.plan(listed):
                 by_run.setdefault(node.run, []).append((trace.recording, node))
         return by_run

@@ -11,7 +11,7 @@ from weakref import ref
 from ledger.mapping.branches import Branch, RecordRef
 from ledger.mapping.contexts import Contexts
 from ledger.mapping.drafter import Drafter, names_of
-from ledger.mapping.messages import Message, key_of, texts_in
+from ledger.mapping.messages import Message, key_of, message_key, texts_in
 from ledger.mapping.redact import Cleaner
 from ledger.mapping.requests import is_definition
 from ledger.mapping.state import Call
@@ -30,10 +30,6 @@ def quoted(content: Any, candidates: Sequence[tuple[str, str]]) -> list[str]:
         return []
     text = "\0".join(texts_in(content))
     return [name for name, quote in candidates if quote and quote in text]
-
-
-def _key(message: Message) -> Hashable:
-    return key_of(message.role, message.body, message.call_id)
 
 
 class Bound(NamedTuple):
@@ -117,7 +113,7 @@ class Binder:
         for number, message in enumerate(showing.messages):
             key: Hashable = (message.role, message.content, None)  # as `key_of` gives for most, at a third of the cost
             if type(message.content) is not str or message.role not in ("user", "system") or message.call_id:
-                key = key_of(message.role, message.body, message.call_id)
+                key = message_key(message)
             if (stored := known.get(key)) is None:
                 if (stored := found.get(key) or self._find(key := self._as_shown.get(key, key), message)) is None:
                     key, stored = self._add(showing, number, f"{name}/{number}")
@@ -197,7 +193,7 @@ class Binder:
                 if message.role == "user":
                     showing.history = place
                 elif message.role == "assistant":
-                    spoken = self._state.spoken.get(self._as_shown.get(key := _key(message), key))
+                    spoken = self._state.spoken.get(self._as_shown.get(key := message_key(message), key))
                     if spoken and spoken.is_answer:
                         break
         return number < showing.history
@@ -211,22 +207,22 @@ class Binder:
             return not (showing.is_output or branch.has_past())
         if showing.given is None:
             inputs = [branch.invocation.turns, *(each.content for each in given if each.role == INPUT)]
-            showing.given = {*map(_key, given), *(key_of("user", text) for text in texts_in(inputs))}
-        return _key(message) in showing.given
+            showing.given = {*map(message_key, given), *(key_of("user", text) for text in texts_in(inputs))}
+        return message_key(message) in showing.given
 
     def _shows_all(self, showing: _Showing) -> bool:
         """Tell whether the program had nothing to build on but messages that are themselves in the context."""
         branch = self._drafter.branch
         if branch is None or branch.invocation.earlier or self._drafter.lane.declared or branch.has_past():
             return False
-        return set(map(_key, branch.invocation.given or ())) <= set(map(_key, showing.messages))
+        return set(map(message_key, branch.invocation.given or ())) <= set(map(message_key, showing.messages))
 
     def _add(self, showing: _Showing, number: int, name: str) -> tuple[Hashable, str]:
         """Record a message unless its cleaned form is known. Return the key of that form, and the record's name."""
         drafter, state, message = self._drafter, self._state, showing.messages[number]
         role, content = message.role, self._clean(message.body)
         key = key_of(role, content, message.call_id)
-        if key != (as_shown := _key(message)):
+        if key != (as_shown := message_key(message)):
             self._as_shown[as_shown] = key
             if stored := self._find(key, message):
                 return key, stored

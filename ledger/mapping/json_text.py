@@ -31,7 +31,7 @@ class Digits(str):
 
 def _number(digits: str) -> float | str:
     number = float(digits)
-    if len(digits) <= _EXACT_LENGTH and "e" not in digits and "E" not in digits:
+    if (len(digits) <= _EXACT_LENGTH and 1e-300 < abs(number) < 1e300) or repr(number) == digits:
         return number
     try:
         # C's "%.17g" writes 0.1 as 0.10000000000000001, but an amount may look the same, so those are kept too.

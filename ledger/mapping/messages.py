@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, Final
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, Final, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from ledger.mapping.json_text import as_data
 from ledger.mapping.redact import Cleaner
+
+Result = TypeVar("Result")
 
 NOT_SENT: Final[Any] = msgspec.UNSET  # stands for content that the framework was set not to send
 
@@ -20,7 +23,7 @@ class ToolCall(Struct, frozen=True, gc=False):
     arguments: Any = None
 
 
-class Message(Struct, frozen=True, gc=False):
+class Message(Struct, frozen=True, dict=True):
     """One speaker's turn. Two messages are the same if `key_of` their role, body and call id is.
 
     `role` is "system", "user", "assistant", "tool" or "unknown". It is the place that the layout gives the message, and
@@ -63,6 +66,23 @@ class Document(Struct, frozen=True, gc=False):
     metadata: Any = None
 
 
+class _Derived:
+    """An attribute that is worked out when it is first read. In Python 3.11, `cached_property` takes a global lock."""
+
+    def __init__(self, name: str, function: Callable[[Message], object]) -> None:
+        self._name, self._function = name, function
+
+    def __get__(self, message: Message | None, _: type) -> object:
+        return self if message is None else message.__dict__.setdefault(self._name, self._function(message))
+
+
+def once_per_message(function: Callable[[Message], Result]) -> Callable[[Message], Result]:
+    """Keep a function's result as an attribute of the message, since a trace's calls share those that they repeat."""
+    name = f"{function.__module__}.{function.__name__}".replace(".", "_")
+    setattr(Message, name, _Derived(name, function))
+    return attrgetter(name)
+
+
 _encode = msgspec.json.Encoder(order="sorted").encode
 _plain = Cleaner()
 _BODY_FIELDS = frozenset({"content", "tool_calls", "reasoning", "refusal"})
@@ -88,6 +108,11 @@ def key_of(role: str, body: Any, call_id: str | None = None) -> Hashable:
         return role, _encode(body), call_id
     except (TypeError, ValueError, RecursionError):
         return role, _encode(_plain(body)), call_id
+
+
+@once_per_message
+def message_key(message: Message) -> Hashable:
+    return key_of(message.role, message.body, message.call_id)
 
 
 def texts_in(data: Any) -> Iterator[str]:

@@ -129,6 +129,7 @@ class Cleaner:
         if redact is not None and not callable(redact):
             raise InputError(f"redact must be a function from text to text, not {redact!r:.80}")
         self._redact = redact
+        self.redacts = redact is not None
 
     def text(self, text: str) -> str:
         if self._redact is not None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ledger.importers.traces.span import Attributes
 from ledger.mapping.redact import MASK, scrub
+from ledger.mapping.repeats import Memo
 
 _WITHHELD = ("header", "invocation_parameters", "model_settings")  # any of their values may be a credential
 
@@ -38,22 +39,22 @@ def _is_suspect(text: str) -> bool:
     return False
 
 
-def masked(value: Any) -> Any:
+def masked(value: Any, memo: Memo | None = None) -> Any:
     """Return a copy with all that looks like a credential masked."""
     if isinstance(value, str):
         return scrub(value) if _is_suspect(value) else value
     if isinstance(value, list | tuple):
-        return [masked(item) for item in value]
-    return _masked_fields(value) if isinstance(value, dict) else value
+        return memo.map(masked, value) if memo else [masked(item) for item in value]
+    return _masked_fields(value, memo) if isinstance(value, dict) else value
 
 
-def _masked_fields(attributes: Attributes) -> Attributes:
+def _masked_fields(attributes: Attributes, memo: Memo | None) -> Attributes:
     copy, texts = dict(attributes), []
     for name, value in attributes.items():
         if type(value) is str:
             texts.append(value)
         elif not isinstance(value, int):
-            copy[name] = masked(value)
+            copy[name] = masked(value, memo)
     if _is_suspect("\n".join(texts)):
         copy.update({name: masked(value) for name, value in attributes.items() if type(value) is str})
     for name in _withheld(tuple(attributes)):

@@ -31,12 +31,17 @@ def with_logs(operations: Iterable[Operation]) -> list[Operation]:
 def _calls(logs: Sequence[Operation]) -> list[Operation]:
     """A message that is shown after an answer begins the next call."""
     calls: list[Operation] = []
+    last = None
     for log in sorted(logs, key=lambda log: (log.start, not log.context)):
         if not calls or (log.context and calls[-1].output):
-            calls.append(replace(log, context=[], output=[], details={}))
-        calls[-1] = _filled(calls[-1], replace(log, context=(), output=()))
-        call = calls[-1]
-        call.context, call.output, call.end = [*call.context, *log.context], [*call.output, *log.output], log.end
+            context, output, last = list[Message](), list[Message](), None
+            calls.append(replace(log, context=context, output=output, details={}))
+        about = replace(log, start=0, end=0, name="", context=(), output=())
+        if about != last or "events" in about.details:  # most of a call's records differ only in their messages
+            calls[-1], last = _filled(replace(calls[-1], context=(), output=()), about), about
+        context += log.context
+        output += log.output
+        calls[-1].context, calls[-1].output, calls[-1].end = context, output, log.end
     return calls
 
 
@@ -110,4 +115,4 @@ def _has_ids(call: Operation) -> bool:
 
 
 def _words(messages: Sequence[Message]) -> set[str]:
-    return set(words_of(each for each in messages if each.role != "system"))
+    return words_of(each for each in messages if each.role != "system")

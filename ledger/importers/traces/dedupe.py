@@ -6,9 +6,10 @@ Spans are compared with the bodies themselves. A digest kept for this would let 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
-from ledger.importers.traces.operation import Operation, values_in
+from ledger.importers.traces.operation import Operation, values_in, words_of
 from ledger.importers.traces.tree import Holds
 from ledger.importers.traces.waiting import WAITING, Waiting
 from ledger.mapping.mapper import RecordRef
@@ -97,4 +98,6 @@ class SpanState(RunState):
     def has_values(self, operation: Operation) -> bool:
         self._values.update(values_in(self._unsearched))
         self._unsearched.clear()
-        return self._lacks_text or self._values.issuperset(operation.values)
+        return self._lacks_text or self._values.issuperset(
+            chain(words_of([*operation.context, *operation.output]), values_in(operation.data))
+        )

@@ -172,5 +172,5 @@ class TraceDrafts:
                 if is_call and not node.holds and "embed" not in kind.lower():
                     tally.model_calls += 1
                     tally.unread["spans that may be model calls, of a kind or convention that is not read"] += 1
-            if unknown := sum(each.role == "unknown" for each in operation.context):
+            if unknown := [each.role for each in operation.context].count("unknown"):
                 tally.unread["messages whose speaker is not known"] += unknown

@@ -17,7 +17,7 @@ def shows_holes(operations: Sequence[Operation]) -> bool:
     calls = [each for each in operations if each.role == "model" and each.repeats is None]
     ran = {each.tool or each.agent for each in operations if each.role in ("tool", "agent")}
     asked = {call.name for each in calls for message in each.output for call in message.calls}
-    said = set(words_of(message for each in calls for message in each.output))
+    said = words_of(message for each in calls for message in each.output)
     is_answered = bool(calls) or any(each.role == "agent" and has_content(each.output) for each in operations)
     last_call = max((each.end for each in calls), default=0)
     has_result = any(each.output for each in operations if each.role != "model")

@@ -20,6 +20,7 @@ from ledger.importers.traces.span import Log, Span
 from ledger.importers.traces.tree import Tree
 from ledger.limits import MAX_FILE_SPANS
 from ledger.mapping.redact import Redact
+from ledger.mapping.repeats import Memo, exact_form
 from ledger.recording.marks import draft_seal
 from ledger.records.handle import Handle
 
@@ -34,13 +35,14 @@ class _File:
         self.traces: dict[str, list[Operation]] = {}
         self.passed_over = self._count = 0
         self._last: dict[tuple[str, str], Span] = {}
-        self._logs: set[str] = set()
+        self._logs: set[bytes] = set()
+        self._memo = Memo()
         for place, value in values:
             try:
                 self._add(read_signals(value))
             except InputError as error:
                 raise error_at(place, error) from None
-        del self._last, self._logs
+        del self._last, self._logs, self._memo
 
     def _add(self, signals: list[Span | Log | None]) -> None:
         if (count := self._count + len(signals)) > MAX_FILE_SPANS:
@@ -50,12 +52,12 @@ class _File:
             if signal is None:
                 self.passed_over += 1
             elif isinstance(signal, Log):
-                if (key := repr(signal)) not in self._logs:  # equal ones in one request are each a message
+                if (key := exact_form(signal)) not in self._logs:  # equal ones in one request are each a message
                     logs.append(key)
-                    self.traces.setdefault(signal.trace, []).append(read_log(signal))
+                    self.traces.setdefault(signal.trace, []).append(read_log(signal, self._memo))
             elif self._last.get((signal.trace, signal.id)) != signal:
                 self._last[signal.trace, signal.id] = signal
-                self.traces.setdefault(signal.trace, []).append(read(signal))
+                self.traces.setdefault(signal.trace, []).append(read(signal, self._memo))
         self._logs.update(logs)
 
 

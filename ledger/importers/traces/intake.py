@@ -34,6 +34,7 @@ from ledger.importers.traces.tree import Tree
 from ledger.importers.traces.waiting import WAITED, WAITING, Waiting
 from ledger.mapping.mapper import APPLICATION
 from ledger.mapping.redact import Cleaner, Redact
+from ledger.mapping.repeats import Memo
 from ledger.recording.adapters import attach
 from ledger.records.handle import Handle
 from ledger.util.forks import reset_in_child
@@ -73,6 +74,7 @@ class Intake:
 
     def __init__(self, ledger: Engine) -> None:
         self.settle = 0.0  # seconds for which even a trace that looks complete waits for more
+        self.memo = Memo()
         self._ledger = ref(ledger)
         self._reset()
         attach(ledger, self)
@@ -312,10 +314,10 @@ def import_otlp(
     span takes no other agent from an ancestor. Raises InputError.
     """
     traces: dict[str, list[Operation]] = {}
-    clean = Cleaner(redact)
+    clean, intake = Cleaner(redact), intake_of(engine_of(ledger))
     for signal in filter(None, read_signals(request)):
-        operation = read_log(signal) if isinstance(signal, Log) else read(signal)
+        operation = read_log(signal, intake.memo) if isinstance(signal, Log) else read(signal, intake.memo)
         operation.may_name = may_name
         traces.setdefault(signal.trace, []).append(operation.cleaned(clean))
     homes = {trace: run(trace) if run else trace for trace in traces}
-    return intake_of(engine_of(ledger)).receive(traces, homes, vet)
+    return intake.receive(traces, homes, vet)

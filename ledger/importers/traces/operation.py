@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ledger.importers.traces.span import Attributes
 from ledger.mapping.json_text import as_data
-from ledger.mapping.messages import NOT_SENT, Document, Message
+from ledger.mapping.messages import NOT_SENT, Document, Message, once_per_message
 from ledger.mapping.redact import Cleaner
 
+Whole = TypeVar("Whole", bound=Struct)
 Role = Literal["model", "tool", "retrieval", "agent", "node", "other", "log"]
 
 
@@ -63,32 +65,38 @@ class Operation(Struct, gc=False, omit_defaults=True):
         return any(message.content not in (NOT_SENT, "") for message in self.context)
 
     @property
-    def values(self) -> list[str]:
-        """Each text and number that was shown or said."""
-        data = [self.tools, self.arguments, self.result, *(each.content for each in self.documents)]
-        return [*words_of([*self.context, *self.output]), *values_in(data)]
+    def data(self) -> list[Any]:
+        """All that was shown or said beside the messages."""
+        return [self.tools, self.arguments, self.result, *(each.content for each in self.documents)]
 
     def cleaned(self, clean: Cleaner) -> Operation:
         """Return it with each text redacted, and as JSON data throughout."""
-
-        def message(one: Message) -> Message:
-            if type(one.content) is str and not (one.calls or one.name or one.reasoning or one.refusal or one.extras):
-                return replace(one, content=clean(one.content))  # most messages, so they are spared the rest
-            calls = [replace(call, name=clean(call.name), arguments=clean(call.arguments)) for call in one.calls]
-            return replace(one, calls=calls, **fields(one, "content", "name", "reasoning", "refusal", "extras"))
-
-        def fields(of: Struct, *names: str) -> Attributes:
-            return {name: clean(value) for name in names if (value := getattr(of, name)) is not NOT_SENT}
-
+        message = partial(_cleaned, clean=clean) if clean.redacts else _as_json
+        fields = ("name", "details", "error", "tools", "settings", "usage", "arguments", "result", "discourse")
         return replace(
-            self,
-            context=[message(each) for each in self.context],
-            output=[message(each) for each in self.output],
-            documents=[replace(each, **fields(each, "content", "source", "metadata")) for each in self.documents],
-            **fields(
-                self, "name", "details", "error", "tools", "settings", "usage", "arguments", "result", "discourse"
-            ),
+            _with_clean(self, clean, *fields),
+            context=list(map(message, self.context)),
+            output=list(map(message, self.output)),
+            documents=[_with_clean(each, clean, "content", "source", "metadata") for each in self.documents],
         )
+
+
+def _with_clean(whole: Whole, clean: Cleaner, *names: str) -> Whole:
+    values = ((name, getattr(whole, name)) for name in names)
+    return replace(
+        whole, **{name: clean(value) for name, value in values if value is not None and value is not NOT_SENT}
+    )
+
+
+def _cleaned(message: Message, clean: Cleaner) -> Message:
+    if message.calls:
+        message = replace(message, calls=[_with_clean(call, clean, "name", "arguments") for call in message.calls])
+    return _with_clean(message, clean, "content", "name", "reasoning", "refusal", "extras")
+
+
+@once_per_message
+def _as_json(message: Message) -> Message:
+    return _cleaned(message, Cleaner())
 
 
 def has_content(messages: Sequence[Message]) -> bool:
@@ -114,11 +122,13 @@ def values_in(data: Any) -> Iterator[str]:
             yield str(item).lower()
 
 
-def words_of(messages: Iterable[Message]) -> Iterator[str]:
-    """Yield what messages say. Ids and reasoning are left out, since a message is often shown again without them."""
-    said: list[Any] = []
-    for each in messages:
-        said.append(each.content)
-        if each.calls or each.refusal:
-            said += each.refusal, [(call.name, call.arguments) for call in each.calls]
-    return values_in(said)
+@once_per_message
+def words_in(message: Message) -> frozenset[str]:
+    """Return what a message says. Ids and reasoning are left out, since it is often shown again without them."""
+    return frozenset(
+        values_in([message.content, message.refusal, [(call.name, call.arguments) for call in message.calls]])
+    )
+
+
+def words_of(messages: Iterable[Message]) -> set[str]:
+    return set[str]().union(*map(words_in, messages))

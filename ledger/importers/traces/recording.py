@@ -11,13 +11,14 @@ from msgspec.structs import replace
 
 from ledger.errors import InputError
 from ledger.importers.traces.conventions import CUT, KIND
-from ledger.importers.traces.operation import Operation, has_content, values_in, words_of
+from ledger.importers.traces.operation import Operation, has_content, values_in, words_in, words_of
 from ledger.importers.traces.tree import Node, Tree
 from ledger.limits import MAX_EXPANSION
 from ledger.mapping.discourse import check_fields
 from ledger.mapping.mapper import APPLICATION, INPUT, NOT_SENT, Call, Mapper, Message, RecordRef
 from ledger.mapping.messages import without_reasoning
 from ledger.mapping.redact import fit_name
+from ledger.mapping.repeats import exact_form
 
 EARLIER = "[recorded earlier in this run]"
 
@@ -38,15 +39,15 @@ def sent(messages: Sequence[Message]) -> list[Message]:
     return [
         message if message.content is not NOT_SENT else replace(message, content="")
         for message in messages
-        if message.body is not NOT_SENT or message.missing
+        if message.content is not NOT_SENT or message.body is not NOT_SENT or message.missing
     ]
 
 
 def _is_partial(context: Sequence[Message]) -> bool:
     """A result without a request or a call shows that only the newest messages were sent."""
-    if any(each.call_id for each in context) and not any(each.role in ("user", "assistant") for each in context):
+    if not any(each.role in ("user", "assistant") for each in context) and any(each.call_id for each in context):
         return True
-    return any(each.content is NOT_SENT and not each.missing for each in context)
+    return bool([each for each in context if each.content is NOT_SENT and not each.missing])
 
 
 class Recording:
@@ -59,7 +60,8 @@ class Recording:
         self.tree = tree
         self.has_failed = False  # a call or an agent failed after the last decision
         self._is_whole = is_whole
-        self._holders: dict[str, str] = {}  # each text and number, with the first span whose records have it
+        self._holders: dict[str | bytes, str] = {}  # each value and item, with the first span whose records have it
+        self._seen: set[bytes] = set()  # the items of lists whose values are among those
         self._results: dict[Node, list[Message]] = {}  # what came back to each agent's span
         self._last_words: set[str] = set()  # of the last answer
         self._is_told = False  # that call came with its context
@@ -74,12 +76,23 @@ class Recording:
                 self._record(node)
                 if operation.subjects:
                     mapper.concerns(operation.subjects)
-            for value in operation.values:
-                self._holders.setdefault(value, node.name)
+            values = words_of([*operation.context, *operation.output])
+            values.update(values_in([self._unseen(each) for each in operation.data]))
+            self._holders.update(dict.fromkeys(values.difference(self._holders), node.name))
             del self._mapper
         work.ended(node.at)
         work.branch.join()
         self.tree.work_around(node).ended(node.at)
+
+    def _unseen(self, data: Any, depth: int = 4) -> Any:
+        """Return data without the items that its lists had in earlier spans."""
+        if depth and isinstance(data, dict):
+            return [self._unseen(item, depth - 1) for item in data.values()]
+        if not isinstance(data, list):
+            return data
+        items = dict(zip(map(exact_form, data), data, strict=True))
+        self._seen |= (new := items.keys() - self._seen)
+        return [items[form] for form in new]
 
     def _take_request(self, node: Node) -> None:
         """What the caller gave is the input of the outermost span around the first piece of work."""
@@ -94,7 +107,7 @@ class Recording:
             # Other conventions set an agent's messages when it ends, which is too late for a live recording.
             if outer.operation.role in _CODE and given is not None:
                 beside = _beside_messages(given) if "messages" in _keys(given) else given
-                is_more = not set(words_of(messages)).issuperset(values_in(beside))
+                is_more = not words_of(messages).issuperset(values_in(beside))
                 branch.invocation.given = [*messages, *([Message(INPUT, beside)] if is_more else [])]
                 break
         if is_code and branch.invocation.given is None:
@@ -120,7 +133,7 @@ class Recording:
             common["discourse"] = self._discourse(node, after)
             (self._call if operation.role == "model" else self._turn)(node, common)
             self.has_failed, self._is_told = operation.error is not None, operation.has_context
-            self._last_words = set(words_of(operation.output))
+            self._last_words = words_of(operation.output)
         elif operation.role == "tool" and not _is_inner_layer(node):
             self._tool(node, common)
         elif operation.role == "retrieval" and operation.error is None:
@@ -189,7 +202,7 @@ class Recording:
         output = sent(operation.output)
         if operation.delegated and node.outer is not None:
             self._results.setdefault(node.outer, []).extend(output)
-        said = set(words_of([*context, *output]))
+        said = words_of([*context, *output])
         for field, value in (("input", operation.arguments), ("output", operation.result), ("tools", operation.tools)):
             if not said.issuperset(values_in(value)):
                 common["metadata"][field] = self._news(node, value)
@@ -227,7 +240,7 @@ class Recording:
         elif error is not None:
             common["metadata"]["output"] = result
         if (messages := self._fresh(node, [*operation.context, *operation.output])) and not operation.delegated:
-            common["metadata"]["messages"] = messages
+            common["metadata"]["messages"] = _as_kept(messages)
         mapper.tool_result(
             operation.tool,
             result,
@@ -243,21 +256,21 @@ class Recording:
     def _other(self, node: Node, kept: dict[str, Any], place: dict[str, Any], after: list[RecordRef]) -> None:
         """A span of code, or one more layer around a call. It is kept with what it has that is new."""
         mapper, operation, agent = self._mapper, node.operation, node.agent
-        is_code, written = operation.role in _CODE, []
+        is_code, in_data = operation.role in _CODE, set[str]()
         if operation.role == "node":
-            written = [each for each in sent(operation.output) if self._fresh(node, [each])]
+            written = self._fresh(node, operation.output)
             given = self.tree.work_of(node).branch.invocation.given or ()
             mapper.written(agent, [each for each in written if each not in given], name=f"{node.name}/written")
         if is_code and node.holds and operation.error is None and _is_outermost(node):
             self._result(node, after)
-        in_data = (
-            set(values_in([operation.arguments, operation.result])) if operation.context or operation.output else set()
-        )
-        messages = [each for each in (*operation.context, *operation.output) if not in_data >= set(words_of([each]))]
+        messages = self._fresh(node, [*operation.context, *operation.output])
+        for data in (operation.result, operation.arguments):  # the second may be a graph's whole state
+            in_data |= set(values_in(data)) if messages else set()
+            messages = [each for each in messages if not in_data >= words_in(each)]
         more = {
             "input": self._news(node, operation.arguments),
             "output": None if operation.result is NOT_SENT else self._news(node, operation.result),
-            "messages": self._fresh(node, messages) or None,
+            "messages": _as_kept(messages) or None,
             "tools": self._news(node, operation.tools),
             "documents": [each.content for each in operation.documents] or None,
             "repeats": operation.repeats,
@@ -284,23 +297,28 @@ class Recording:
         is_wrapped = last <= made and all(len(each) >= _LONG and self._is_held(node, each) for each in made - last)
         if made <= last or is_wrapped:
             return
-        is_message = answers and made == set(words_of(answers[-1:]))
+        is_message = answers and made == words_of(answers[-1:])
         agent = node.agent if node.named else APPLICATION
         content = without_reasoning(answers[-1].body) if is_message else operation.result
         self._mapper.result(agent, content, name=f"{node.name}/result", after=after)
         self.has_failed = False
 
-    def _is_held(self, node: Node, value: str) -> bool:
+    def _is_held(self, node: Node, value: str | bytes) -> bool:
         holder = self._holders.get(value)
         return holder is not None and holder != node.name and self._mapper.state.names.get(holder) == self._mapper.run
 
-    def _fresh(self, node: Node, messages: Iterable[Message]) -> list[dict[str, Any]]:
+    def _fresh(self, node: Node, messages: Sequence[Message]) -> list[Message]:
         """Return the messages that no earlier span has."""
+        if not messages:
+            return []
+        names, run, words = self._mapper.state.names, self._mapper.run, words_of(messages)
+        holders = set(map(self._holders.get, words))
+        lacking = {each for each in holders if each is None or each == node.name or names.get(each) != run}
+        new = {value for value in words if self._holders.get(value) in lacking} if lacking else set()
         return [
-            {"role": each.role, "content": each.body}
-            for each in sent(list(messages))
-            if not all(self._is_held(node, value) for value in words_of([each]))
-            or (each.reasoning and not self._mapper.knows(each))
+            each
+            for each in sent(messages)
+            if (new and not new.isdisjoint(words_in(each))) or (each.reasoning and not self._mapper.knows(each))
         ]
 
     def _news(self, node: Node, data: Any) -> Any:
@@ -310,15 +328,19 @@ class Recording:
         if isinstance(data, list):
             items: list[Any] = []
             for item in data:
-                is_old = isinstance(item, dict | list) and self._is_repeat(node, repr(item))
+                is_old = isinstance(item, dict | list) and self._is_repeat(node, exact_form(item))
                 if (item := EARLIER if is_old else self._news(node, item)) != EARLIER or items[-1:] != [item]:
                     items.append(item)
             return items
         return EARLIER if isinstance(data, str) and len(data) >= _LONG and self._is_repeat(node, data) else data
 
-    def _is_repeat(self, node: Node, text: str) -> bool:
+    def _is_repeat(self, node: Node, text: str | bytes) -> bool:
         self._holders.setdefault(text, node.name)
         return self._is_held(node, text)
+
+
+def _as_kept(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    return [{"role": each.role, "content": each.body} for each in messages]
 
 
 def _made(operation: Operation) -> set[str]:
@@ -357,4 +379,4 @@ def _is_inner_layer(node: Node) -> bool:
 def _gives_other_words(outer: Operation, inner: Operation) -> bool:
     if outer.arguments is None or inner.arguments is None or not inner.has_context:
         return False
-    return not set(words_of(inner.context)) <= set(values_in(outer.arguments))
+    return not words_of(inner.context) <= set(values_in(outer.arguments))

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ledger.importers.traces.operation import Operation
 from ledger.limits import MAX_NAME_BYTES
-from ledger.mapping.messages import NOT_SENT, Message
+from ledger.mapping.messages import NOT_SENT, Message, once_per_message
 from ledger.mapping.redact import Cleaner
+from ledger.mapping.repeats import exact_form
 
 WAITING = "waiting/"  # starts the name of a raw record
 WAITED = "waited/"  # and that of a note, in another run, of the run that has the raw records. Erasure follows it.
@@ -41,7 +43,7 @@ class Packer:
         if isinstance(data, list | tuple):
             start, packed = _ROOT, list[Any]()
             for item in data:
-                if not packed and (known := self._numbers.get((start, msgspec.json.encode(item)))):
+                if not packed and (known := self._numbers.get((start, exact_form(item)))):
                     start = known
                     continue
                 packed = packed or ([{_SAME: start}] if start else [])
@@ -49,7 +51,7 @@ class Packer:
                 start = self._add(start, item)
             return packed or ([{_SAME: start}] if start else [])
         if isinstance(data, str) and len(data) >= _LONG:
-            if known := self._numbers.get((_TEXTS, msgspec.json.encode(data))):
+            if known := self._numbers.get((_TEXTS, exact_form(data))):
                 return {_SAME: known}
             self._add(_TEXTS, data)
         return data
@@ -77,23 +79,30 @@ class Packer:
         return packed
 
     def _add(self, start: int, item: Any) -> int:
-        self._numbers[start, msgspec.json.encode(item)] = len(self._parts)
+        self._numbers[start, exact_form(item)] = len(self._parts)
         self._parts.append((start, item))
         return len(self._parts) - 1
 
 
+def _plain(value: Operation | Message) -> dict[str, Any]:
+    try:
+        data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(value))
+    except UnicodeEncodeError:  # half an emoji in a name or an id, which are not redacted
+        data = Cleaner()(msgspec.to_builtins(value))
+    return data
+
+
+@once_per_message
+def _message_data(message: Message) -> dict[str, Any]:
+    fields = _plain(message).items()
+    return {field: value for field, value in fields if field == "content" or value not in (None, [], False)}
+
+
 def _as_data(operation: Operation) -> dict[str, Any]:
     """`operation` must be clean. What the framework did not send is left out."""
-    try:
-        data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(operation))
-    except UnicodeEncodeError:  # half an emoji in a name or an id, which are not redacted
-        data = Cleaner()(msgspec.to_builtins(operation))
-    for side in data.keys() & {"context", "output"}:
-        data[side] = [
-            {field: value for field, value in message.items() if field == "content" or value not in (None, [], False)}
-            for message in data[side]
-        ]
-    return data
+    sides = {"context": operation.context, "output": operation.output}
+    data = _plain(replace(operation, context=(), output=()))
+    return data | {side: list(map(_message_data, messages)) for side, messages in sides.items() if messages}
 
 
 def raw_content(operation: Operation, packer: Packer, received: float) -> str:
@@ -110,7 +119,7 @@ def _operation(data: dict[str, Any]) -> Operation:
         field: [msgspec.convert({"content": NOT_SENT, **each}, Message) for each in data.get(field, ())]
         for field in ("context", "output")
     }
-    return msgspec.structs.replace(msgspec.convert({**data, "context": (), "output": ()}, Operation), **messages)
+    return replace(msgspec.convert({**data, "context": (), "output": ()}, Operation), **messages)
 
 
 class Waiting:
@@ -145,7 +154,7 @@ class Waiting:
 
     def add(self, operation: Operation, now: float) -> str:
         """Return the content of the next record."""
-        self._note(data := _as_data(operation), now)
+        self._note(operation, data := _as_data(operation), now)
         self.count += 1
         return _packed(data, self._packer, now)
 
@@ -169,12 +178,12 @@ class Waiting:
                     self._clear()
                     self.runs.update(dict.fromkeys(map(str, runs)))
                 case {"received": float(received), "after": after, "span": packed} if after == self._packer.size:
-                    self._note(self._packer.unpack(packed), received)
+                    self._note(_operation(data := self._packer.unpack(packed)), data, received)
         except (ValueError, TypeError, LookupError):
             self._clear()
 
-    def _note(self, data: dict[str, Any], received: float) -> None:
-        self.operations.append(operation := _operation(data))
+    def _note(self, operation: Operation, data: dict[str, Any], received: float) -> None:
+        self.operations.append(operation)
         self._data.setdefault((operation.id, operation.start), []).append(data)
         if received != self.received:
             self.received, self._ends[0] = received, self._ends[1]

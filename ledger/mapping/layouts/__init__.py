@@ -5,7 +5,6 @@ A reader only translates. It never raises, and it keeps what it does not underst
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from ledger.mapping.layouts.envelopes import take_answers, take_instructions, ta
 from ledger.mapping.layouts.parts import HIDDEN, filled, read_part
 from ledger.mapping.layouts.turns import read_chat, read_turn
 from ledger.mapping.messages import NOT_SENT, Message, ToolCall
+from ledger.mapping.repeats import Memo
 
 __all__ = ["read_messages"]
 
@@ -22,42 +22,42 @@ _DEEPEST = 6  # lists and envelopes within each other
 _OF_A_MESSAGE = {"parts", "content", "tool_calls", "function_call", "refusal", "reasoning_content", "finish_reason"}
 
 
-def read_messages(value: Any, role: str = "unknown") -> list[Message]:
+def read_messages(value: Any, role: str = "unknown", memo: Memo | None = None) -> list[Message]:
     """Return the messages in `value`: a message, a list of them, a request or a response, as JSON data or JSON text.
 
     `role` is for bare text and bare parts. With "assistant", an object that has both a request and its response gives
-    the response, and otherwise the request. A message's `missing` says what could not be read.
+    the response, and otherwise the request. A message's `missing` says what could not be read. With `memo`, a
+    message that was read before is the same object again.
     """
-    return _paired(list(_read(value, role, _DEEPEST)))
+    return _paired(_read(value, role, _DEEPEST, memo))
 
 
-def _read(value: Any, role: str, depth: int) -> Iterator[Message]:
+def _read(value: Any, role: str, depth: int, memo: Memo | None) -> list[Message]:
     if value is NOT_SENT or (type(value) is str and value == HIDDEN):
-        yield Message(role, NOT_SENT)
-    elif isinstance(value, str):
-        yield from _read_text(value, role, depth)
-    elif (turn := read_turn(value)) is not None:
-        yield from turn
-    elif depth and isinstance(value, list | tuple):
-        yield from _read_list(list(value), role, depth - 1)
-    elif depth and type(value) is dict and (inside := _opened(value, role)) is not None:
-        yield from _read(inside, role, depth - 1)
-    elif read_part(value)[0] is not value:
-        yield from read_chat({"role": role, "content": [value]})
-    elif type(value) is dict and _lacks_only_role(value):
-        yield from read_chat({**value, "role": role})
-    elif value is not None:
-        yield Message("unknown" if role == "user" else role, value)
+        return [Message(role, NOT_SENT)]
+    if isinstance(value, str):
+        return _read_text(value, role, depth, memo)
+    if (turn := read_turn(value)) is not None:
+        return turn
+    if depth and isinstance(value, list | tuple):
+        return _read_list(list(value), role, depth - 1, memo)
+    if depth and type(value) is dict and (inside := _opened(value, role)) is not None:
+        return _read(inside, role, depth - 1, memo)
+    if read_part(value)[0] is not value:
+        return list(read_chat({"role": role, "content": [value]}))
+    if type(value) is dict and _lacks_only_role(value):
+        return list(read_chat({**value, "role": role}))
+    return [] if value is None else [Message("unknown" if role == "user" else role, value)]
 
 
-def _read_text(text: str, role: str, depth: int) -> list[Message]:
+def _read_text(text: str, role: str, depth: int, memo: Memo | None) -> list[Message]:
     """Text that is JSON but holds no messages, such as a structured answer, stays the text that it is."""
     data, missing = read_json(text)
     if data is text:
         return [Message("unknown" if missing and role == "user" else role, text, missing=missing)]
     if not _has_messages(data, role, depth):
         return [Message("unknown" if role == "user" else role, text, missing=missing)]
-    messages = list(_read(data, role, depth))
+    messages = _read(data, role, depth, memo)
     if missing:
         last = messages.pop() if messages else Message("unknown", text)
         messages.append(replace(last, missing=missing))
@@ -79,20 +79,20 @@ def _has_messages(data: Any, role: str, depth: int) -> bool:
     return piece is not data and ("type" in data or not others)
 
 
-def _read_list(items: list[Any], role: str, depth: int) -> Iterator[Message]:
+def _read_list(items: list[Any], role: str, depth: int, memo: Memo | None) -> list[Message]:
     match items:
         case [str(named), content] if named in ("system", "human", "user", "ai", "assistant"):  # LangChain's pair
-            yield from read_chat({"role": named, "content": content})
-            return
-    turns = [read_turn(item) for item in items]
+            return list(read_chat({"role": named, "content": content}))
+    turns = memo.map(read_turn, items) if memo else list(map(read_turn, items))
     if all(turn is None for turn in turns):
         if any(type(item) is dict and read_part(item)[0] is not item for item in items):
-            yield from read_chat({"role": role, "content": items})  # the parts of one message
-            return
+            return list(read_chat({"role": role, "content": items}))  # the parts of one message
     elif role == "user":  # among messages that name their roles, one that names none is nobody's
         role = "unknown"
+    messages: list[Message] = []
     for item, turn in zip(items, turns, strict=True):
-        yield from _read(item, role, depth) if turn is None else turn
+        messages += _read(item, role, depth, memo) if turn is None else turn
+    return messages
 
 
 def _opened(envelope: dict[str, Any], role: str) -> list[Any] | None:
@@ -109,6 +109,8 @@ def _opened(envelope: dict[str, Any], role: str) -> list[Any] | None:
 
 def _paired(messages: list[Message]) -> list[Message]:
     """Give a tool's result that has no call id that of the one open call which it can answer."""
+    if not [message for message in messages if message.role == "tool" and message.call_id is None]:
+        return messages
     unanswered: list[ToolCall] = []
     for number, message in enumerate(messages):
         if message.calls:

@@ -14,11 +14,12 @@ from ledger.importers.traces.conventions import gen_ai, monocle, openinference, 
 from ledger.importers.traces.conventions.gen_ai import ADK
 from ledger.importers.traces.conventions.reading import Reading, fullest, items_in, lacking, text
 from ledger.importers.traces.operation import Operation, Role
-from ledger.importers.traces.span import Attributes, Log, Span, fields_in
+from ledger.importers.traces.span import Attributes, Event, Log, Span, fields_in
 from ledger.mapping.json_text import as_data
 from ledger.mapping.layouts import read_messages
 from ledger.mapping.messages import NOT_SENT, Message
 from ledger.mapping.redact import describe_error, fit_name, safe_settings
+from ledger.mapping.repeats import Memo
 
 KIND = "openinference.span.kind"
 CUT = "The SDK's limit cut attributes or events from span {}; see OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
@@ -79,12 +80,12 @@ def ours(attributes: Mapping[str, Any], name: str, metadata: Attributes | None =
     return (metadata or {}).get(f"ledger_{name}")
 
 
-def read(span: Span) -> Operation:
+def read(span: Span, memo: Memo) -> Operation:
     role, failure, service = role_of(span.name, span.attributes), span.failure, text(span.service)
     operation = Operation(span.trace, span.id, span.parent, masked(span.name), span.start, span.end, role)
     operation.error, operation.library = failure and describe_error(failure), span.library
     operation.service = None if service is None or service.startswith("unknown_service") else service
-    reading = Reading(span, operation)
+    reading = Reading(span, operation, memo)
     reading.take("logfire.json_schema")
     _marks(reading)
     if "monocle_apptrace.version" in reading.rest:
@@ -105,12 +106,18 @@ def read(span: Span) -> Operation:
     return operation
 
 
-def read_log(log: Log) -> Operation:
-    time = log.event.time
-    span = Span(log.trace, log.span, None, log.event.name, time, time, {"gen_ai.operation.name": "chat"}, [log.event])
-    operation = read(span)
-    operation.role = "log"
+def read_log(log: Log, memo: Memo) -> Operation:
+    """Each call sends a log record for each message of its context, so most have been read before."""
+    [read], time = memo.map(_read_event, [{"name": log.event.name, "attributes": log.event.attributes}]), log.event.time
+    operation = replace(read, trace=log.trace, id=log.span, start=time, end=time, role="log")
+    if events := read.details.get("events"):
+        operation.details = {**read.details, "events": [{**each, "time": time} for each in events]}
     return operation
+
+
+def _read_event(event: Attributes) -> Operation:
+    call = {"gen_ai.operation.name": "chat"}
+    return read(Span("", "", None, event["name"], 0, 0, call, [Event(time=0, **event)]), Memo())
 
 
 def _marks(reading: Reading) -> None:
@@ -135,15 +142,15 @@ def _conversation(reading: Reading) -> None:
 
 def _as_text(message: Message) -> Message:
     """A tool's span has a number as text, and the message that carries it may have it as data."""
-    if message.role == "tool" and (message.content is None or isinstance(message.content, int | float)):
+    if message.content is None or isinstance(message.content, (int, float)):
         return replace(message, content=json.dumps(message.content))
     return message
 
 
 def _settle(reading: Reading) -> None:
-    context = [_as_text(each) for each in fullest(reading.inputs)]
+    context = [_as_text(each) if each.role == "tool" else each for each in fullest(reading.inputs)]
     reading.operation.context = [
-        *lacking([each for each in context if each.role == "system"], reading.instructions),
+        *lacking((each for each in context if each.role == "system"), reading.instructions),
         *context,
         *reading.beside,
     ]
@@ -184,25 +191,27 @@ def _code(reading: Reading) -> None:
         operation.arguments = as_data(given)
     if (returned := reading.take(*_OUTPUTS)) is not None:
         operation.result = as_data(returned)
-    operation.context = operation.context or _request(operation.arguments)
-    operation.output = operation.output or _reply(operation.result)
+    operation.context = operation.context or _request(operation.arguments, reading.memo)
+    operation.output = operation.output or _reply(operation.result, reading.memo)
     if operation.role == "agent" and not operation.output and operation.result is not NOT_SENT:
         operation.output = [Message("assistant", operation.result)]
-    operation.arguments, operation.result = masked(operation.arguments), masked(operation.result)
+    operation.arguments, operation.result = (
+        masked(each, reading.memo) for each in (operation.arguments, operation.result)
+    )
 
 
-def _request(given: Any) -> list[Message]:
+def _request(given: Any, memo: Memo) -> list[Message]:
     """Return the messages in what code was given, if it has any."""
     if type(given) is dict:
         given = next((given[name] for name in _REQUESTS if given.get(name)), None)
-    return [each for each in read_messages(given, "user") if each.role != "unknown"]
+    return [each for each in read_messages(given, "user", memo) if each.role != "unknown"]
 
 
-def _reply(returned: Any) -> list[Message]:
+def _reply(returned: Any, memo: Memo) -> list[Message]:
     """Return the messages in what code returned, if it has any that name their roles."""
     if type(returned) not in (dict, list):
         return []
-    messages = read_messages(fields_in(fields_in(returned).get("update", returned)) or returned, "assistant")
+    messages = read_messages(fields_in(fields_in(returned).get("update", returned)) or returned, "assistant", memo)
     return [each for each in messages if each.label and each.role != "unknown"]
 
 

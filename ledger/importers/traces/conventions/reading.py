@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from ledger.importers.traces.operation import Operation, has_content, values_in, words_of
+from ledger.importers.traces.operation import Operation, has_content, values_in, words_in
 from ledger.importers.traces.span import Attributes, Event, Span
 from ledger.mapping.json_text import as_data
 from ledger.mapping.layouts import read_messages
 from ledger.mapping.layouts.parts import HIDDEN
-from ledger.mapping.messages import Message
+from ledger.mapping.messages import Message, once_per_message
+from ledger.mapping.repeats import Memo
 
 
 def text(value: Any) -> str | None:
@@ -41,11 +42,25 @@ def take_list(attributes: Attributes, prefix: str) -> list[Attributes]:
     return [items[number] for number in sorted(items)]
 
 
+def _unflattened(item: Attributes) -> Attributes:
+    message = without(item, "message.")
+    if parts := take_list(message, "contents"):
+        said = [message["content"]] if message.get("content") else []
+        parts = [without(part, "message_content.") for part in parts]
+        is_repeat = any(part.get("text") in said for part in parts)
+        message["content"] = parts if is_repeat else [*said, *parts]
+    if calls := take_list(message, "tool_calls"):
+        message["tool_calls"] = [without(without(call, "tool_call."), "function.") for call in calls]
+    elif name := message.pop("function_call_name", None):
+        message["function_call"] = {"name": name, "arguments": message.pop("function_call_arguments_json", None)}
+    return message
+
+
 class Reading:
     """`inputs` and `outputs` gather the forms in which the span has its messages, the most telling first."""
 
-    def __init__(self, span: Span, operation: Operation) -> None:
-        self.span = span
+    def __init__(self, span: Span, operation: Operation, memo: Memo) -> None:
+        self.memo = memo
         self.operation = operation
         self.rest = dict(span.attributes)
         self.events = span.events
@@ -57,7 +72,10 @@ class Reading:
         self.usage: Attributes = {}
 
     def first(self, *keys: str) -> Any:
-        return next((self.rest[key] for key in keys if key in self.rest), None)
+        for key in keys:
+            if key in self.rest:
+                return self.rest[key]
+        return None
 
     def take(self, *keys: str) -> Any:
         """Remove all of `keys`, which say the same, and return the first that has content."""
@@ -78,27 +96,11 @@ class Reading:
 
     def take_flattened(self, prefix: str, role: str) -> list[Attributes]:
         """Return the messages that OpenInference and OpenLLMetry spread over many attributes."""
-        messages = []
-        for item in take_list(self.rest, prefix):
-            message = {"role": role, **without(item, "message.")}
-            if parts := take_list(message, "contents"):
-                said = [message["content"]] if message.get("content") else []
-                parts = [without(part, "message_content.") for part in parts]
-                is_repeat = any(part.get("text") in said for part in parts)
-                message["content"] = parts if is_repeat else [*said, *parts]
-            if calls := take_list(message, "tool_calls"):
-                message["tool_calls"] = [without(without(call, "tool_call."), "function.") for call in calls]
-            elif name := message.pop("function_call_name", None):
-                message["function_call"] = {
-                    "name": name,
-                    "arguments": message.pop("function_call_arguments_json", None),
-                }
-            messages.append(message)
-        return messages
+        return [{"role": role, **each} for each in self.memo.map(_unflattened, take_list(self.rest, prefix))]
 
     def shown(self, value: Any) -> None:
         if value:
-            self.inputs.append(read_messages(value, "user"))
+            self.inputs.append(read_messages(value, "user", self.memo))
 
     def said(self, value: Any) -> None:
         if value or value == 0:
@@ -125,17 +127,19 @@ def fullest(forms: Sequence[Sequence[Message]]) -> list[Message]:
     return messages
 
 
-def lacking(messages: Sequence[Message], others: Sequence[Message]) -> list[Message]:
+def lacking(messages: Iterable[Message], others: Sequence[Message]) -> list[Message]:
     """Return those of `others` that have words which `messages` do not."""
     if not others:
         return []
-    held = {value for message in messages for value in _words(message)}
-    joined = "\0".join(held)
-    return [each for each in others if any(value not in held and value not in joined for value in _words(each))]
+    held = set[str]().union(*map(_words, messages))
+    others = [each for each in others if not held >= _words(each)]
+    joined = "\0".join(held) if others else ""
+    return [each for each in others if any(value not in joined for value in _words(each) - held)]
 
 
-def _words(message: Message) -> list[str]:
+@once_per_message
+def _words(message: Message) -> frozenset[str]:
     """Leave out the parts that are no text, which each form writes in a way of its own."""
     if message.role != "tool" and type(message.content) is not str:
         message = replace(message, content=[part for part in items_in(message.content) if type(part) is str])
-    return [*words_of([message]), *values_in(message.reasoning)]
+    return words_in(message).union(values_in(message.reasoning))
