@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import threading
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from time import monotonic
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -23,16 +25,19 @@ from ledger.importers.traces.operation import Operation
 from ledger.importers.traces.recording import Recording
 from ledger.importers.traces.span import Event, Log, Span, content_log
 from ledger.importers.traces.tree import Node, Tree
-from ledger.importers.traces.waiting import WAITING, Packer, raw_content
+from ledger.importers.traces.waiting import Packer, raw_content
 from ledger.integrations.recorder import Begun, LossError, Recorder
 from ledger.limits import MAX_OPEN_CALLS
-from ledger.mapping.mapper import APPLICATION, Mapper
+from ledger.mapping.mapper import Mapper
+from ledger.mapping.raw_spans import LIVE, draft_raw, draft_waited, mapped_into
 from ledger.mapping.redact import fit_name
 from ledger.mapping.repeats import Memo
 from ledger.records.names import fresh_name
+from ledger.util.locks import REENTERED, Mutex, ensure, holds_a_mutex
+from ledger.util.worker import Worker
 
 with extra("otel"):
-    from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY, Context, attach, detach, set_value
+    from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY, Context, attach, set_value
     from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, TracerProvider
     from opentelemetry.trace import (
         StatusCode,
@@ -41,6 +46,8 @@ with extra("otel"):
         get_tracer_provider,
         set_tracer_provider,
     )
+
+Result = TypeVar("Result")
 
 _LINGER_SECONDS = 0.2  # spans that end within this time share a commit
 _TRACES_REMEMBERED = 128  # that have ended, for the work that a task finishes after its parent
@@ -80,6 +87,7 @@ class _Trace:
         self.held: list[_Ended] = []  # in the order in which they ended
         self.packers: dict[str, Packer] = {}  # by run
         self.saved = 0  # how many of `held` are durable as raw evidence
+        self.raw_runs: dict[str, str] = {}  # where each of those is, by its id
         self.last_ended = monotonic()
 
 
@@ -130,6 +138,13 @@ def _unfinished(span: str, mapper: Mapper, error: object) -> None:
     mapper.gap(None, f"Span {span} had not ended when recording stopped.", name=f"{span}/unfinished")
 
 
+def _untraced(work: Callable[[], object]) -> None:
+    """As the SDK's own processors do. The spans of a write to a server or a database would be written in turn."""
+    context = copy_context()  # so that no interruption can leave the program's own tracing off
+    context.run(attach, set_value(_SUPPRESS_INSTRUMENTATION_KEY, True))
+    context.run(work)
+
+
 def _in_event_loop() -> bool:
     with suppress(RuntimeError):
         return bool(asyncio.get_running_loop())
@@ -154,6 +169,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
     ) -> None:
         self._keep = keep
         self._capacity = max(buffer, 1)
+        self._lock, self._writing = Mutex(), Mutex()
         super().__init__(ledger, run, **options)
 
     def install(self) -> Self:
@@ -171,24 +187,30 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
 
     def _reset(self) -> None:
         super()._reset()
-        self._filling = threading.Event()
-        # Re-entrant, since the collector of garbage can end a span in the middle of any call. It guards the five below.
-        self._lock = threading.RLock()
+        self._worker = Worker("ledger-spans", self._patience, self._work)
+        # `_lock` guards these four.
         self._open: OrderedDict[tuple[int, int], _Followed] = OrderedDict()
         self._traces: OrderedDict[int, _Trace] = OrderedDict()
         self._ended: dict[tuple[int, int] | int, tuple[_Followed, bool]] = {}
         self._stray_logs: list[tuple[_Trace, Log]] = []  # whose spans are written already, or never will be
-        self._worker: threading.Thread | None = None
-        self._writing = threading.RLock()  # held from taking spans until they are durable; guards the two below
+        # `_writing` is held from taking spans until they are durable, and guards the rest.
+        self._in_hand: dict[object, str] = {}  # what is lost if the writing stops now, with its run
         self._memo = Memo()
         self._holding: dict[_Trace, None] = {}
         self._calls: deque[Operation] = deque(maxlen=NEARBY)
 
+    def _locked(self, work: Callable[[], Result]) -> Result:
+        """The collector of garbage can end a span in the middle of any call, so a thread may have the lock already."""
+        return work() if self._lock.is_held else self._lock.run(work)
+
     def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
-        with self._lock:
+        def follow() -> _Followed:
             followed = self._open[_key(span)] = self._follow(span)
             if len(self._open) > MAX_OPEN_CALLS:  # it is still recorded if it ends
                 self._open.popitem(last=False)
+            return followed
+
+        followed = self._locked(follow)
         if followed.parent is None:
             self.reread(followed.run)
         if span.parent is None and followed.run == followed.trace.recording.tree.trace:
@@ -213,24 +235,38 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         return self._traces[number]
 
     def on_end(self, span: ReadableSpan) -> None:
-        key, followed = _key(span), None
-        try:
-            followed = self._open.get(key)
-            is_kept = self._keep is None or bool(self._keep(span))
-            self._make_room()
-            with self._lock:
-                followed = self._open.pop(key, None) or self._follow(span)
-                followed.span = span
-                if followed.parent is None:  # so that it is among the latest again
-                    self._traces[key[0]] = followed.trace
-                    self._trace(key[0])
-                self._ended[id(followed) if key in self._ended else key] = followed, is_kept
-                self._wake()
-        except Exception as error:
-            with self._lock:
-                self._open.pop(key, None)
-            self.lose(followed.run if followed else self.named_run or format_trace_id(key[0]), error)
-        self.end(key)
+        key = _key(span)
+        begun, unaccounted = self._open.get(key), list[Exception]([LossError("an interruption")])
+
+        def queue(is_kept: bool) -> None:
+            followed = self._open.pop(key, None) or self._follow(span)
+            followed.span = span
+            if followed.parent is None:  # so that it is among the latest again
+                self._traces[key[0]] = followed.trace
+                self._trace(key[0])
+            self._ended[id(followed) if key in self._ended else key] = followed, is_kept
+            unaccounted.clear()
+
+        def attempt() -> None:
+            try:
+                is_kept = self._keep is None or bool(self._keep(span))
+                self._make_room()
+                self._locked(partial(queue, is_kept))
+            except Exception as error:
+                if not unaccounted:  # only a signal handler raises so late
+                    raise
+                unaccounted[0] = error
+
+        def account() -> None:
+            if unaccounted:
+                self._locked(lambda: self._open.pop(key, None))
+                self.lose(begun.run if begun else self.named_run or format_trace_id(key[0]), unaccounted[0])
+                unaccounted.clear()
+            self._wake()
+            with suppress(StorageError):  # a finaliser has broken into the accounts, which `end` has changed anyway
+                self.end(key)
+
+        ensure(attempt, account)
 
     def enabled(self, *_: Any, **__: Any) -> bool:
         """A `LoggerProvider` asks whether a log record is wanted, before it is made."""
@@ -245,68 +281,73 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             return
         ids, time = (format_trace_id(key[0]), format_span_id(key[1])), record.timestamp or record.observed_timestamp
         if log := content_log(*ids, name, time, _plain(record.body), _plain(attributes)):
-            with self._lock:
-                if followed := self._open.get(key) or self._ended.get(key, (None,))[0]:
-                    followed.logs.append(log)
-                else:
-                    self._stray_logs.append((self._trace(key[0]), log))
-                    self._wake()
+            self._locked(partial(self._add_log, key, log))
+
+    def _add_log(self, key: tuple[int, int], log: Log) -> None:
+        if followed := self._open.get(key) or self._ended.get(key, (None,))[0]:
+            followed.logs.append(log)
+        else:
+            self._stray_logs.append((self._trace(key[0]), log))
+            self._wake()
 
     def _make_room(self) -> None:
         if len(self._ended) >= self._capacity:
-            # An event loop must not wait for the disk, and the worker cannot wait for itself.
-            if _in_event_loop() or threading.current_thread() is self._worker:
+            # An event loop must not wait for the disk, and no thread can wait for itself.
+            if _in_event_loop() or self._worker.is_current or holds_a_mutex():
                 raise LossError(f"{self._capacity:,} spans are waiting for the disk; give a larger `buffer`")
             self._write_ended(everything=False)
 
     def _wake(self) -> None:
-        if self._worker is None:
-            worker = threading.Thread(target=self._work, name="ledger-spans", daemon=True)
-            with suppress(RuntimeError):  # the interpreter is ending, and the exit hook will drain
-                worker.start()
-                self._worker = worker
-        elif len(self._ended) * 2 >= self._capacity:
-            self._filling.set()
+        self._worker.start()  # or else the interpreter is ending, and the exit hook will drain
+        if len(self._ended) * 2 >= self._capacity:
+            self._worker.wake()
+
+    def _patience(self) -> float | None:
+        return _LINGER_SECONDS if self._ended or self._stray_logs or self._holding else None
 
     def _work(self) -> None:
-        attach(set_value(_SUPPRESS_INSTRUMENTATION_KEY, True))
-        while True:
-            with self._lock:
-                if not (self._ended or self._stray_logs or self._holding):
-                    self._worker = None
-                    return
-            self._filling.wait(_LINGER_SECONDS)
-            self._filling.clear()
-            try:
-                self._write_ended(everything=False)
-                self.seal_due()
-            except Exception as error:  # later spans still need this thread
-                self.lose(self.named_run or fresh_name(), error)
+        try:
+            self._write_ended(everything=False)
+            _untraced(self.seal_due)
+        except Exception:  # any loss is counted, and later spans still need this thread
+            logging.getLogger("ledger").exception("spans could not be written")
 
     def drain(self) -> None:
         self._write_ended(everything=True)
 
     def _write_ended(self, everything: bool) -> None:
-        with self._writing:
-            with self._lock:
-                taken, strays, still_open = self._ended, self._stray_logs, set(self._open.values())
-                self._ended, self._stray_logs = {}, []
-            for followed, is_kept in taken.values():
-                self._hold(followed, is_kept)
-            due: dict[_Trace, list[_Ended]] = {}
-            for trace in list(self._holding):
-                is_forced = everything or len(trace.held) > self._capacity
-                is_forced = is_forced or monotonic() - trace.last_ended > WITHOUT_ROOT
-                due[trace] = self._release(trace, set() if is_forced else still_open)
-            # As the SDK's own processors do. The spans of a write to a server or a database would be written in turn.
-            token = attach(set_value(_SUPPRESS_INSTRUMENTATION_KEY, True))
-            try:
-                for run, batch in self._plan(due, strays).items():
-                    self._write_batch(run, batch)
-                for trace in list(self._holding):
-                    self._save_raw(trace)
-            finally:
-                detach(token)
+        if self._lock.is_held:  # the worker may be waiting for it, with the other lock in hand
+            raise StorageError(REENTERED)
+        self._writing.run(ensure, partial(_untraced, partial(self._write_taken, everything)), self._lose_in_hand)
+
+    def _lose_in_hand(self) -> None:
+        for run, count in Counter(self._in_hand.values()).items():
+            self.lose(run, LossError("an interruption, or an error in the processor"), count)
+        self._in_hand = {}
+
+    def _take(self) -> tuple[list[tuple[_Followed, bool]], list[tuple[_Trace, Log]], set[_Followed]]:
+        ended, strays, runs = self._ended, self._stray_logs, self._in_hand
+        runs.update({followed: followed.run for followed, is_kept in ended.copy().values() if is_kept})
+        runs.update({id(log): trace.recording.tree.run for trace, log in strays})
+        self._ended, self._stray_logs = {}, []
+        return list(ended.values()), strays, set(self._open.values())
+
+    def _write_taken(self, everything: bool) -> None:
+        taken, strays, still_open = self._lock.run(self._take)
+        for followed, is_kept in taken:
+            self._hold(followed, is_kept)
+            self._in_hand.pop(followed, None)
+        due: dict[_Trace, list[_Ended]] = {}
+        for trace in list(self._holding):
+            is_forced = everything or len(trace.held) > self._capacity
+            is_forced = is_forced or monotonic() - trace.last_ended > WITHOUT_ROOT
+            due[trace] = self._release(trace, set() if is_forced else still_open)
+        planned = self._plan(due, strays)
+        self._in_hand = {node: run for run, batch in planned.items() for _, node in batch if node.is_kept}
+        for run, batch in planned.items():
+            self._write_batch(run, batch)
+        for trace in list(self._holding):
+            self._save_raw(trace)
 
     def _hold(self, followed: _Followed, is_kept: bool) -> None:
         trace = followed.trace
@@ -338,6 +379,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             return any((each.span.start_time or 0) <= call.start and each.role == "model" for each in still_open)
 
         count = next((number for number, ended in enumerate(trace.held) if waits(ended)), len(trace.held))
+        self._in_hand.update({each.followed: each.followed.run for each in trace.held[:count] if each.is_kept})
         due, trace.held, trace.saved = trace.held[:count], trace.held[count:], max(trace.saved - count, 0)
         if not trace.held:
             del self._holding[trace]
@@ -345,7 +387,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
 
     def _plan(
         self, due: dict[_Trace, list[_Ended]], strays: list[tuple[_Trace, Log]]
-    ) -> dict[str, list[tuple[Recording, Node]]]:
+    ) -> dict[str, list[tuple[_Trace, Node]]]:
         operations = {trace: [each for ended in due[trace] for each in ended.operations] for trace in due}
         for trace in dict.fromkeys(trace for trace, _ in strays):
             late = with_logs(read_log(log, self._memo) for owner, log in strays if owner is trace)
@@ -353,7 +395,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         calls = [each for listed in operations.values() for each in listed if each.role == "model"]
         mark_repeats([*self._calls, *calls] if calls else ())
         self._calls += calls
-        by_run: dict[str, list[tuple[Recording, Node]]] = {}
+        by_run: dict[str, list[tuple[_Trace, Node]]] = {}
         for trace, listed in operations.items():
             tree = trace.recording.tree
             for each in {each for ended in due.get(trace, ()) for each in ended.followed.ancestors()}:
@@ -361,15 +403,26 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
                     with suppress(RuntimeError):  # its attributes changed while they were read; its run stays known
                         tree.know(replace(read(_convert(each.span), self._memo), run=each.run, end=0))
             for node in tree.plan(listed):
-                by_run.setdefault(node.run, []).append((trace.recording, node))
+                by_run.setdefault(node.run, []).append((trace, node))
         return by_run
 
-    def _write_batch(self, run: str, batch: list[tuple[Recording, Node]]) -> None:
+    def _write_batch(self, run: str, batch: list[tuple[_Trace, Node]]) -> None:
+        moved: dict[str, list[str]] = {}  # the spans that waited in other runs, since theirs was named only later
+        for trace, node in batch:
+            if (raw_run := trace.raw_runs.get(node.operation.id, run)) != run:
+                moved.setdefault(raw_run, []).append(node.operation.id)
+
         def draft(mapper: Mapper) -> None:
-            for recording, node in batch:
+            for trace, node in batch:
                 if node.name in mapper.state.names:
                     node.name = f"{node.operation.id}~{fresh_name()}"
-                recording.add(mapper, node)
+                trace.recording.add(mapper, node)
+            for raw_run in moved:
+                draft_waited(mapper, raw_run)
+
+        def note(spans: list[str], mapper: Mapper) -> None:
+            for span in spans:
+                draft_raw(mapper, LIVE + span, mapped_into([run]))
 
         try:
             self.write(run, draft)
@@ -379,7 +432,14 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             else:  # one span that cannot be recorded must not take the others with it
                 for each in batch:
                     self._write_batch(run, [each])
-        for recording, node in batch:
+        else:
+            for raw_run, spans in moved.items():
+                with suppress(Exception):  # at worst, sealing that run records a gap for them
+                    self.write(raw_run, partial(note, spans))
+        for trace, node in batch:
+            recording = trace.recording
+            self._in_hand.pop(node, None)
+            trace.raw_runs.pop(node.operation.id, None)
             if node.operation.parent is None and run == recording.tree.trace:
                 self.finished(run, not recording.has_failed and node.operation.error is None)
             # Each context repeats the last, so they must not pile up.
@@ -391,28 +451,32 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         for ended in trace.held[trace.saved :]:
             if ended.is_kept:
                 by_run.setdefault(ended.followed.run, []).extend(ended.operations)
+                trace.raw_runs.update({each.id: ended.followed.run for each in ended.operations})
         trace.saved = len(trace.held)
 
         def draft(run: str, packers: list[Packer], mapper: Mapper) -> None:
             packer = packers.pop() if packers else Packer()  # a second attempt cannot refer to the first
             for operation in by_run[run]:
                 content = raw_content(operation.cleaned(mapper.clean), packer, operation.end / 1e9)
-                name = f"{WAITING}live/{fresh_name()}"
-                mapper.evidence(APPLICATION, content, source="span", name=name, mapped="waiting")
-                mapper.concerns(operation.subjects)
-            trace.packers[run] = packer
+                draft_raw(mapper, LIVE + fresh_name(), content, operation.subjects)
+            used[run] = packer
 
+        used: dict[str, Packer] = {}
         for run in by_run:
-            try:
+            with suppress(Exception):  # nothing is lost yet: they are written again when they are mapped
                 self.write(run, partial(draft, run, [trace.packers.pop(run, Packer())]))
-            except Exception:  # nothing is lost yet: they are written again when they are mapped
-                trace.packers.pop(run, None)
+                trace.packers[run] = used[run]
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Return False if spans were lost. The SDK would swallow the error, so it stays for `flush` to raise."""
+        if holds_a_mutex():  # a signal handler has broken into a call
+            return False
         self.drain()
         return self._first_loss is None
 
     def shutdown(self) -> None:
         """The SDK calls this at exit, and would swallow an error. It too stays for `flush` or `close` to raise."""
-        self.before_close()
+        if holds_a_mutex():
+            threading.Thread(target=self.before_close, name="ledger-adapter-close").start()
+        else:
+            self.before_close()

@@ -33,7 +33,7 @@ def exact_form(data: Any) -> bytes:
 
 
 class Memo:
-    """Remembers the results of pure functions, which nobody may change. Threads may share it: a race costs only time."""
+    """Remembers the results of pure functions, which nobody may change. Threads may share it without a lock."""
 
     def __init__(self) -> None:
         self._results: dict[object, dict[bytes, Any]] = {}  # by function

@@ -18,6 +18,7 @@ from ledger import StorageError, verify_path
 from ledger.importers import import_file
 from ledger.integrations.otel import LedgerSpanProcessor
 from ledger.integrations.recorder import LossError
+from ledger.mapping.raw_spans import unmapped_spans
 from tests.importers.helpers import all_text, chat, of_kind, records, said, shown
 
 
@@ -332,3 +333,19 @@ with trace.get_tracer("test").start_as_current_span("chat", attributes={{"gen_ai
 """
     subprocess.run([sys.executable, "-c", program], check=True)
     assert [each.content for each in records(ledger, "r").values()] == ["May I?", "No"]
+
+
+@pytest.mark.parametrize("named", [{}, {"metadata": '{"ledger_run": "stay"}'}])
+def test_a_raw_span_is_known_to_be_mapped_and_is_erased_with_its_run(ledger, traced, named):
+    processor, _, provider = traced("r")
+    tracer = provider.get_tracer("openinference.instrumentation.test")
+    with tracer.start_as_current_span("desk") as outer:
+        attributes = {"gen_ai.operation.name": "chat", "input.value": "May I?", "output.value": "No"}
+        tracer.start_span("chat", attributes=attributes).end()
+        processor._write_ended(everything=False)  # as the worker does
+        assert len(unmapped_spans(ledger.view(), "r")) == 1
+        outer.set_attributes({"openinference.span.kind": "AGENT", **named})
+    processor.flush()
+    assert not unmapped_spans(ledger.view(), "r")
+    ledger.erase(run="stay" if named else "r", reason="asked")
+    assert "May I?" not in all_text(ledger)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from ledger.importers.traces.operation import Operation, values_in, words_of
 from ledger.importers.traces.tree import Holds
-from ledger.importers.traces.waiting import WAITING, Waiting
+from ledger.importers.traces.waiting import Waiting
 from ledger.mapping.mapper import RecordRef
+from ledger.mapping.raw_spans import WAITING
 from ledger.mapping.redact import Cleaner
 from ledger.mapping.state import RunState
 

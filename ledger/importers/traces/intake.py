@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import logging
 import re
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, repeat
+from math import inf
 from time import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
@@ -31,13 +31,15 @@ from ledger.importers.traces.layouts import read_signals
 from ledger.importers.traces.operation import Operation
 from ledger.importers.traces.span import Log
 from ledger.importers.traces.tree import Tree
-from ledger.importers.traces.waiting import WAITED, WAITING, Waiting
-from ledger.mapping.mapper import APPLICATION
+from ledger.importers.traces.waiting import Waiting
+from ledger.mapping.raw_spans import WAITING, draft_raw, draft_waited
 from ledger.mapping.redact import Cleaner, Redact
 from ledger.mapping.repeats import Memo
 from ledger.recording.adapters import attach
 from ledger.records.handle import Handle
 from ledger.util.forks import reset_in_child
+from ledger.util.locks import Mutex, ensure
+from ledger.util.worker import Worker
 
 if TYPE_CHECKING:
     from ledger.engine.engine import Engine
@@ -76,18 +78,18 @@ class Intake:
         self.settle = 0.0  # seconds for which even a trace that looks complete waits for more
         self.memo = Memo()
         self._ledger = ref(ledger)
+        self._committing = Mutex()  # guards each change to what `_reset` makes
         self._reset()
         attach(ledger, self)
         reset_in_child(self, Intake._reset)
 
     def _reset(self) -> None:
-        self._committing = threading.RLock()  # guards the three below
         self._remembered: dict[str, RunDrafts] = {}
         self.named: dict[str, list[str]] = {}  # the runs of the traces that never waited
         self.answered: dict[str, Operation] = {}  # the latest calls by response id, for a layer in another trace
-        self._changed = threading.Condition()  # guards the two below
         self._due: dict[str, _Due] = {}  # by the run in which the spans wait
-        self._timer: threading.Thread | None = None
+        self._timer = Worker("ledger-traces", self._until_due, self._map_due)
+        self._wakes_at = inf
 
     def receive(self, traces: dict[str, list[Operation]], homes: dict[str, str], vet: Vet | None = None) -> Imported:
         """Commit clean operations, mapped or raw. `homes` has each trace's own run."""
@@ -106,17 +108,16 @@ class Intake:
 
     def before_seal(self, run: str) -> None:
         names = {run, run.rpartition("+")[0]}
-        self._map([home for home, due in list(self._due.items()) if names & {home, *due.runs}])
+        self._map([home for home, due in self._due.copy().items() if names & {home, *due.runs}])
 
     def before_close(self) -> None:
         """A trace without its root stays raw, since its sender may go on after a restart."""
         try:
-            self._map([home for home, due in list(self._due.items()) if due.is_rooted])
+            self._map([home for home, due in self._due.copy().items() if due.is_rooted])
         except (LedgerError, OSError) as error:
             log.error("spans stay raw until the service starts again: %s", error)
-        with self._changed:
-            self._due.clear()
-            self._changed.notify()
+        self._committing.run(self._due.clear)
+        self._timer.wake()
 
     def _map(self, homes: Iterable[str], is_forced: bool = True) -> None:
         for home in homes:
@@ -127,53 +128,54 @@ class Intake:
         ledger, tally = self._ledger(), Tally()
         if ledger is None or not arrivals:
             return tally.result("trace", 0, [])
-        step: _Step
+        steps: list[_Step] = []
 
         def drafts() -> Iterator[tuple[Place, Handle]]:
-            nonlocal step
             tally.reset()
-            step = _Step(Runs(ledger.view(), None, self._remembered), self, tally, vet)
+            steps[:] = [step := _Step(Runs(ledger.view(), None, self._remembered), self, tally, vet)]
             for home, (trace, arrived) in arrivals.items():
                 due = self._due.get(home)
                 step.advance(home, trace, arrived, is_forced, is_due=due is not None and due.time <= time())
                 yield from zip(repeat(f"trace {trace}"), step.runs.take())
 
-        with self._committing:
-            added = commit_drafts(ledger, drafts)[0]
+        def commit() -> Imported:
+            added, [step] = commit_drafts(ledger, drafts)[0], steps
             self._remembered.update(step.runs.used)
             _trim(self._remembered, _RUNS_REMEMBERED)
             _trim(self.named, _TRACES_REMEMBERED)
             _trim(self.answered, _CALLS_REMEMBERED)
-            self._schedule(step.due)
-        return tally.result("trace", added, list(step.found), step.notes)
+            for home in arrivals.keys() - step.due.keys():
+                self._due.pop(home, None)
+            return tally.result("trace", added, list(step.found), step.notes)
 
-    def _schedule(self, changes: dict[str, _Due | None]) -> None:
-        with self._changed:
-            for home, due in changes.items():
-                if due is None:
-                    self._due.pop(home, None)
-                else:
-                    self._due[home] = due
-            if self._due and self._timer is None:
-                self._timer = threading.Thread(target=self._keep_time, name="ledger-traces", daemon=True)
-                self._timer.start()
-            self._changed.notify()
+        # A commit that was interrupted may have landed. If it has not, the timer finds nothing to map.
+        return self._committing.run(ensure, commit, lambda: self._schedule(steps[0].due if steps else {}))
 
-    def _keep_time(self) -> None:
-        while True:
-            with self._changed:
-                if not self._due or self._ledger() is None:
-                    self._timer = None
-                    return
-                home, due = min(self._due.items(), key=lambda item: item[1].time)
-                if due.time > time():
-                    self._changed.wait(due.time - time())
-                    continue
+    def _schedule(self, changes: dict[str, _Due]) -> None:
+        self._due.update(changes)
+        if any(due.time < self._wakes_at for due in changes.values()):
+            self._timer.wake()
+        if self._due:
+            self._timer.start()
+
+    def _until_due(self) -> float | None:
+        self._wakes_at = inf  # so that a time which is set meanwhile wakes the timer
+        if self._ledger() is None or not (times := [due.time for due in self._due.copy().values()]):
+            return None
+        self._wakes_at = min(times)
+        return self._wakes_at - time()
+
+    def _map_due(self) -> None:
+        for home in [home for home, due in self._due.copy().items() if due.time <= time()]:
             try:
                 self._map([home], is_forced=False)
             except Exception as error:
                 log.error("the spans that wait in run %r cannot be mapped yet: %s", home, error)
-                self._schedule({home: due._replace(time=time() + WITH_HOLES)} if home in self._due else {})
+                self._committing.run(self._postpone, home)
+
+    def _postpone(self, home: str) -> None:
+        if due := self._due.get(home):
+            self._due[home] = due._replace(time=time() + WITH_HOLES)
 
 
 def _merged(operations: list[Operation]) -> list[Operation]:
@@ -186,7 +188,7 @@ class _Step:
 
     def __init__(self, runs: Runs, intake: Intake, tally: Tally, vet: Vet | None) -> None:
         self.runs = runs
-        self.due: dict[str, _Due | None] = {}
+        self.due: dict[str, _Due] = {}  # the traces that still wait
         self.found: dict[str, None] = {}
         self.notes: list[str] = []
         self._intake, self._tally, self._vet = intake, tally, vet
@@ -196,7 +198,6 @@ class _Step:
         waiting, now = self.runs[home].state.waiting, time()
         mapped_into = [*waiting.runs, *self._intake.named.get(home, ())]
         new = self._unmapped([each for each in arrived if not waiting.has(each)], [*mapped_into, home])
-        self.due[home] = None
         if not (new or waiting.operations):
             return
         patience, operations, run = WITHOUT_ROOT, [], home
@@ -219,9 +220,7 @@ class _Step:
             return
         mapper = self.runs[home].mapper
         for each in new:
-            name = f"{WAITING}{waiting.count}"
-            mapper.evidence(APPLICATION, waiting.add(each, now), source="span", name=name, mapped="waiting")
-            mapper.concerns(each.subjects)
+            draft_raw(mapper, f"{WAITING}{waiting.count}", waiting.add(each, now), each.subjects)
         self.found[mapper.run] = None
         self.notes.append(f"Spans of trace {trace} are kept raw, and wait for the rest of it.")
         is_placed = any(each.parent is None or self._has_parent(run, each) for each in operations)
@@ -281,11 +280,9 @@ class _Step:
         if own.state.waiting.operations:
             for run in runs:
                 if run != home:
-                    note = f"Spans waited as raw evidence in run {home}."
-                    self.runs[run].mapper.evidence(APPLICATION, note, source="span", name=WAITED + home)
+                    draft_waited(self.runs[run].mapper, home)
                     own.mapper.concerns(self.runs[run].state.subjects)
-            name, content = own.state.waiting.closing(runs)
-            own.mapper.evidence(APPLICATION, content, source="span", name=name, mapped="waiting")
+            draft_raw(own.mapper, *own.state.waiting.closing(runs))
         elif runs != [home]:
             self._intake.named[home] = runs
 

@@ -1,4 +1,4 @@
-"""Spans that are durable as raw evidence, and wait for the rest of their trace before they are mapped."""
+"""Writes spans as raw records, and reads them back. `mapping.raw_spans` describes those records."""
 
 from __future__ import annotations
 
@@ -11,11 +11,9 @@ from msgspec.structs import replace
 from ledger.importers.traces.operation import Operation
 from ledger.limits import MAX_NAME_BYTES
 from ledger.mapping.messages import NOT_SENT, Message, once_per_message
+from ledger.mapping.raw_spans import WAITING, mapped_into
 from ledger.mapping.redact import Cleaner
 from ledger.mapping.repeats import exact_form
-
-WAITING = "waiting/"  # starts the name of a raw record
-WAITED = "waited/"  # and that of a note, in another run, of the run that has the raw records. Erasure follows it.
 
 _SAME = "$same"
 _LONG = 64  # letters
@@ -111,7 +109,8 @@ def raw_content(operation: Operation, packer: Packer, received: float) -> str:
 
 
 def _packed(data: dict[str, Any], packer: Packer, received: float) -> str:
-    return msgspec.json.encode({"received": received, "after": packer.size, "span": packer.pack(data)}).decode()
+    envelope = {"received": received, "run": data.get("run"), "after": packer.size}
+    return msgspec.json.encode({**envelope, "span": packer.pack(data)}).decode()
 
 
 def _operation(data: dict[str, Any]) -> Operation:
@@ -123,11 +122,7 @@ def _operation(data: dict[str, Any]) -> Operation:
 
 
 class Waiting:
-    """The raw spans of one trace that are not mapped yet. Each record's content is the JSON text of one of these:
-
-    {"received": seconds since 1970, "after": the packer's size, "span": the packed operation}
-    {"mapped": the runs into which all before it were mapped}
-    """
+    """The raw spans of one trace that came over OTLP and are not mapped yet."""
 
     def __init__(self) -> None:
         self.count = 0  # records, of both sorts
@@ -165,7 +160,7 @@ class Waiting:
         """
         name = f"{WAITING}{self.count}/{runs[-1]}"
         name = name if len(name.encode()) <= MAX_NAME_BYTES else f"{WAITING}{self.count}"
-        return name, msgspec.json.encode({"mapped": runs}).decode()
+        return name, mapped_into(runs)
 
     def read(self, content: Any, run: str) -> None:
         """Take in the next record. One that was erased is gone, and so are those that were packed against it."""
