@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import count
 
 TRACE = "5b" * 16
-_WORDS = "the a flight seat refund baggage is was for Zürich customer's “basic” fare 18,300 to and of gate key".split()
+_TEXT = "the a flight seat refund baggage is was for Zürich customer's “basic” fare 18,300 to and of gate key"
 _TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}]
 
 
@@ -15,7 +15,7 @@ def conversation(calls):
     chance = random.Random(calls)
 
     def prose(words):
-        return " ".join(chance.choices(_WORDS, k=words)) + f" {chance.getrandbits(32)}."
+        return " ".join(chance.choices(_TEXT.split(), k=words)) + f" {chance.getrandbits(32)}."
 
     messages = [{"role": "system", "content": prose(300)}, {"role": "user", "content": prose(30)}]
     for number in range(calls):
