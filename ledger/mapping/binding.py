@@ -11,15 +11,14 @@ from weakref import ref
 from ledger.mapping.branches import Branch, RecordRef
 from ledger.mapping.contexts import Contexts
 from ledger.mapping.drafter import Drafter, names_of
-from ledger.mapping.messages import Message, key_of, message_key, texts_in
+from ledger.mapping.messages import Message, key_of, message_key, texts_in, without_reasoning
 from ledger.mapping.redact import Cleaner
 from ledger.mapping.requests import is_definition
-from ledger.mapping.state import Call
+from ledger.mapping.state import INPUT, Call
+from ledger.recording.late import APPLICATION
 from ledger.records.kinds.base import Actor
 
 HISTORY = "history"  # the agent of the earlier turns and examples that the application hands to a run
-APPLICATION = "application"  # the agent of what code made outside any agent
-INPUT = "input"  # the role of data that an invocation was given
 
 _ACTORS: dict[str | None, Actor] = {"user": "human", "system": "tool", HISTORY: "tool", APPLICATION: "tool"}
 
@@ -265,6 +264,15 @@ class Binder:
             self._unshown.add(name)
         return key, name
 
+    def _may_quote(self, quotes: list[str]) -> bool:
+        """A caller's turn that quotes a model is a person's only in the conversation where the model said it."""
+        given = self._drafter.invocation.given
+        if given is None:
+            return False
+        answers = [self._state.answered[name][1] for name in quotes if name in self._state.answered]
+        replayed = "\0".join(texts_in([self._clean(each.body) for each in given if each.role == "assistant"]))
+        return all(text in replayed for answer in answers for text in texts_in(without_reasoning(answer)))
+
     def _speaker(
         self, showing: _Showing, number: int, is_given: bool, quotes: list[str]
     ) -> tuple[str | None, Actor, RecordRef | None]:
@@ -281,11 +289,13 @@ class Binder:
         if role == "user" and showing.prompter is not None:
             return showing.prompter.agent, "model", showing.prompter.decision
         if role == "user":
-            is_known_turn = self._drafter.invocation.given is not None
-            return ("user", "human", None) if is_given and (is_known_turn or not quotes) else (maker, "tool", None)
+            is_persons = is_given and (not quotes or self._may_quote(quotes))
+            return ("user", "human", None) if is_persons else (maker, "tool", None)
         if showing.is_output:
             return maker, "tool", None
         if role == "assistant":
+            if not is_given and self._drafter.invocation.reports_all and self._drafter.invocation.given is not None:
+                return APPLICATION, "tool", None
             if self._is_history(showing, number):
                 return HISTORY, "tool", None
             if any(self._state.answered.get(each, [None])[0] == maker for each in quotes):  # its code added to it

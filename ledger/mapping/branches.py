@@ -32,6 +32,7 @@ class Invocation:
     `lane` is an opaque name for the conversation: invocations share handoffs and approvals only if they share it.
     `given` is what the caller handed in, or None if that is not known. Data that is no message has the role "input".
     `resumes` says that the program's state holds what the lane's earlier invocations did.
+    `reports_all` says that the framework reports every model call, so that any other answer was made by code.
     `id`, if given, goes into each record, so that a reader can tell whether `Mapper.end` ever came.
     """
 
@@ -42,6 +43,7 @@ class Invocation:
     subjects: Sequence[str] = ()
     resumes: bool = False
     id: str | None = None
+    reports_all: bool = False
     turns: list[str] = field(default_factory=list, init=False)  # other texts that a person gave, such as approvals
     earlier: list[RecordRef] | None = field(default=None, init=False)  # covers those earlier invocations
     inputs: list[RecordRef] | None = field(default=None, init=False)  # covers `given`

@@ -20,14 +20,15 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import ref
 
-from ledger.mapping.binding import APPLICATION, INPUT, Binder, Bound, quoted
+from ledger.mapping.binding import Binder, Bound, quoted
 from ledger.mapping.branches import Branch, Invocation, RecordRef
 from ledger.mapping.discourse import Discourse, Fields, check_fields, voice
 from ledger.mapping.drafter import After, Drafter, names_of, present
 from ledger.mapping.messages import NOT_SENT, Document, Message, ToolCall, key_of, texts_in
 from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name, mask_variables, safe_settings
-from ledger.mapping.state import END, Call, Lane, RunState, is_stop_word
+from ledger.mapping.state import END, INPUT, Call, Lane, RunState, is_stop_word
 from ledger.recording.agent import Metadata
+from ledger.recording.late import APPLICATION
 from ledger.recording.marks import draft_outcome, draft_seal
 from ledger.records.handle import Handle
 from ledger.records.names import check_name, fresh_name
@@ -50,8 +51,21 @@ __all__ = [
 
 Failure = BaseException | str
 
+LONG_TEXT = 1_024  # letters; of a text that was this long and grew, only what is new is recorded
+
 _NO_CONTENT = "{} was not recorded: the framework was set to send no content."
 _HELD = "The provider holds the earlier messages of this conversation, if there are any. They were not recorded."
+
+
+def _holds(value: Any, written: Any) -> bool:
+    """Tell whether a value of the state is the last write to it, or has had that added to it."""
+    if isinstance(value, list) and written is not None:
+        return all(each in value for each in (written if isinstance(written, list) else [written]))
+    if isinstance(value, dict) and isinstance(written, dict):
+        return all(key in value and _holds(value[key], each) for key, each in written.items())
+    if isinstance(value, str) and isinstance(written, str) and len(value) > LONG_TEXT:
+        return value.endswith(written)
+    return bool(value == written or (written is None and not value))
 
 
 class Mapper:
@@ -410,6 +424,13 @@ class Mapper:
         past, facts = self._binder.past(agent, name), self._facts("output", metadata)
         cited, content = [*names_of(after), *past], self.clean(content)
         return self._done(self._drafter.evidence(agent, name, content, source, facts, cited, bool(past), "tool"))
+
+    def restored(self, variables: Mapping[str, Any], *, name: str) -> None:
+        """Record those values of a saved state that the lane's records do not show: they were changed from outside."""
+        written = self.lane.variables
+        pairs = zip(variables.items(), self.clean(variables).items(), strict=True)
+        if changed := {key: value for (key, value), (as_key, clean) in pairs if not _holds(clean, written.get(as_key))}:
+            self.output(APPLICATION, changed, source="checkpoint", name=name)
 
     def result(
         self,

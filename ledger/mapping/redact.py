@@ -170,7 +170,11 @@ class Cleaner:
                 return {"utf8": self.text(str(value, "utf-8"))}
             except UnicodeDecodeError:
                 return {"base64": b64encode(value).decode()}
-        return self._copy(_opened(value), within)
+        try:
+            opened = _opened(value)
+        except Exception:  # in the program's own code, such as the `__repr__` of a closed connection
+            opened = f"[a {type(value).__name__} that could not be read]"
+        return self._copy(opened, within)
 
     def _fields(self, fields: Mapping[Any, Any], within: tuple[int, ...]) -> dict[str, Any]:
         if self._redact is None and len(fields) <= _MOST_CACHED_NAMES and (names := _harmless(tuple(fields))):

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from ledger.limits import MAX_NAME_BYTES
 from ledger.mapping.branches import Branch, RecordRef
 from ledger.mapping.messages import key_of, texts_in, without_reasoning
-from ledger.records.hashing import topic
+from ledger.recording.late import continuation_name
 from ledger.records.view import LogView
 
+INPUT = "input"  # the role of data that an invocation was given
 END = "end/"  # starts the name of the set that closes an invocation
 
 _DOCUMENTS = 512  # the latest ones are looked for in each new message
@@ -60,6 +60,7 @@ class Lane(Struct):
     assembled: dict[Hashable, list[str]] = {}  # messages that rest on this lane's work, and so serve no other
     declared: dict[str, None] = {}  # the edits and messages that the program itself made of this lane's records
     has_declarations: bool = False  # those, or answers that have a part in the argument
+    variables: dict[str, Any] = {}  # what was last given for each key of the program's state, or added to it
     heads: dict[str, None] = {}  # the records that no later one of the lane rests on
 
     def handoffs_to(self, agent: str | None, places: Iterable[str]) -> list[RecordRef]:
@@ -74,11 +75,6 @@ class Lane(Struct):
         asked = [call for call in self.waiting if call.tool == tool]
         asked = [call for call in asked if call.agent == agent] or asked
         return next((call for call in asked if call.decision == asked[-1].decision), None)
-
-
-def continuation_name(run: str, number: int) -> str:
-    """Return the name of the run that takes what arrives after `run` and its earlier continuations were sealed."""
-    return f"{run if len(run.encode()) < MAX_NAME_BYTES - 12 else topic(run)}+{number}"
 
 
 def is_stop_word(content: Any) -> bool:
@@ -193,6 +189,8 @@ class RunState:
                 self.decision = lane.decision = self.latest[agent] = lane.latest[agent] = record
             if event != "approval" and not is_stop_word(content):
                 self.outcome = lane.outcome = record
+        if (event == "output" or facts.get("role") == INPUT) and isinstance(content, dict):
+            lane.variables.update(content)
         match event:
             case "message":
                 self._note_message(record, agent, content, facts, lane)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 from weakref import WeakKeyDictionary, ref
@@ -37,6 +37,9 @@ class Observer(Protocol):
 
 
 observer: ContextVar[Observer | None] = ContextVar("ledger_scope", default=None)
+
+# One for each framework whose adapter is imported. It sees each record made by hand, in case an invocation is on.
+bystanders: list[Callable[[Sink, Handle], None]] = []
 
 _attached: WeakKeyDictionary[Sink, set[ref[Adapter]]] = WeakKeyDictionary()
 

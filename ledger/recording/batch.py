@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 from weakref import ref
 
-from ledger.errors import InputError
+from ledger.errors import InputError, LedgerError
 from ledger.recording.builder import Builder
+from ledger.recording.late import move_late
 from ledger.records.handle import Handle
 from ledger.records.view import LogView
 from ledger.util.forks import reset_in_child
@@ -60,6 +61,35 @@ def sink_of(ledger: object) -> Sink:
     if not isinstance(ledger, Destination):
         raise InputError(f"an adapter records into an open ledger or one of its runs, not {ledger!r:.80}")
     return ledger._sink
+
+
+def commit(sink: Sink, handles: Sequence[Handle]) -> None:
+    """Commit a program's own drafts. Those for a run that an adapter has sealed go to its continuation."""
+    try:
+        sink.commit(handles)
+    except InputError:
+        if (moved := _moved(sink, handles)) is None:
+            raise
+        sink.commit(moved)
+
+
+async def commit_async(sink: Sink, handles: Sequence[Handle]) -> None:
+    """`commit`, to await."""
+    try:
+        await sink.commit_async(handles)
+    except InputError:
+        from asyncio import to_thread
+
+        if (moved := await to_thread(_moved, sink, handles)) is None:
+            raise
+        await sink.commit_async(moved)
+
+
+def _moved(sink: Sink, handles: Sequence[Handle]) -> list[Handle] | None:
+    try:
+        return move_late(sink.view(), handles)
+    except LedgerError:  # a token may not allow reading, and the first error is what the caller must hear of
+        return None
 
 
 # A context variable, so that one thread's or task's batch takes no other's records. A task started inside joins it.
@@ -170,7 +200,7 @@ class Batch:
     @_Exit
     def __exit__(self, error_type: object, *_: object) -> None:
         if handles := self._end(error_type is not None):
-            self.sink.commit(handles)
+            commit(self.sink, handles)
 
     async def __aenter__(self) -> None:
         self._begin()
@@ -178,4 +208,4 @@ class Batch:
     @_Exit
     async def __aexit__(self, error_type: object, *_: object) -> None:
         if handles := self._end(error_type is not None):
-            await self.sink.commit_async(handles)
+            await commit_async(self.sink, handles)

@@ -7,9 +7,9 @@ from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 from ledger.recording import marks
-from ledger.recording.adapters import adapters_of, call_recorders_of, observer
+from ledger.recording.adapters import adapters_of, bystanders, call_recorders_of, observer
 from ledger.recording.agent import Author, Result
-from ledger.recording.batch import Batch, Sink, enclosing_batch
+from ledger.recording.batch import Batch, Sink, commit, commit_async, enclosing_batch
 from ledger.recording.stand_ins import is_declaration, may_need_stand_ins, with_stand_ins
 from ledger.records.body import unpack_body
 from ledger.records.handle import Handle, Listed, Ref
@@ -145,7 +145,7 @@ class Run(_Run[Handle, Agent]):
     def _send(self, drafts: Sequence[Handle]) -> None:
         batch = enclosing_batch(self.sink, self.name)
         if batch is None:
-            self.sink.commit(drafts)
+            commit(self.sink, drafts)
         else:
             for draft in drafts:
                 batch.add(draft)
@@ -158,6 +158,8 @@ class Run(_Run[Handle, Agent]):
             self._before_seal()
         if (scope := observer.get()) is not None:
             scope.observe(self.sink, handle)
+        for notice in bystanders:
+            notice(self.sink, handle)
         self._send(with_stand_ins(self.sink, handle) if self._declares(handle) else (handle,))
         return handle
 
@@ -173,7 +175,7 @@ class AsyncRun(_Run[Pending, AsyncAgent]):
     async def record(self, handle: Handle) -> Handle:
         if self._opening:
             # Fresh copies each time: tasks may race here, and repeats are harmless.
-            await self.sink.commit_async([each.copy() for each in self._opening])
+            await commit_async(self.sink, [each.copy() for each in self._opening])
             self._opening = ()
         handle.subjects = self._listed
         if handle.name == SEAL and adapters_of(self.sink):
@@ -182,6 +184,8 @@ class AsyncRun(_Run[Pending, AsyncAgent]):
             await to_thread(self._before_seal)
         if (scope := observer.get()) is not None:
             scope.observe(self.sink, handle)
+        for notice in bystanders:
+            notice(self.sink, handle)
         drafts: Sequence[Handle] = (handle,)
         if self._declares(handle):
             from asyncio import to_thread
@@ -189,7 +193,7 @@ class AsyncRun(_Run[Pending, AsyncAgent]):
             drafts = await to_thread(with_stand_ins, self.sink, handle)
         batch = enclosing_batch(self.sink, self.name)
         if batch is None:
-            await self.sink.commit_async(drafts)
+            await commit_async(self.sink, drafts)
         else:
             for draft in drafts:
                 batch.add(draft)

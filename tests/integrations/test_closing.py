@@ -11,7 +11,7 @@ from langchain_core.tools import tool
 from langgraph.graph import START
 
 from ledger import InputError, Ledger
-from ledger.integrations import recorder
+from ledger.integrations import committer, recorder
 from ledger.integrations.langchain import LedgerCallbackHandler
 from ledger.integrations.openai_agents import LedgerHooks
 from ledger.integrations.recorder import Begun, LossError, Recorder
@@ -130,7 +130,7 @@ def interrupted(work, line):
     lines = count()
 
     def trace(frame, event, _):
-        if frame.f_code.co_filename != recorder.__file__:
+        if frame.f_code.co_filename not in (committer.__file__, recorder.__file__):
             return None
         if event == "line" and next(lines) == line:
             raise KeyboardInterrupt
@@ -164,7 +164,7 @@ def test_an_interruption_at_any_line_holds_no_lock_and_hides_no_loss(ledger, dur
         texts = [each.content for each in ledger.records(run=run) if each.kind in ("evidence", "gap")]
         lost = sum(int(text.split()[0]) for text in texts if "not recorded" in text)
         assert texts.count("deferred") == 1 and lost >= 1
-        assert lost > 1 or "result" in texts or recorder.UNFINISHED in texts
+        assert lost > 1 or "result" in texts or committer.UNFINISHED in texts
         if not was_interrupted:
             break
     assert line > 50

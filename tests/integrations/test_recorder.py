@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledger import InputError, Ledger, StorageError
-from ledger.integrations import recorder
+from ledger.integrations import committer
 from ledger.integrations.recorder import Begun, LossError, Recorder
 from ledger.mapping.mapper import Message
 from tests.integrations.helpers import everything, mapped, shown
@@ -90,7 +90,7 @@ def test_a_context_that_is_trimmed_or_shuffled_is_bound_exactly(ledger):
 
 
 def test_threads_share_a_run_and_forgotten_runs_are_read_back(ledger, monkeypatch):
-    monkeypatch.setattr(recorder, "_RUNS_REMEMBERED", 2)
+    monkeypatch.setattr(committer, "RUNS_REMEMBERED", 2)
     adapter = Recorder(ledger)
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: chat(adapter, ["shared", f"own {n}"], str(n), f"r{n % 5}"), range(60)))
@@ -98,7 +98,7 @@ def test_threads_share_a_run_and_forgotten_runs_are_read_back(ledger, monkeypatc
 
 
 def test_open_calls_are_bounded(ledger, monkeypatch):
-    monkeypatch.setattr(recorder, "MAX_OPEN_CALLS", 2)
+    monkeypatch.setattr(committer, "MAX_OPEN_CALLS", 2)
     adapter = Recorder(ledger)
     for key in range(3):
         adapter.begin(key, Begun("r", lambda mapper, error: mapper.failure("a", error)))

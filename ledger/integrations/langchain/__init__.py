@@ -1,4 +1,4 @@
-"""LangChain and LangGraph. It needs the extra `langchain`, and does not import LangGraph."""
+"""LangChain and LangGraph. It needs the extra `langchain`, and works without LangGraph."""
 
 from ledger.errors import extra
 

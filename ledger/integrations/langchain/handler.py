@@ -7,30 +7,43 @@ waits for the disk; and in a synchronous chain it swallows the errors of an asyn
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.documents import Document as FoundDocument
 from langchain_core.outputs import LLMResult
+from langchain_core.runnables.config import var_child_runnable_config
 
+from ledger.integrations.committer import Begun, Event, LossError, Result
 from ledger.integrations.langchain import events
 from ledger.integrations.langchain.objects import callers_metadata, commands_in, is_graph, read_all, read_context
 from ledger.integrations.langchain.span import INNER_NODE, Invoked, Span, node_path
-from ledger.integrations.recorder import Begun, Event, LossError, Recorder, Result
+from ledger.integrations.langchain.state import wordings
+from ledger.integrations.recorder import Recorder
 from ledger.limits import MAX_OPEN_CALLS
-from ledger.mapping.mapper import Invocation, Mapper, Message, RecordRef
+from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef
 from ledger.mapping.messages import texts_in
+from ledger.mapping.redact import describe_error
+from ledger.recording.adapters import bystanders
+from ledger.recording.batch import Sink
+from ledger.records.handle import Handle
 from ledger.records.names import check_name, fresh_name
+
+try:  # LangGraph tells only handlers of this class that it has stopped at a static breakpoint
+    from langgraph.callbacks import GraphCallbackHandler
+except ImportError:
+    GraphCallbackHandler = BaseCallbackHandler  # type: ignore[assignment, misc]
 
 Metadata = Mapping[str, Any] | None
 
 _PULLED = "__pregel_pull"  # starts the path of a node that reads the state, and was not sent something else
 
 
-class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
+class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
     """Records LangChain's runnables and LangGraph's graphs. Pass it in `config={"callbacks": [handler]}`.
 
     One handler serves any number of threads and graphs at once. A config's `metadata` may give `ledger_run`,
@@ -66,10 +79,8 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
         if span.parent is None:
             invoked.invocation.id = fresh_name()
         elif span.is_node:
-            span.inputs = inputs
-            if not invoked.has_nodes and invoked.thread and (metadata or {}).get("langgraph_path", "-")[0] == _PULLED:
-                invoked.changes.restore(inputs)
-            invoked.has_nodes = True
+            with self._reading(span):
+                self._enter_node(span, inputs, is_pulled=(metadata or {}).get("langgraph_path", "-")[0] == _PULLED)
         if not span.is_node and is_graph(inputs, "Command") and inputs.resume is not None and span.first_sight(inputs):
             invoked.invocation.turns += texts_in(inputs.resume)
             approver = (metadata or {}).get("ledger_approver")
@@ -91,8 +102,15 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
         span.join()
         if span.parent is None:
             invoked = span.invoked
-            has_result = (invoked.has_nodes or invoked.has_calls) and not invoked.is_interrupted
-            self._end(span, *(invoked.changes.result(outputs) if has_result else (None, [])), succeeded=True)
+            result, extended = None, list[str]()
+            if (invoked.has_nodes or invoked.has_calls) and not invoked.is_interrupted:
+                with self._reading(span):
+                    result, extended = invoked.changes.result(outputs)
+            self._end(span, result, extended, succeeded=True)
+
+    def on_interrupt(self, event: Any) -> None:
+        if span := self._spans.get(event.run_id):
+            span.invoked.is_interrupted = True
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if (span := self._spans.pop(run_id, None)) is None:
@@ -232,7 +250,26 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
             case {"input": str(""), **others} if not others:
                 pass
             case _ if invoked.invocation.given is None and not span.tool and not invoked.branch.has_past():
-                invoked.changes.receive(inputs)
+                with self._reading(span):
+                    invoked.changes.receive(inputs)
+
+    def _enter_node(self, span: Span, inputs: Any, is_pulled: bool) -> None:
+        invoked = span.invoked
+        is_first, invoked.has_nodes = not invoked.has_nodes, True
+        span.inputs, span.found = inputs, wordings(inputs)
+        if is_first and invoked.thread and is_pulled and (variables := invoked.changes.restore(inputs)):
+            event = partial(Mapper.restored, variables=variables, name=fresh_name())
+            self.defer(invoked.run, self._in_place(span, event, invoked.opening))
+
+    @contextmanager
+    def _reading(self, span: Span) -> Iterator[None]:
+        """A program's data may be anything, and other threads may be changing it. That must not fail its step."""
+        try:
+            yield
+        except Exception as error:
+            reason, about = "Part of the program's state could not be read.", {"error": describe_error(error)}
+            gap = partial(Mapper.gap, agent=span.agent, reason=reason, name=fresh_name(), metadata=about)
+            self.defer(span.invoked.run, self._in_place(span, gap))
 
     def _start_model(
         self,
@@ -285,11 +322,12 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
 
     def _add_to_state(self, span: Span, outputs: Any) -> None:
         """It costs no commit of its own: nothing outside the program has seen it yet."""
-        messages, changed, extended = span.invoked.changes.added(span.inputs, outputs)
-        if messages or changed:
-            span.invoked.writer = span.agent
-            event = partial(events.state, span, fresh_name(), messages, changed, extended)
-            self.defer(span.invoked.run, self._in_place(span, event))
+        with self._reading(span):
+            messages, changed, extended = span.invoked.changes.added(span.inputs, span.found, outputs)
+            if messages or changed:
+                span.invoked.writer = span.agent
+                event = partial(events.state, span, fresh_name(), messages, changed, extended)
+                self.defer(span.invoked.run, self._in_place(span, event))
 
     def _end(self, span: Span, result: Any, extended: list[str], *, succeeded: bool) -> None:
         invoked = span.invoked
@@ -304,11 +342,11 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
             self.finished(invoked.run, succeeded)
         self._write(span, end, quietly=not succeeded)
 
-    def _in_place(self, span: Span, event: Event[Result]) -> Event[Result]:
+    def _in_place(self, span: Span, event: Event[Result], branch: Branch | None = None) -> Event[Result]:
         def in_place(mapper: Mapper) -> Result:
             if (invoked := span.invoked).is_named and invoked.thread:  # its id may name a person
                 invoked.invocation.lane = self.pseudonym(invoked.thread)
-            with mapper.at(span.branch):
+            with mapper.at(branch or span.branch):
                 return event(mapper)
 
         return in_place
@@ -348,3 +386,15 @@ class LedgerCallbackHandler(Recorder, BaseCallbackHandler):
             for interrupt in error.args[0]:
                 if span.first_sight(interrupt):
                     self._write(span, partial(events.question, self._questions_of, span, interrupt))
+
+
+def _notice(sink: Sink, handle: Handle) -> None:
+    """Tell the handlers of the runnable that is running, if one is, of a record that its code makes by hand."""
+    callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
+    if isinstance(callbacks, BaseCallbackManager) and (inside := callbacks.parent_run_id):
+        for handler in callbacks.handlers:
+            if isinstance(handler, LedgerCallbackHandler) and (span := handler._spans.get(inside)):
+                handler.include(span.invoked.run, span.branch, sink, handle)
+
+
+bystanders.append(_notice)

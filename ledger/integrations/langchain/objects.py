@@ -63,7 +63,7 @@ def as_messages(value: Any) -> list[BaseMessage] | None:
     """Return the messages that LangGraph's `add_messages` would make of `value`, or None if it holds other things."""
     try:
         return convert_to_messages(value if isinstance(value, list) else [value])
-    except (ValueError, NotImplementedError, TypeError, KeyError):
+    except (ValueError, NotImplementedError, TypeError, KeyError, AttributeError):
         return None
 
 

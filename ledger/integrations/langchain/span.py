@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 from uuid import UUID
 
-from ledger.integrations.langchain.state import Changes
+from ledger.integrations.langchain.state import Changes, Wordings
 from ledger.mapping.discourse import declared_in
 from ledger.mapping.mapper import Branch, Invocation, RecordRef
 from ledger.mapping.redact import fit_name
@@ -29,6 +29,8 @@ class Invoked:
         self.is_named = is_named
         self.invocation = invocation
         self.branch = Branch(invocation)
+        self.opening = self.branch.fork()  # for what the checkpointer brings back, which is known only later
+        self.opening.join()
         self.changes = Changes(invocation)
         self.seen: list[object] = []  # errors, which pass through every enclosing span
         self.calls: set[UUID] = set()  # that have not ended
@@ -59,6 +61,7 @@ class Span:
         self.discourse = declared_in(metadata)
         self.is_node = False
         self.inputs: Any = None  # a node's
+        self.found: Wordings = {}  # the messages among those, as it found them
         self.step: Hashable = None  # which it shares with the spans that run beside it
         self.streamed: list[Any] = []  # a model's chunks so far
         self.last: RecordRef | None = None  # the latest record made inside it

@@ -6,20 +6,24 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.prompt_values import PromptValue
+from msgspec.json import encode
 from pydantic import BaseModel
 
+from ledger.errors import InputError
 from ledger.integrations.langchain.objects import as_messages, commands_in, copy_of, is_graph, read_all
-from ledger.mapping.mapper import INPUT, Invocation, Message
+from ledger.limits import MAX_BODY_BYTES
+from ledger.mapping.mapper import INPUT, LONG_TEXT, Invocation, Message
 from ledger.mapping.messages import key_of
 from ledger.mapping.redact import mask_variables
 from ledger.mapping.state import is_stop_word
 
 # Of a value that was this long and grew, only what is new is recorded. That keeps a run linear.
-_LONG_TEXT = 1_024  # letters
 _LONG_UPDATE = 4  # items, for a node's update
 _LONG_RESULT = 32  # items that a thread's earlier turns left, for the result
+
+Wordings = dict[str | int, tuple[str, str]]
 
 
 class State(NamedTuple):
@@ -41,7 +45,11 @@ def split(value: Any) -> State:
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value)):
         if not isinstance(getattr(value, "messages", None), list):
             return State([], value)
-        value = dict(value) if isinstance(value, BaseModel) else vars(value)
+        value = (
+            dict(value)
+            if isinstance(value, BaseModel)
+            else {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        )
     if not isinstance(value, Mapping):
         return State([], value)
     messages, rest = [], {}
@@ -53,6 +61,24 @@ def split(value: Any) -> State:
     return State(messages, mask_variables(rest))
 
 
+def wordings(state: Any) -> Wordings:
+    """Return what each message of a state says now, since a node may change one and keep its id."""
+    return {message.id or id(message): _wording(message) for message in split(state).messages}
+
+
+def _wording(message: BaseMessage) -> tuple[str, str]:
+    content, calls = message.content, isinstance(message, AIMessage) and message.tool_calls
+    return content if isinstance(content, str) else repr(content), repr(calls) if calls else ""
+
+
+def _snapshot(value: Any) -> Any:
+    """Return a copy that a record can hold."""
+    copy = copy_of(value)
+    if len(encode(copy)) > MAX_BODY_BYTES // 2:
+        raise InputError(f"it is larger than {MAX_BODY_BYTES >> 21} MiB")
+    return copy
+
+
 def _is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, str | list | dict) and not value)
 
@@ -61,7 +87,7 @@ def _growth(old: Any, new: Any, fewest: int) -> Any:
     """Return what was added to a long text, or to a list or dict of at least `fewest` items, or None."""
     if type(old) is not type(new) or type(old) not in (str, list, dict):
         return None
-    if not (_LONG_TEXT if type(old) is str else fewest) <= len(old) < len(new):
+    if not (LONG_TEXT if type(old) is str else fewest) <= len(old) < len(new):
         return None
     if type(old) is dict:
         is_kept = all(key in new and new[key] == value for key, value in old.items())
@@ -80,36 +106,38 @@ class Changes:
 
     def receive(self, inputs: Any) -> None:
         """Note what the caller handed in."""
+        given = self._invocation.given = []
         messages, rest = State([], None) if is_graph(inputs, "Command") else split(inputs)
-        self._given = copy_of(rest)
-        given = read_all(messages)
+        given += read_all(messages)
+        self._given = _snapshot(rest)
         if isinstance(self._given, dict):
             self._recorded.update(self._given)
         if not all(map(_is_empty, self._given.values() if isinstance(self._given, dict) else [self._given])):
             given.append(Message(INPUT, self._given))
-        self._invocation.given = given
 
-    def restore(self, state: Any) -> None:
-        """Note the state as the first node finds it, with a thread's earlier turns."""
+    def restore(self, state: Any) -> dict[str, Any]:
+        """Note the state as the first node finds it. Return its values that come from a thread's earlier turns."""
         messages, rest = split(state)
         if messages and (given := self._invocation.given) is not None:
             known = read_all(messages)
             keys = {key_of(each.role, each.body, each.call_id) for each in known}
             given[:] = [*known, *(each for each in given if key_of(each.role, each.body, each.call_id) not in keys)]
-        if isinstance(rest := copy_of(rest), dict):
+        if isinstance(rest := _snapshot(rest), dict):
             self._recorded.update(rest)
             self._restored = rest
+        given_now = self._given if isinstance(self._given, dict) else {}
+        return {key: value for key, value in self._restored.items() if key not in given_now}
 
-    def added(self, inputs: Any, outputs: Any) -> tuple[list[Message], Any, list[str]]:
+    def added(self, inputs: Any, found: Wordings, outputs: Any) -> tuple[list[Message], Any, list[str]]:
         """Return a node's new messages, its other changes, and the keys for which those are only what is new."""
         updates = [split(each) for each in [command.update for command in commands_in(outputs)] or [outputs]]
         before = split(inputs)
-        given = {message.id or id(message) for message in before.messages}
-        messages = [each for update in updates for each in update.messages if (each.id or id(each)) not in given]
+        returned = [each for update in updates for each in update.messages]
+        messages = [each for each in returned if found.get(each.id or id(each)) != _wording(each)]
         changed: dict[str, Any] = {}
         extended = []
         for update in updates:
-            rest = copy_of(update.rest)
+            rest = _snapshot(update.rest)
             for key, value in (rest if isinstance(rest, dict) else {} if rest is None else {"value": rest}).items():
                 old, self._recorded[key] = self._recorded.get(key), value
                 if growth := _growth(old, value, _LONG_UPDATE):
@@ -122,7 +150,7 @@ class Changes:
     def result(self, outputs: Any) -> tuple[Any, list[str]]:
         """Return what the program returned, or None, and the keys for which that is only what is new."""
         messages, rest = split(outputs)
-        rest, extended = copy_of(rest), []
+        rest, extended = _snapshot(rest), []
         for key, old in self._restored.items() if isinstance(rest, dict) else ():
             if growth := _growth(old, rest.get(key), _LONG_RESULT):
                 rest[key] = growth

@@ -8,9 +8,9 @@ from typing import Any
 
 from agents import RunState, get_current_span
 
+from ledger.integrations.committer import UNFINISHED, Event, Result
 from ledger.integrations.openai_agents.items import read_context, read_items
 from ledger.integrations.openai_agents.watching import Frame, Request
-from ledger.integrations.recorder import UNFINISHED, Event, Result
 from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef, ToolCall
 from ledger.records.names import fresh_name
 
@@ -25,6 +25,7 @@ class Call:
         self.tool = tool
         self.span = get_current_span()
         self.inner: RecordRef | None = None  # the last decision of an agent that ran inside it
+        self.verdict: str | None = None  # the record of a guardrail that replaced its result
         self.finish: Callable[..., RecordRef]
 
 
@@ -43,7 +44,9 @@ class Followed:
             self.branch = Branch(Invocation(lane := fresh_name(), id=lane), workflow, len(workflow.done))
         else:
             given = read_items(frame.given) if isinstance(frame.given, str | list) else None
-            self.branch = Branch(Invocation(lane := fresh_name(), given, id=lane if frame.agent else None))
+            self.branch = Branch(
+                Invocation(lane := fresh_name(), given, id=lane if frame.agent else None, reports_all=True)
+            )
         self.agent: str | None = frame.agent and frame.agent.name
         self.run: str | None = None
         self.trace: Any = None
@@ -146,4 +149,5 @@ def tool_result(
 ) -> RecordRef:
     record = partial(mapper.tool_result, asked.name, result, call_id=asked.id, agent=agent, arguments=asked.arguments)
     cause = call.inner or (None if asked.id else mapper.latest(agent))
-    return record(name=name, error=error, after=[record(error=handled, after=[cause]) if handled else cause])
+    cause = record(error=handled, after=[cause]) if handled else cause
+    return record(name=name, error=error, after=[cause, mapper.find(call.verdict)])

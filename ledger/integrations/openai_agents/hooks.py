@@ -17,6 +17,7 @@ from agents import (
     get_current_trace,
 )
 
+from ledger.integrations.committer import Begun, Event, Result
 from ledger.integrations.openai_agents.events import Call, Failure, Followed, model_call, tool_result
 from ledger.integrations.openai_agents.items import read_items
 from ledger.integrations.openai_agents.watching import (
@@ -27,9 +28,12 @@ from ledger.integrations.openai_agents.watching import (
     watch_models,
     watch_runner,
 )
-from ledger.integrations.recorder import Begun, Event, Recorder, Result
+from ledger.integrations.recorder import Recorder
 from ledger.mapping.json_text import as_data
 from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef, ToolCall
+from ledger.recording.adapters import bystanders
+from ledger.recording.batch import Sink
+from ledger.records.handle import Handle
 from ledger.records.hashing import topic
 from ledger.records.names import fresh_name
 
@@ -122,13 +126,17 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
         own = frame.options.get("hooks")
         return self if own is None or own is self else _Both(own, self)
 
-    def blocked(self, frame: Frame, verdict: dict[str, Any], stops_run: bool) -> None:
+    def blocked(self, frame: Frame, verdict: dict[str, Any], stops_run: bool, call_id: str | None) -> None:
         followed = self._followed(frame)
         followed.root.trace = followed.root.trace or get_current_trace()
         if stops_run and followed.root is followed:
             followed.block = verdict
         else:
-            event = partial(Mapper.output, agent=followed.agent, content=verdict, source="guardrail", name=fresh_name())
+            name = fresh_name()
+            for call in followed.tools:
+                if call.tool and call.tool.id == call_id:
+                    call.verdict = name
+            event = partial(Mapper.output, agent=followed.agent, content=verdict, source="guardrail", name=name)
             followed.waiting.append(followed.at(branch := followed.branch.fork(), event))
             branch.join()
 
@@ -184,9 +192,11 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
         config = config if isinstance(config, dict) else vars(config)
         metadata = {**(getattr(trace, "metadata", None) or {}), **(config.get("trace_metadata") or {})}
         group = getattr(trace, "group_id", None) or config.get("group_id")
+        if not (group or root.frame.trace or config.get("trace_id")):
+            group = _session_id(root.frame.options.get("session"))
         invocation = root.branch.invocation
         invocation.concerns(metadata.get("ledger_subjects"))
-        invocation.metadata = {key: value for key, value in metadata.items() if not key.startswith("ledger_")}
+        invocation.metadata = {key: value for key, value in metadata.items() if not str(key).startswith("ledger_")}
         invocation.metadata |= {"thread_id": group} if group else {}
         if self.named_run or group or (trace and trace.trace_id != "no-op"):
             run = self.enter(group or (trace and trace.trace_id))
@@ -230,6 +240,24 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
                 shown = {"tool": call.name, "arguments": call.arguments}
                 mapper.question(caller and caller.agent, shown, name, after=[caller and caller.decision])
                 mapper.approval({"approved": approved, "always": standing}, [name], identity=identity, name=name)
+
+
+def _session_id(session: Any) -> str | None:
+    try:
+        return str(session.session_id) if session is not None else None
+    except (AttributeError, ValueError):  # one that the provider keeps has no id before its first turn
+        return None
+
+
+def _notice(sink: Sink, handle: Handle) -> None:
+    """Tell the hooks of the run that is under way, if one is, of a record that its code makes by hand."""
+    frame = current_frame.get()
+    for hooks, followed in list(frame.watchers.items()) if frame and frame.is_open else ():
+        if isinstance(hooks, LedgerHooks) and (run := followed.root.run or hooks.named_run):
+            hooks.include(run, followed.branch, sink, handle)
+
+
+bystanders.append(_notice)
 
 
 def _refusals(context: Context, shown: Sequence[Message]) -> list[ToolCall]:

@@ -49,7 +49,7 @@ class Watcher(ABC):
         """Follow a run that was given these hooks, or that starts inside such a one. Return the hooks for it."""
 
     @abstractmethod
-    def blocked(self, frame: Frame, verdict: dict[str, Any], stops_run: bool) -> None:
+    def blocked(self, frame: Frame, verdict: dict[str, Any], stops_run: bool, call_id: str | None) -> None:
         """Note a guardrail's verdict. It runs on the event loop, as `ended` does."""
 
     @abstractmethod
@@ -141,6 +141,7 @@ def _watch_guardrail(check: Callable[..., Any]) -> Callable[..., Any]:
         result = await check(guardrail, *args, **kwargs)
         if (frame := current_frame.get()) is None or not frame.watchers:
             return result
+        call_id = None
         if isinstance(guardrail, InputGuardrail | OutputGuardrail):
             output, behavior = (
                 result.output,
@@ -148,11 +149,12 @@ def _watch_guardrail(check: Callable[..., Any]) -> Callable[..., Any]:
             )
         else:
             output, behavior = result, result.behavior
+            call_id = (args[0] if args else kwargs["data"]).context.tool_call_id
         if behavior["type"] != "allow":
             verdict = {"blocked_by": guardrail.get_name(), "info": output.output_info}
             verdict |= {"message": behavior["message"]} if "message" in behavior else {}
             for watcher in list(frame.watchers):
-                watcher.blocked(frame, verdict, behavior["type"] == "raise_exception")
+                watcher.blocked(frame, verdict, behavior["type"] == "raise_exception", call_id)
         return result
 
     return watched
