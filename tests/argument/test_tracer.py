@@ -227,3 +227,13 @@ def test_a_question_takes_a_run_or_its_name(tracer, ledger):
     assert names(ledger.argument(tracer.run).messages) == names(ledger.blame("seed", run=tracer.run).records)
     with pytest.raises(InputError, match="neither a run"):
         ledger.argument(None)
+
+
+def test_a_swarms_own_message_may_have_a_field_named_run(tracer, ledger):
+    @dataclass
+    class Posted:
+        id: str
+        run: int
+
+    tracer.record_message({"id": "no", "agent": "critic", "content": "Not yet", "trigger": Posted("seed", 7)})
+    assert [each.name for each in ledger.get("no", run="swarm").linked("trigger")] == ["seed"]

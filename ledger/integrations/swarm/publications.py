@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from ledger.errors import InputError
+from ledger.lineage.argument.toulmin import Move
 from ledger.lineage.recorded import Recorded
 from ledger.records.handle import Handle, related
 
@@ -75,11 +76,9 @@ def read_agent(agent: Any) -> Fields:
 
 def reference(message: Any) -> Any:
     """Return what names a message to the recording calls."""
-    if isinstance(message, Handle | Recorded | tuple) or (isinstance(message, Mapping) and "id" not in message):
+    if isinstance(message, Handle | Recorded | Move | tuple) or (isinstance(message, Mapping) and "id" not in message):
         return message
-    if isinstance(message, Mapping):
-        return _name(message["id"])
-    return message if hasattr(message, "run") else _name(getattr(message, "id", message))
+    return _name(message["id"] if isinstance(message, Mapping) else getattr(message, "id", message))
 
 
 def has_content(message: Any) -> bool:

@@ -25,16 +25,17 @@ from ledger.integrations.swarm.publications import (
 )
 from ledger.integrations.swarm.unpublished import Publication, Unpublished, last_turn
 from ledger.lineage.argument.trace import SwarmTrace
+from ledger.lineage.argument.turn_text import SALT_BYTES, as_text, commit_to
 from ledger.recording.agent import Author
 from ledger.records.handle import Handle
 from ledger.records.kinds.argument import ACTS, RELATIONSHIPS, Turn, meaning
 from ledger.records.names import check_name, fresh_name
-from ledger.records.turn_text import SALT_BYTES, as_text, commit_to
 from ledger.tlog.keys import Signer
 
 Executor = TypeVar("Executor", bound=Callable[..., Any])
 
 _FROM_TURN = ("agent", "trigger", "turn")
+_QUESTIONS = frozenset(name for name in (*dir(SwarmTrace), "sealed") if not name.startswith("_"))
 _NAME_LOCKS = 64
 _NO_ID = "the triggering message has no id; give it one, or pass what record_message returned"
 
@@ -112,7 +113,7 @@ class SwarmTracer:
         return loaded[1]
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not (hasattr(SwarmTrace, name) or name in ("sealed", "complete")):
+        if name not in _QUESTIONS:
             raise AttributeError(f"a SwarmTracer has no attribute {name!r}")
         return getattr(self.trace, name)
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.argument.graph import Discourse, Graph
+from ledger.lineage.argument.turn_text import SALT_BYTES, commit_to
 from ledger.lineage.recorded import Recorded
 from ledger.records.kinds.argument import Turn
-from ledger.records.turn_text import SALT_BYTES, commit_to
 from ledger.records.view import Entry
 
 

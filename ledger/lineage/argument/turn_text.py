@@ -6,6 +6,8 @@ from typing import Any
 from msgspec import to_builtins
 
 from ledger.errors import InputError
+from ledger.lineage.recorded import Recorded
+from ledger.records.handle import Handle
 from ledger.records.hashing import tag, tagged_hash
 
 SALT_BYTES = 16
@@ -14,9 +16,12 @@ _TAG = tag("turn-text")
 
 
 def _fields(value: Any) -> Any:
-    if hasattr(value, "entry") and hasattr(value, "run"):  # a handle or a record: its id binds all of it
+    if isinstance(value, Handle | Recorded):  # its id binds all of it
         return value.id
-    return vars(value) if hasattr(value, "__dict__") else repr(value)
+    try:
+        return vars(value)
+    except TypeError:
+        return repr(value)
 
 
 def _plain(value: Any) -> Any:
