@@ -19,6 +19,7 @@ from ledger.errors import InputError
 from ledger.lineage.reading import RunRef, run_name
 from ledger.lineage.selection import microseconds
 from ledger.mapping.mapper import Mapper
+from ledger.mapping.raw_spans import awaited_runs, unmapped_spans
 from ledger.mapping.state import END, RunState
 from ledger.recording.adapters import adapters_of
 from ledger.recording.builder import Builder
@@ -64,10 +65,11 @@ def seal(
             for adapter in () if dry_run else adapters_of(engine):
                 adapter.before_seal(name)
             engine.view().require_run(name)
-        waiting = deque[tuple[str, int | None]]((name, None) for name in runs)
+        waiting, awaited = deque[tuple[str, int | None]]((name, None) for name in runs), set[str]()
     else:
         before, note = microseconds(time_ago(idle)), f"Sealed by the operator, after it had been idle for {idle}."
         waiting = deque(_idle_runs(engine.view(), before))
+        awaited = awaited_runs(engine.view()) if waiting else set()
 
     def plan(view: LogView) -> dict[str, list[Handle]]:
         """Return the drafts for the first runs that wait. One that is no longer idle or open has none."""
@@ -76,7 +78,7 @@ def seal(
         for name, idle_size in waiting:
             entries = list(view.run_entries(name))
             is_due = entries[-1].record.kind != "seal" and idle_size in (None, len(entries))
-            plans[name] = _closing(view, entries, note, outcome) if is_due else []
+            plans[name] = _closing(view, entries, note, outcome, name in awaited) if is_due else []
             if (read := read + len(entries)) >= _TOGETHER:
                 break
         return plans
@@ -111,7 +113,7 @@ def _idle_runs(view: LogView, before: int) -> Iterator[tuple[str, int]]:
             yield run, len(entries)
 
 
-def _closing(view: LogView, entries: list[Entry], note: str, mark_outcome: bool) -> list[Handle]:
+def _closing(view: LogView, entries: list[Entry], note: str, mark_outcome: bool, is_awaited: bool) -> list[Handle]:
     """Return the gaps for what an adapter began and never finished, or else any mark of the outcome, and the seal."""
     drafts: list[Handle] = []
 
@@ -127,13 +129,13 @@ def _closing(view: LogView, entries: list[Entry], note: str, mark_outcome: bool)
             mapper.give_up()
         except (AttributeError, KeyError, TypeError, InputError):  # one odd run must not keep all others open
             mapper.gap(None, _UNREADABLE)
-        state = mapper.state
-        if not drafts and not any(name.startswith(END) for name in state.names):
+        if not drafts and not any(name.startswith(END) for name in mapper.state.names):
             _give_up_last_calls(mapper)
-        if _has_raw_spans(view, [entry for entry in entries if facts[entry.record.name] == "waiting"]):
-            mapper.gap(None, _UNMAPPED)
-        if mark_outcome and not drafts and state.outcome and not state.marked and _has_ended_well(state, facts):
-            mapper.mark_outcome(state.outcome)
+    if is_awaited or ("waiting" in facts.values() and unmapped_spans(view, mapper.run)):
+        mapper.gap(None, _UNMAPPED)
+    state = mapper.state
+    if mark_outcome and not drafts and state.outcome and not state.marked and _has_ended_well(state, facts):
+        mapper.mark_outcome(state.outcome)
     mapper.seal(note)
     return drafts
 
@@ -150,12 +152,6 @@ def _give_up_last_calls(mapper: Mapper) -> None:
         for call in [call for call in lane.waiting if call.decision == lane.decision]:
             about = {"tool": call.tool, "call_id": call.id, "asked_by": call.decision.name}
             mapper.gap(None, _NO_RESULT, metadata=about)
-
-
-def _has_raw_spans(view: LogView, raw: list[Entry]) -> bool:
-    """Once they are mapped, a last record of another shape says where to."""
-    body = view.body(raw[-1]) if raw else None
-    return body is not None and str(body.content).startswith('{"received"')
 
 
 def _has_ended_well(state: RunState, facts: dict[str, object]) -> bool:

@@ -134,3 +134,16 @@ def test_what_is_packed_is_unpacked(values):
     writer, reader = Packer(), Packer()
     for value in [*values, values, *values]:
         assert reader.unpack(writer.pack(value)) == value and reader.size == writer.size
+
+
+def test_an_idle_run_whose_spans_wait_is_sealed_with_a_gap(address):
+    named = span(2, 1, {**chat([said("user", ASK)], ANSWER), "ledger.run": "stay"})
+    with Ledger.create(address) as ledger:
+        ledger.run("stay").agent("desk").evidence("An earlier turn")
+        import_otlp(ledger, request(named))
+        for each in (*CHILDREN, span(1)):
+            import_otlp(ledger, request({**each, "traceId": "cd" * 16}))
+    with Ledger.open(address) as ledger:
+        done = ledger.seal(idle="0s")
+        assert (len(done.runs), done.gaps) == (3, {"stay": 1, TRACE: 1})
+        assert import_otlp(ledger, request(span(1))).runs == ["stay+1", f"{TRACE}+1"]

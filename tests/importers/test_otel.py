@@ -343,9 +343,31 @@ def test_a_raw_span_is_known_to_be_mapped_and_is_erased_with_its_run(ledger, tra
         attributes = {"gen_ai.operation.name": "chat", "input.value": "May I?", "output.value": "No"}
         tracer.start_span("chat", attributes=attributes).end()
         processor._write_ended(everything=False)  # as the worker does
-        assert len(unmapped_spans(ledger.view(), "r")) == 1
+        assert len(unmapped_spans(ledger._engine.view(), "r")) == 1
         outer.set_attributes({"openinference.span.kind": "AGENT", **named})
     processor.flush()
-    assert not unmapped_spans(ledger.view(), "r")
+    assert not unmapped_spans(ledger._engine.view(), "r")
     ledger.erase(run="stay" if named else "r", reason="asked")
     assert "May I?" not in all_text(ledger)
+
+
+def test_an_idle_run_has_a_gap_only_for_the_raw_spans_of_a_killed_process(ledger, address):
+    program = f"""
+import os
+from opentelemetry.sdk.trace import TracerProvider
+from ledger import Ledger
+from ledger.integrations.otel import LedgerSpanProcessor
+provider = TracerProvider()
+provider.add_span_processor(processor := LedgerSpanProcessor(Ledger.open({address!r})))
+tracer = provider.get_tracer("openinference.instrumentation.test")
+for run in ("finished", "killed"):
+    processor.flush()
+    with tracer.start_as_current_span("desk", attributes={{"ledger.run": run}}):
+        tracer.start_span("query").end()
+        processor._write_ended(everything=False)
+        if run == "killed":
+            os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    done = ledger.seal(idle="0s")
+    assert (done.runs, done.gaps) == (["finished", "killed"], {"killed": 1})
