@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from ledger.importers.documents import Place, describe_place
-from ledger.importers.summary import Imported as Imported
 from ledger.records.handle import Handle
 
 if TYPE_CHECKING:

@@ -141,3 +141,17 @@ def test_no_damage_makes_a_reader_raise_or_lose_a_text():
             value = damaged(layout if isinstance(layout, list) else list(layout.values())[-1], chance)
             read = str([astuple(each) for each in read_messages(value, "user")])
             assert [text for text in (RULE, ASK, RESULT, ANSWER) if (text in str(value)) != (text in read)] == [], value
+
+
+def test_an_approved_call_of_an_mcp_server():
+    asked = {"name": "pay", "arguments": '{"sum": 5}', "server_label": "bank"}
+    request, approval, call, result = read_messages(
+        [
+            {"type": "mcp_approval_request", "id": "a1", **asked},
+            {"type": "mcp_approval_response", "approval_request_id": "a1", "approve": False},
+            {"type": "mcp_call", "id": "m1", **asked, "output": "Paid"},
+        ]
+    )
+    assert (request.role, request.calls[0].id, request.calls[0].arguments) == ("assistant", "a1", asked)
+    assert (approval.role, approval.call_id, approval.content) == ("tool", "a1", {"approve": False})
+    assert (call.calls[0].arguments, call.extras, result.content) == ({"sum": 5}, {"server_label": "bank"}, "Paid")

@@ -331,3 +331,10 @@ def test_a_request_that_failed_is_not_taken_as_recorded(ledger, monkeypatch):
         import_otlp(ledger, request(*LOAN))
     import_otlp(ledger, request(*LOAN))
     check_loan(ledger)
+
+
+def test_a_first_prompt_may_rest_on_the_plain_spans_before_it(ledger, tmp_path):
+    query, call = span(2, 1, {"db.statement": "select score"}), span(3, 1, chat([said("user", "They have 612")], "No"))
+    load(ledger, tmp_path / "trace", request(query, call, span(4, 1), span(1)))
+    decision = records(ledger, TRACE)[sid(3)]
+    assert decision.derived_from == [sid(2)] and decision.record.inferred

@@ -22,7 +22,7 @@ from ledger.records.handle import Handle
 from ledger.records.view import LogView
 
 _LATE = "Span {} came after its trace was mapped, so the records that used its work may lack a link to it."
-_SIGNS_OF_A_CALL = ("gen_ai.request.model", "llm.model_name", "ai.model.id")
+_NAMES_OF_A_MODEL = ("gen_ai.request.model", "llm.model_name", "ai.model.id")
 
 
 class RunDrafts:
@@ -168,7 +168,7 @@ class TraceDrafts:
             elif operation.role == "other":
                 tally.unread["spans that are no call, tool or agent"] += 1
                 kind = f"{attributes.get(KIND)} {attributes.get('gen_ai.operation.name')} {operation.name}"
-                is_call = kind.startswith(UNKNOWN_KIND) or any(sign in attributes for sign in _SIGNS_OF_A_CALL)
+                is_call = kind.startswith(UNKNOWN_KIND) or any(sign in attributes for sign in _NAMES_OF_A_MODEL)
                 if is_call and not node.holds and "embed" not in kind.lower():
                     tally.model_calls += 1
                     tally.unread["spans that may be model calls, of a kind or convention that is not read"] += 1

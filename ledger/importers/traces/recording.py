@@ -24,6 +24,7 @@ EARLIER = "[recorded earlier in this run]"
 
 _TRANSFERS = ("transfer_to_", "transfer_back_to_", "handoff_to_")  # how frameworks name a tool that hands off
 _CODE = ("agent", "node", "other")  # the roles of spans around the program's own code
+_CHECKS = ("GUARDRAIL", "EVALUATOR")  # a model's answer inside one judges the work, and is not its outcome
 _MOST_CHILDREN = MAX_EXPANSION - 1_000  # that a span cites; the others still name it as their parent
 _LONG = 64  # letters. A shorter text is stored again, since it is no longer than a note of it.
 _PARTLY_SENT = "Part of the model's context was not recorded: the framework was set not to send it."
@@ -65,6 +66,7 @@ class Recording:
         self._results: dict[Node, list[Message]] = {}  # what came back to each agent's span
         self._last_words: set[str] = set()  # of the last answer
         self._is_told = False  # that call came with its context
+        self._plain: dict[str, list[Node]] = {}  # by run, the plain spans before a prompt that counts as given
         self._begun: set[str] = set()  # the runs that have more than plain spans
 
     def add(self, mapper: Mapper, node: Node) -> None:
@@ -115,6 +117,8 @@ class Recording:
         if branch.invocation.given is None and node.decides and not self.tree.resumes and branch.has_past():
             # Only plain spans came before, and those do not make a person's question the program's.
             branch.invocation.given = sent(node.operation.context)
+            around = (self.tree.nodes[child] for each in node.ancestors() for child in each.children)
+            self._plain[node.run] = [each for each in around if each.at <= node.operation.start]
         self._begun.add(node.run)
 
     def _record(self, node: Node) -> None:
@@ -169,8 +173,15 @@ class Recording:
             if rendered := [each for each in context if each.label == "tool-call" and not each.calls]:
                 self._mapper.written(node.agent, rendered, name=f"{node.name}/written")  # as smolagents replays calls
             context += [Message("system", {"tools": operation.tools})] if operation.tools else []
+            if node.run in self._plain and not any(each.role == "assistant" for each in context):
+                # The prompt may hold what they fetched. A later call rests on them through this one's answer.
+                before = (self._mapper.find(each.name) for each in self._plain[node.run] if each.at <= operation.start)
+                common["after"] += (found := list(islice(filter(None, before), _MOST_CHILDREN)))
+                common["inferred"] = bool(found)
         elif operation.tools:
             common["metadata"]["tools"] = self._news(node, operation.tools)
+        if any(each.operation.details.get("attributes", {}).get(KIND) in _CHECKS for each in node.ancestors()):
+            common["metadata"]["is_check"] = True
         output = sent(operation.output) or NOT_SENT
         if output is NOT_SENT and CUT.format(operation.id) in operation.missing and operation.error is None:
             output = [Message("assistant", "The answer was not recorded: the SDK's limit on attributes cut it.")]

@@ -42,11 +42,7 @@ _LANGCHAIN_TYPES = {
     },
 }
 _PYDANTIC_AI_ROLES = {"system-prompt": "system", "user-prompt": "user", "tool-return": "tool", "retry-prompt": "tool"}
-_ITEM_ENDINGS = (
-    "_call",
-    "_call_output",
-    "tool_search_output",
-)  # of the types of the Responses API's items that concern tools
+_ITEM_ENDINGS = ("_call", "_call_output", "tool_search_output")  # of the types of the Responses API's items for tools
 _HOSTED_RESULTS = ("output", "outputs", "results", "result", "error")
 _BOOKKEEPING = frozenset({"finish_reason", "index", "status", "type"})
 
@@ -118,8 +114,13 @@ def _responses_item(item: Fields) -> list[Message] | None:
     kind = item.get("type")
     if kind == "item_reference":
         return [Message("unknown", item, missing="The provider holds this item, and was sent only its id.")]
-    if kind in ("mcp_list_tools", "mcp_approval_request", "mcp_approval_response", "compaction"):
+    if kind in ("mcp_list_tools", "compaction"):
         return [Message("unknown", item)]
+    if kind in ("mcp_approval_request", "mcp_approval_response"):  # the model asks, and the application answers
+        said = filled({name: value for name, value in item.items() if name not in ("type", "id")})
+        if kind == "mcp_approval_request":
+            return [Message("assistant", "", [ToolCall(take_text(dict(item), "id"), kind, said)])]
+        return [Message("tool", said, call_id=take_text(said, "approval_request_id"), name="mcp_approval_request")]
     if not isinstance(kind, str) or kind in ("tool_call", "server_tool_call", "invalid_tool_call"):
         return None
     if not kind.endswith(_ITEM_ENDINGS) and not (
@@ -144,8 +145,9 @@ def _responses_item(item: Fields) -> list[Message] | None:
     call_id, name = take_text(dict(item), "id"), take_text(fields, "name") or kind.removesuffix("_call")
     result = take(fields, *_HOSTED_RESULTS, default=NOT_SENT)
     missing = "The provider ran a tool itself, and did not send what it returned." if result is NOT_SENT else None
+    arguments, extras = (as_data(fields.pop("arguments", None)), fields) if kind == "mcp_call" else (fields, None)
     return [
-        Message("assistant", "", [ToolCall(call_id, name, fields)]),
+        Message("assistant", "", [ToolCall(call_id, name, arguments)], extras=extras or None),
         Message("tool", result, call_id=call_id, name=name, failed=bool(item.get("error")), missing=missing),
     ]
 

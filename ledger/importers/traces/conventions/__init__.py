@@ -108,10 +108,11 @@ def read(span: Span, memo: Memo) -> Operation:
 
 def read_log(log: Log, memo: Memo) -> Operation:
     """Each call sends a log record for each message of its context, so most have been read before."""
-    [read], time = memo.map(_read_event, [{"name": log.event.name, "attributes": log.event.attributes}]), log.event.time
-    operation = replace(read, trace=log.trace, id=log.span, start=time, end=time, role="log")
-    if events := read.details.get("events"):
-        operation.details = {**read.details, "events": [{**each, "time": time} for each in events]}
+    time = log.event.time
+    [known] = memo.map(_read_event, [{"name": log.event.name, "attributes": log.event.attributes}])
+    operation = replace(known, trace=log.trace, id=log.span, start=time, end=time, role="log")
+    if events := known.details.get("events"):
+        operation.details = {**known.details, "events": [{**each, "time": time} for each in events]}
     return operation
 
 

@@ -14,7 +14,8 @@ from ledger.mapping.json_text import as_data
 
 _KINDS = {
     **{"generation": "LLM", "tool": "TOOL", "agent": "AGENT", "retriever": "RETRIEVER", "embedding": "EMBEDDING"},
-    **dict.fromkeys(("span", "event", "chain", "evaluator", "guardrail"), "CHAIN"),
+    **dict.fromkeys(("span", "event", "chain"), "CHAIN"),
+    **{"evaluator": "EVALUATOR", "guardrail": "GUARDRAIL"},
 }
 _OF_AN_OBSERVATION = ("promptName", "promptVersion", "version", "statusMessage", "costDetails")
 _OF_A_TRACE = ("name", "userId", "sessionId", "tags", "release", "version", "environment")  # not what changes later
