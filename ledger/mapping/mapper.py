@@ -58,7 +58,7 @@ _HELD = "The provider holds the earlier messages of this conversation, if there 
 
 
 def _holds(value: Any, written: Any) -> bool:
-    """Tell whether a value of the state is the last write to it, or has had that added to it."""
+    """Tell whether a value of the state is what was written to it, or has had that added to it."""
     if isinstance(value, list) and written is not None:
         return all(each in value for each in (written if isinstance(written, list) else [written]))
     if isinstance(value, dict) and isinstance(written, dict):
@@ -427,9 +427,12 @@ class Mapper:
 
     def restored(self, variables: Mapping[str, Any], *, name: str) -> None:
         """Record those values of a saved state that the lane's records do not show: they were changed from outside."""
-        written = self.lane.variables
-        pairs = zip(variables.items(), self.clean(variables).items(), strict=True)
-        if changed := {key: value for (key, value), (as_key, clean) in pairs if not _holds(clean, written.get(as_key))}:
+        changed = {
+            key: value
+            for (key, value), (clean_key, clean) in zip(variables.items(), self.clean(variables).items(), strict=True)
+            if not any(_holds(clean, written) for written in self.lane.writes.get(clean_key, [None]))
+        }
+        if changed:
             self.output(APPLICATION, changed, source="checkpoint", name=name)
 
     def result(

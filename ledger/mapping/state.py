@@ -20,6 +20,7 @@ END = "end/"  # starts the name of the set that closes an invocation
 _DOCUMENTS = 512  # the latest ones are looked for in each new message
 _ANSWERS = 64  # likewise
 _WAITING = 256  # calls with no result, from before the latest model call
+_WRITES = 4  # not just the last, since those of a step that was interrupted are not in the saved state yet
 _SHORTEST_QUOTE = 16  # letters; a shorter answer turns up in other text by chance
 _WITH_TEXT = ("evidence", "step", "edit", "message", "decision", "subjects")
 
@@ -60,7 +61,7 @@ class Lane(Struct):
     assembled: dict[Hashable, list[str]] = {}  # messages that rest on this lane's work, and so serve no other
     declared: dict[str, None] = {}  # the edits and messages that the program itself made of this lane's records
     has_declarations: bool = False  # those, or answers that have a part in the argument
-    variables: dict[str, Any] = {}  # what was last given for each key of the program's state, or added to it
+    writes: dict[str, list[Any]] = {}  # the last few values that each key of the program's state was given or had added
     heads: dict[str, None] = {}  # the records that no later one of the lane rests on
 
     def handoffs_to(self, agent: str | None, places: Iterable[str]) -> list[RecordRef]:
@@ -187,10 +188,12 @@ class RunState:
         if kind == "decision":
             if event != "result":
                 self.decision = lane.decision = self.latest[agent] = lane.latest[agent] = record
-            if event != "approval" and not is_stop_word(content):
+            is_check = isinstance(reported := facts.get("reported"), dict) and reported.get("is_check")  # a guardrail's
+            if event != "approval" and not is_check and not is_stop_word(content):
                 self.outcome = lane.outcome = record
         if (event == "output" or facts.get("role") == INPUT) and isinstance(content, dict):
-            lane.variables.update(content)
+            for key, value in content.items():
+                lane.writes[key] = [*lane.writes.get(key, [None]), value][-_WRITES:]
         match event:
             case "message":
                 self._note_message(record, agent, content, facts, lane)

@@ -109,3 +109,10 @@ def test_a_seal_does_not_turn_an_unknown_contributor_into_history(ledger):
     agents_shown(ledger, [ASK, ELSE])
     ledger.run("r").seal()
     assert agents_shown(ledger, [ASK, ELSE, WHY]) == ["user", None, "user"]
+
+
+def test_a_guardrails_own_model_call_is_not_the_default_outcome():
+    mapper = Mapper("r", lambda _: None)
+    answer = mapper.model_call("ana", [], [Message("assistant", "No")])
+    mapper.model_call("ana", [], [Message("assistant", "Safe")], metadata={"is_check": True})
+    assert mapper.state.outcome == answer

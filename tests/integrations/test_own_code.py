@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from ledger import NotFoundError
 from ledger.integrations.langchain import LedgerCallbackHandler, state
@@ -76,6 +76,17 @@ def test_an_edit_of_the_saved_state_is_the_applications(ledger, config, edit):
     edits, [call] = sources(ledger, "checkpoint"), mapped(ledger, "model_call")
     assert [(each.agent, each.content) for each in edits] == ([("application", update)] if edit else [])
     assert all(ledger.dispute(call, each).relation == "indirect" for each in edits)
+
+
+def test_a_write_that_waits_for_an_interrupted_step_is_no_edit(ledger, config):
+    graph = (
+        StateGraph(Case).add_node("first", lambda _: {"note": "Draft"}).add_node("side", lambda _: {"note": "Final"})
+    )
+    graph.add_node("gate", lambda _: {"log": [interrupt("Send?")]}).add_edge(START, "first")
+    compiled = graph.add_edge("first", "side").add_edge("first", "gate").compile(checkpointer=InMemorySaver())
+    compiled.invoke({"log": []}, config)
+    assert compiled.invoke(Command(resume="yes"), config) == {"note": "Final", "log": ["yes"]}
+    assert sources(ledger, "checkpoint") == []
 
 
 class Closed:
