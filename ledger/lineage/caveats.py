@@ -15,6 +15,7 @@ from msgspec import Struct
 from ledger.lineage.phrases import listed
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.reasoning import Decision
+from ledger.records.names import NO_RUN
 from ledger.records.view import Entry, LogView
 
 Item = TypeVar("Item")
@@ -80,9 +81,9 @@ def rules_out(view: LogView, omission: Code, run: str | None) -> bool:
     """Tell whether the view shows that nothing of this kind was left out about `run`."""
     if view.complete:
         return True
-    vouched, is_whole = view.vouched, run is not None and view.holds_whole(run)
+    vouched, is_whole = view.vouched, view.holds_whole(run or NO_RUN)
     if omission is Code.MISSING_RECORDS:
-        return is_whole and bool(vouched or view.seal(run or ""))
+        return is_whole and bool(vouched or view.seal(run or NO_RUN))
     if vouched is None:
         return False
     if omission is Code.MISSING_DEPENDANTS:

@@ -125,12 +125,12 @@ class Index:
             if not run:
                 self._file_notice(view, entry)
             elif record.name:
-                change = runs.get(run) or runs.setdefault(run, self._open(entry))
+                change = runs.get(run) or runs.setdefault(run, self._touch(entry))
                 change.records += 1
                 if isinstance(record, Contribution):
                     if (record.agent, record.imported) not in signers:
                         signers.add((record.agent, record.imported))
-                        self._open(entry)
+                        self._touch(entry)
                 elif record.name == SEAL:
                     change.seal = entry.index
                 for link in record.links:
@@ -138,7 +138,7 @@ class Index:
                         self._file_links(view, entry)
                         break
 
-    def _open(self, entry: Entry) -> Change:
+    def _touch(self, entry: Entry) -> Change:
         """Return the change of the record's home, having made sure that each of its slots has one."""
         home, *_ = [self._change(key, entry) for key in slots_of(entry.record)]
         return home
@@ -146,7 +146,7 @@ class Index:
     def _change(self, key: Key, entry: Entry) -> Change:
         return self.changes.get(key) or self.changes.setdefault(key, Change(entry.hash))
 
-    def _add(self, key: Key, chain: Chain, entry: Entry, target: int) -> None:
+    def _file_in(self, key: Key, chain: Chain, entry: Entry, target: int) -> None:
         self._change(key, entry).filed.setdefault(chain, []).append((entry.index, target))
 
     def _file_links(self, view: LogView, entry: Entry) -> None:
@@ -154,14 +154,14 @@ class Index:
         targets = {view.target(link).index: link.run for link in record.links if link.run != record.run}
         for target, run in sorted(targets.items()):
             if record.kind == "continuation":
-                self._add(("run", run), "continuations", entry, target)
-                self._add(("run", record.run), "continuations", entry, target)
+                self._file_in(("run", run), "continuations", entry, target)
+                self._file_in(("run", record.run), "continuations", entry, target)
             else:
-                self._add(("run", run), "citations", entry, target)
+                self._file_in(("run", run), "citations", entry, target)
 
     def _file_notice(self, view: LogView, entry: Entry) -> None:
         record, position = entry.record, entry.index
-        self._open(entry)
+        self._touch(entry)
         places = [(home_of(record), position)]
         if isinstance(record, Erasure):  # every proof opens the log's slot, so there it must not bear on all
             homes = ((home_of(each.record), each.index) for each in record.removed(view))
@@ -174,7 +174,7 @@ class Index:
             marked = (view.target(link).index for link in marking.links if link.relation in ("faulty", "original"))
             places = [(home_of(record), next(marked, position))]
         for key, target in places:
-            self._add(key, "notices", entry, target)
+            self._file_in(key, "notices", entry, target)
 
     def flush(self) -> dict[bytes, bytes]:
         """Return the items that the changes come to. The caller stores them before it asks anything else."""

@@ -12,9 +12,10 @@ NOT_REFUSALS = {
     "MAX_OPEN_CALLS",  # past it an adapter gives up its oldest call, which test_recorder.py covers
     "MAX_RUNS_LISTED",  # the rest are on the next page
     "MAX_SIGNER_SECONDS",  # a default time limit
+    "MAX_IDLE_SECONDS",  # past it a quiet connection is closed
 }
 ON_A_SOCKET = {  # tests/server/test_limits.py and tests/monitor/test_monitor.py meet these on a running server
-    *("MAX_HEAD_BYTES", "MAX_WAIT_SECONDS", "MAX_IDLE_SECONDS", "MAX_MONITOR_BYTES"),
+    *("MAX_HEAD_BYTES", "MAX_WAIT_SECONDS", "MAX_MONITOR_BYTES"),
     *("MAX_CONNECTIONS", "MAX_WITNESS_CONNECTIONS", "MAX_MONITOR_CONNECTIONS"),
     *("MAX_REQUEST_VALUES", "MAX_REQUEST_LEAVES", "MAX_REQUEST_RECEIPTS"),
 }

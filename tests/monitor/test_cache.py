@@ -12,6 +12,7 @@ from ledger.api.verified import verify_with
 from ledger.lineage.caveats import Code
 from ledger.records.kinds.reasoning import Evidence
 from ledger.records.kinds.retention import Erasure
+from ledger.tlog.merkle import pair_up
 from ledger.verify.audit import audit as auditing
 from tests.core.test_forgeries import FORGERIES, by, evidence, forge  # noqa: F401
 from tests.export.helpers import fill
@@ -64,6 +65,8 @@ def test_an_export_is_resumed_by_workers_and_its_old_files_are_checked_when_read
         (export / name).write_bytes((export / name).read_bytes().replace(old, new))
         with pytest.raises(VerificationError, match=cause):
             verify_path(export, key, cache=cache).get("score", run="loan").content  # noqa: B018
+        with pytest.raises(VerificationError, match=cause):
+            list(verify_path(export, key, cache=cache).records(grep="score 612"))
         with pytest.raises(VerificationError):
             verify_path(export, key)
 
@@ -151,6 +154,24 @@ def test_a_retired_key_cannot_start_the_cache_afresh(tmp_path, cache):
         record_loan(ledger)
         with pytest.raises(VerificationError, match="forked"):
             ledger.verify(key, cache=cache)
+
+
+def test_another_log_under_the_same_key_is_audited_whole(tmp_path, cache):
+    signer = Ed25519Signer.generate()
+    for name in ("one", "two"):
+        with Ledger.create(tmp_path / name, origin=name, signer=signer) as ledger:
+            record_loan(ledger)
+            assert ledger.verify(ledger.verifier_key, cache=cache).checked == ledger.size
+
+
+def test_a_fork_in_a_full_group_is_named(cache, monkeypatch):
+    shrink_groups(monkeypatch)
+    log = grow(Forge(), "a", "b")
+    log.audit(cache=cache)
+    twin = grow(twin_of(log), "c", "d", "a")
+    twin.nodes = lambda level, start, stop: b"".join(pair_up(twin.hashes)[start:stop]) if level == 1 else None
+    with pytest.raises(VerificationError, match=r"forked.*node 0 of level 1"):
+        twin.audit(cache=cache)
 
 
 def test_any_damage_leads_to_a_whole_audit_and_a_sound_cache(forge, cache):  # noqa: F811

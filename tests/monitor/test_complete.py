@@ -13,8 +13,10 @@ from ledger.records.kinds.base import UNSET_HASH
 from ledger.records.kinds.reasoning import Decision
 from ledger.server.monitor import Monitor, MonitorServer
 from ledger.server.witness import WitnessServer
+from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import prove_subset
 from ledger.verify.proof_file import FORMAT, Leaf, ProvedRecord
+from ledger.verify.statement import Statement
 from tests.core.test_forgeries import by, forge  # noqa: F401
 from tests.format.second_monitor import verify_complete
 from tests.format.second_verifier import Refused
@@ -248,10 +250,28 @@ def test_a_void_exemption_does_not_pass_for_a_valid_one(ledger, monitor, voided)
         refused(ledger, monitor, with_leaves(ledger, proof, held, {notice.index}), "must be among")
 
 
+@pytest.mark.parametrize("subject", ["a part of the run", "a run that rests on it"])
+def test_a_void_exemption_stays_out_of_a_proof_that_lacks_the_decision(ledger, monitor, subject):
+    thought = ledger.run("notes").agent(None).propose("An idle thought")
+    ledger.declare_informational("notes", reason="Nothing rests on it")
+    ledger.run("notes").agent("a").decide("Act", derived_from=[thought])
+    if "rests" in subject:
+        ledger.run("resting").agent("a").propose("Hm", derived_from=[thought])
+    proved = complete(ledger, monitor, ledger.run("resting") if "rests" in subject else thought)
+    assert not proved.attribution(record=thought).proceed
+
+
+def test_a_statement_has_just_its_six_lines():
+    text = Statement(Checkpoint("log", 1, bytes(32)), bytes(32), 1).text
+    for other in (text + b"more\n", text.replace(b"monitor-statement", b"other")):
+        with pytest.raises(VerificationError, match="not a monitor's statement"):
+            Statement.parse(other)
+
+
 def test_an_index_of_the_operators_own_making_gives_a_refusal_and_no_crash(ledger, monitor, monkeypatch):
     def file_as_continuations(index, view, entry):
-        index._open(entry)
-        index._add(("run", "loan"), "continuations", entry, entry.index)
+        index._touch(entry)
+        index._file_in(("run", "loan"), "continuations", entry, entry.index)
 
     loan = record_loan(ledger)
     with monkeypatch.context() as patched:
@@ -342,7 +362,7 @@ def test_a_whole_audit_exposes_a_monitor_that_helped_to_hide_a_quarantine(
     key, options = ledger.verifier_key, {"cache": tmp_path / "cache"} if cached else {}
     notice = ledger.quarantine(loan.score, reason="Stale")
     with monkeypatch.context() as patched:
-        patched.setattr("ledger.verify.slots.Index._file_notice", lambda index, view, entry: index._open(entry))
+        patched.setattr("ledger.verify.slots.Index._file_notice", lambda index, view, entry: index._touch(entry))
         anchor(ledger, monitor)
     without(ledger, ledger.prove(loan.run), {notice.index}).save(proof := tmp_path / "proof")
     assert verify_proof(proof, key, monitor=monitor.key).attribution("loan").proceed
@@ -366,7 +386,9 @@ def test_a_true_statement_that_is_older_than_the_cache_costs_one_whole_audit(led
     for checked in (ledger.size, 0):
         assert ledger.verify(ledger.verifier_key, cache=tmp_path / "cache", statements_in=proof).checked == checked
     ledger.prove(loan.run).save(proof)
-    for content, cause in ((proof.read_bytes(), "carries no monitor's statement"), (b"{", "cannot be read")):
+    ledger.rotate_key()
+    none = [(each, "carries no monitor's statement") for each in (proof.read_bytes(), bytes(ledger.prove(loan.run)))]
+    for content, cause in (*none, (b"{", "cannot be read")):
         proof.write_bytes(content)
         with pytest.raises(InputError, match=cause):
             ledger.verify(ledger.verifier_key, statements_in=proof)

@@ -15,11 +15,13 @@ from ledger import Ed25519Signer, InputError, Ledger, StorageError, Verification
 from ledger.engine.anchors import clients
 from ledger.limits import MAX_HEAD_BYTES, MAX_MONITOR_BYTES, MAX_MONITOR_CONNECTIONS
 from ledger.records.kinds.log_key import LogKey
+from ledger.records.kinds.run import Subjects
 from ledger.server import monitor as module
 from ledger.server.home import hash_of
 from ledger.server.monitor import Monitor, MonitorServer
 from ledger.tlog.keys import VerifierKey
 from ledger.verify.annex import KeyChange
+from ledger.verify.slots import Index
 from ledger.verify.statement import AddLeaves, Statement
 from tests.anchors.helpers import serving
 from tests.core.test_forgeries import FORGERIES, evidence, forge  # noqa: F401
@@ -135,22 +137,31 @@ def test_a_restart_gives_the_same_statement_from_the_kept_audit_or_the_leaves(fo
     assert replace(Statement.open(again)[0], seconds=0) == replace(Statement.open(first)[0], seconds=0)
 
 
-@pytest.mark.parametrize("damage", ["cut", "changed", "garbled", "no checkpoint"])
-def test_a_damaged_state_is_never_reset_and_never_blamed_on_the_log(forge, opened, damage):  # noqa: F811
+DAMAGE = {
+    "cut": (lambda leaves: leaves[:-1], "leaves is damaged"),
+    "emptied": (lambda leaves: b"", "leaves is damaged"),
+    "garbled": (lambda leaves: leaves[:8] + b"\xff" + leaves[9:], "leaves is damaged"),
+    "changed": (lambda leaves: leaves.replace(b'"name":"e2"', b'"name":"e3"'), "does not cover"),
+    "changed within the rules": (lambda leaves: leaves.replace(b'"name":"@s"', b'"name":"@t"'), "not those that it"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_leaves_are_never_reset_and_never_blamed_on_the_log(forge, opened, damage):  # noqa: F811
+    forge.add(Subjects(v=1, run="r", name="@s"), [])
     opened().add_leaves(request(forge))
-    leaves = (file := opened.folder / "leaves").read_bytes()
-    if damage == "no checkpoint":
-        (opened.folder / "checkpoint").unlink()
-    else:
-        new = {
-            "cut": leaves[:-1],
-            "changed": leaves.replace(b"e2", b"e3"),
-            "garbled": leaves[:8] + b"\xff" + leaves[9:],
-        }
-        file.write_bytes(new[damage])
-    with pytest.raises((StorageError, VerificationError)):
+    change, cause = DAMAGE[damage]
+    (opened.folder / "leaves").write_bytes(changed := change((opened.folder / "leaves").read_bytes()))
+    with pytest.raises((StorageError, VerificationError), match=cause):
         opened().add_leaves(request(forge))
-    assert not (opened.folder / "refused").exists()
+    assert (opened.folder / "leaves").read_bytes() == changed and not (opened.folder / "refused").exists()
+
+
+def test_a_monitor_that_lost_its_checkpoint_does_not_start_afresh(forge, opened):  # noqa: F811
+    opened().add_leaves(request(forge))
+    (opened.folder / "checkpoint").unlink()
+    with pytest.raises(StorageError, match="would vouch for a rollback"):
+        opened().add_leaves(request(forge))
 
 
 def test_leaves_go_in_pieces_without_bodies_and_only_once(ledger, monitor, monkeypatch):
@@ -201,11 +212,16 @@ def test_a_false_or_foreign_statement_is_not_stored(ledger, monitor):
     assert [each.statement for each in ledger.prove(loan.run).annex.statements] == [signed]
 
 
+def test_an_index_that_lacks_a_node_says_so():
+    with pytest.raises(VerificationError, match="is missing"):
+        Index(lambda keys: {key: b"\1" for key in keys if key == b"c"}).root()
+
+
 @pytest.mark.parametrize("table", [b"Ii", b"If"])
 def test_the_operators_damaged_index_is_named_and_mended(ledger, monitor, table):
     loan = record_loan(ledger)
     anchor(ledger, monitor)
-    overwrite(ledger._engine, dict.fromkeys(ledger._engine.backend.scan(table), b"\x90"))
+    overwrite(ledger, dict.fromkeys(ledger._engine.backend.scan(table), b"\x90"))
     with pytest.raises(VerificationError, match="ledger reindex"):
         ledger.prove(loan.run)
     ledger.reindex()

@@ -163,7 +163,7 @@ def _starting_point(source: LogSource, verified: VerifiedCheckpoint) -> tuple[Ke
     beginning = Kept.load(b"", source, trust)
     if earlier is None:
         return beginning, "no audit" if trust.cache else None
-    keys = (key.public_key for key in verified.key_chain.keys)
+    keys = [key.public_key for key in verified.key_chain.keys]
     if earlier.log.origin != verified.head.origin or set(earlier.keys).isdisjoint(keys):
         return beginning, "other log"
     if earlier.log.size >= verified.head.size:

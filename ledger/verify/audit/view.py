@@ -8,10 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from ledger.errors import VerificationError
+from ledger.records.body import commitment
 from ledger.records.codec import decode
 from ledger.records.kinds.removal import Removal
 from ledger.records.names import NO_RUN, SEAL
-from ledger.records.view import Entry, LogView
+from ledger.records.view import Entry, LogView, Narrowing
 from ledger.tlog.merkle import leaf_hash, root_of
 from ledger.verify.audit.chunks import GROUP, Checked, Hashes, read_leaves
 from ledger.verify.audit.source import LogSource
@@ -173,6 +174,18 @@ class AuditedView(LogView):
 
     def by_kind(self, kind: str) -> Iterable[Entry]:
         return (each for each in self._in_groups(self.catalogue.kinds.get(kind, ())) if each.record.kind == kind)
+
+    def candidates(self, narrowing: Narrowing) -> Iterable[Entry]:
+        """A search reads the bodies in bulk. One that is absent or not as committed is passed on, to be judged."""
+        test, removals = narrowing.body, self.catalogue.removals
+        if test is None or narrowing.agent is not None or narrowing.kind is not None:
+            return super().candidates(narrowing)
+        return (
+            entry
+            for entry, stored in zip(self.entries(), self._source.bodies(0, self.size), strict=True)
+            if entry.record.body
+            and (stored is None or entry.index in removals or test(stored) or commitment(stored) != entry.record.body)
+        )
 
     def continuations(self, run: str) -> list[str]:
         return list(self.catalogue.continuations.get(run, ()))
