@@ -7,11 +7,13 @@ from ledger.lineage.attribution.faults import quarantined
 from ledger.lineage.phrases import plural
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.text.rewrites import Rewrites
+from ledger.lineage.text.texts import facts_of
 from ledger.lineage.walk import in_log_order, upstream
 from ledger.records.kinds.base import Contribution, Link
 from ledger.records.view import Entry
+from ledger.report.content import as_text
 from ledger.report.markup import Child, Html, facts, flag, name, tag
-from ledger.report.notices import reason_for, who_and_why
+from ledger.report.notices import LONGEST_REASON, reason_for, who_and_why
 from ledger.report.origins import Origins
 from ledger.report.sheet import Sheet
 from ledger.report.speakers import agent_name, is_answer, sort_of, title
@@ -157,10 +159,14 @@ class Cards:
         details = dict(record.details) if sheet.may_quote(record.run) else {}
         if record.body == "present" and sheet.may_quote(record.run):
             text = sheet.quote(record.content, self._origins.marks(record), is_answer(record))
+        if calls := facts_of(details).get("tool_calls"):  # a transcript keeps them there if the answer has words too
+            text = [text, sheet.quote({"tool_calls": calls}, as_answer=True)]
         metadata = details.pop("metadata", None)
         values = self._origins.table(record) if record.kind == "decision" else None
         if sort_of(record) != "evidence" and details.get("source") in (sort_of(record), "user", "system", "assistant"):
             del details["source"]  # the title says it
+        if record.kind == "edit" and len(as_text(details.get("reason"))) <= LONGEST_REASON:
+            details.pop("reason", None)  # its note has all of it
         return tag(
             "article.card",
             tag("h4", tag("span.what", self._title(record)), " ", self.flags.get(key)),

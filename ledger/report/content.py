@@ -15,6 +15,7 @@ from ledger.report.markup import Child, Html, name, tag
 from ledger.report.text import one_line
 
 _DEEPEST = 24  # levels; data that is nested deeper is shown as it was written
+_CALL_FIELDS = frozenset({"id", "type", "function", "name", "arguments"})
 _SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"(\s*:)?|[^][{},\s]+')
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.")
 
@@ -119,22 +120,22 @@ def laid_out(tree: Tree) -> Child:
 
 def _turn(tree: Tree) -> tuple[Tree | None, list[tuple[str, Tree]], dict[str, Tree]] | None:
     """Take a model's answer apart into its words, its calls of tools and the rest."""
-    match tree:
-        case {"content": said, "tool_calls": list(calls)} if isinstance(tree, dict):
-            made = []
-            for call in calls:
-                match call:
-                    case {"name": Words(tool), "arguments": arguments, "id": Words()} if len(call) == 3:
-                        made.append((tool, arguments))
-                    case _:
-                        return None
-            rest = {key: tree[key] for key in tree if key not in ("content", "tool_calls")}
-            return None if isinstance(said, Words) and said.text == "null" else said, made, rest
-    return None
+    if not (isinstance(tree, dict) and isinstance(calls := tree.get("tool_calls"), list) and calls):
+        return None
+    made = []
+    for call in calls:
+        match call.get("function", call) if isinstance(call, dict) and call.keys() <= _CALL_FIELDS else None:
+            case {"name": Words(tool), "arguments": arguments}:
+                made.append((tool, arguments))
+            case _:
+                return None
+    said = tree.get("content")
+    rest = {key: item for key, item in tree.items() if key not in ("content", "tool_calls", "role")}
+    return None if isinstance(said, Words) and said.text == "null" else said, made, rest
 
 
 def spoken(tree: Tree) -> Child:
-    """Lay out a model's answer. The ids of its calls are left out: the record's metadata has them."""
+    """Lay out a model's answer. The ids of its calls are left out: they only pair a call with its result."""
     if (turn := _turn(tree)) is None:
         return laid_out(tree)
     said, calls, rest = turn

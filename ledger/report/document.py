@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
+from io import BytesIO
 
 from ledger.errors import VerificationError
 from ledger.lineage.caveats import Code
-from ledger.report.markup import Child, Html, facts, listed, name, tag
+from ledger.report.markup import Child, Html, facts, listed, name, render, tag
 from ledger.report.sheet import Sheet
 from ledger.report.text import HIDDEN, sentence, spelled, when
 from ledger.report.verification import banner, checks, verdict
@@ -40,14 +41,17 @@ def _head(is_served: bool) -> Html:
         tag("style", Html(style)),
         tag("script", Html(script)),
     )
-    return listed(parts, "")
+    return render(parts)
 
 
 def _document(title: str, bar: Child, parts: Iterable[Html], is_served: bool = False) -> bytes:
     """Each part becomes bytes at once. Joined as text, a large page would take four bytes for each letter."""
     head = tag("head", _head(is_served), tag("title", HIDDEN.sub(spelled, title)))
-    start = f'<html lang="en">{head}<body>{listed([bar])}<main>'
-    return b"".join([START, start.encode(), *(part.encode() for part in parts), b"</main></body></html>"])
+    written = BytesIO()
+    written.write(START + f'<html lang="en">{head}<body>{render(bar)}<main>'.encode())
+    written.writelines(part.encode() for part in parts)
+    written.write(b"</main></body></html>")
+    return written.getvalue()
 
 
 def _heading(title: Child, *about: Child) -> Html:
@@ -98,4 +102,15 @@ def refusal(error: VerificationError, path: str, keys: Sequence[VerifierKey]) ->
             tag("li", "If those are right, the files were damaged or altered. Keep them, and tell the operator."),
         ),
     )
+    return _document("Not verified", None, parts)
+
+
+def changed(error: VerificationError, again: str) -> bytes:
+    """Return the viewer's page for a source that fails a check as it is read. `again` has it read anew."""
+    advice = [
+        "The source is damaged, or has changed since it was opened. ",
+        tag("a", "Check it again", href=again),
+        ".",
+    ]
+    parts = _heading("Viewer"), banner("bad", "✕", "Not verified", tag("bdi", sentence(str(error))), advice)
     return _document("Not verified", None, parts)

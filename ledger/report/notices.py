@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
+from ledger.lineage.attribution.faults import quarantined
 from ledger.lineage.caveats import Code, could_be_missing
 from ledger.lineage.phrases import plural
 from ledger.lineage.recorded import Recorded
@@ -24,6 +25,7 @@ from ledger.report.text import one_line, when
 from ledger.tlog.keys import VerifierKey
 
 MAX_NOTICES = 2_000
+LONGEST_REASON = 600  # characters on one line
 _NOTICES_OF_RUN = 100
 _RECORDS_NAMED = 6
 _KINDS = [kind for kind in KINDS if issubclass(kind, Notice)]
@@ -69,6 +71,7 @@ def bearing_on(view: LogView, runs: Iterable[Iterable[Entry]]) -> list[Entry]:
         fresh = [*view.notices(LogKey), *(key for agent in agents if agent for key in view.notices(AgentKey, agent))]
         fresh += (each for kind in _KINDS if kind is not AgentKey for each in view.notices(kind, entries[0].record.run))
         fresh += (each for kind in _KINDS for each in kind.bearing_on(view, entries))
+        fresh += quarantined(view, entries).values()  # that of a document also reaches later copies
         while fresh := [each for each in fresh if each.hash not in found]:
             found.update((each.hash, each) for each in fresh)
             fresh = [each for kind in _KINDS for each in kind.bearing_on(view, fresh)]
@@ -80,7 +83,9 @@ def reason_for(record: Recorded) -> Child:
     if record.body != "present":
         return f"The reason is {record.body}." if record.body else "No reason recorded."
     reason = _stated(record).get("summary" if record.kind == "summary" else "reason")
-    return ["Reason: “", tag("bdi", one_line(as_text(reason), 600)), "”"] if reason else "No reason recorded."
+    return (
+        ["Reason: “", tag("bdi", one_line(as_text(reason), LONGEST_REASON)), "”"] if reason else "No reason recorded."
+    )
 
 
 def who_and_why(sheet: Sheet, entry: Entry, run: str) -> Child:

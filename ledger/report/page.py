@@ -123,7 +123,7 @@ class _Survey:
             self.csv += csv_line(sheet, summary)
             self.warnings.update(dict.fromkeys(summary.warnings))
             self.flagged += summary.urgency > 0
-            if len(kept) > MAX_TABLE_ROWS * 3 // 2 or run is runs[-1]:
+            if len(kept) > MAX_TABLE_ROWS * 3 // 2 or run == runs[-1]:
                 proved = sheet.verified and sheet.verified.run
                 kept = sorted(kept, key=lambda each: (each.run != proved, -each.urgency))[:MAX_TABLE_ROWS]
         for each in kept:

@@ -129,7 +129,7 @@ class Board {
     });
     const earlier = evidence.length - turns.length;
     const note = earlier ? [element("p", { className: "muted" }, `${plural(earlier, "earlier record")} are lit in the graph.`)] : [];
-    this.conversation = element("div", { className: "cited conversation" }, ...note, element("ol", { start: earlier + 1 }, ...turns));
+    this.conversation = element("div", { className: "cited conversation" }, ...note, element("ol", {}, ...turns));
     list.before(this.conversation);
   }
 

@@ -23,7 +23,7 @@ from ledger.report.text import when
 
 _LONG_RUN = 500  # records; of a longer run, the browser lays out only what is in sight
 _REPLACED_NAMED = 4
-_OMISSIONS = (Code.MISSING_RECORDS, Code.MISSING_NOTICES, Code.MISSING_DEPENDANTS, Code.UNCHECKED_RULES)
+_OMISSIONS = (Code.MISSING_RECORDS, Code.MISSING_NOTICES, Code.UNCHECKED_RULES)
 _WORDS = {
     "pinned": "Its agent signed it as the outcome, with the key that you pinned.",
     "operator": "It was signed as the outcome with a key that the operator says is its agent's.",

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, quote
 from ledger.api.verified import Verified
 from ledger.errors import InputError, LedgerError, NotFoundError, StorageError, VerificationError
 from ledger.lineage.queries import Queries
+from ledger.report.document import changed
 from ledger.report.viewer import Query, Viewer
 
 _HEADERS = {
@@ -83,20 +84,19 @@ class ViewServer(socketserver.ThreadingTCPServer):
             except VerificationError as error:
                 # No page may say "Verified" again until the source has passed once more.
                 self._refused = str(error) if isinstance(self.source, Verified) else None
-                words = f"Not verified: {error}.\nThe source has changed or is damaged. Start `ledger view` again.\n"
-                return Reply(HTTPStatus.CONFLICT, words.encode(errors="backslashreplace"))
+                return Reply(HTTPStatus.CONFLICT, changed(error, self._viewer.address(verify=1)), _HTML)
             except (LedgerError, OSError) as error:
                 return Reply(HTTPStatus.SERVICE_UNAVAILABLE, f"The source cannot be read: {error}.\n".encode())
 
     def _answer(self, query: Query) -> Reply:
         viewed, viewer = self._viewed, self._viewer
-        if self._refused:
-            raise VerificationError(self._refused)
         if "size" in query:
             return Reply(HTTPStatus.OK, b"%d" % viewed.size() if viewed.size else b"")
         if "verify" in query:
-            self._viewer = Viewer(viewed.read(), self._token)
+            self._viewer, self._refused = Viewer(viewed.read(), self._token), None
             return Reply(HTTPStatus.SEE_OTHER, b"", {"Location": viewer.address()})
+        if self._refused:
+            raise VerificationError(self._refused)
         if run := query.get("proof"):
             saved = f"attachment; filename*=UTF-8''{quote(run, safe='')}.proof"
             headers = {"Content-Type": "application/octet-stream", "Content-Disposition": saved}

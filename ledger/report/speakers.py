@@ -31,16 +31,17 @@ def sort_of(record: Recorded) -> str:
     if record.kind == "set":
         return "list"
     facts = facts_of(record.details)
-    event = str(facts.get("mapped"))
+    event = str(facts.get("mapped", "message"))  # a transcript has only roles
     if record.kind == "evidence" and event in ("evidence", "waiting"):
         return "span" if record.details.get("source") == "span" else "evidence"
-    if record.kind == "evidence" and event == "message":
-        return _ROLES.get(str(facts.get("role")), "message")
+    if record.kind == "evidence" and event == "message" and "role" in facts:
+        is_tools = record.actor == "tool" and "mapped" not in facts and facts["role"] == "user"  # in a group chat
+        return _ROLES.get("tool" if is_tools else str(facts["role"]), "message")
     return _EVENTS.get(event, record.kind)
 
 
 def is_answer(record: Recorded) -> bool:
-    return sort_of(record) in ("model call", "answer")
+    return record.kind != "evidence" or sort_of(record) == "answer"
 
 
 def source_named(record: Recorded) -> str | None:

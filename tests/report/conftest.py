@@ -1,5 +1,7 @@
+import os
 import shutil
 import threading
+from functools import partial
 
 import click
 import pytest
@@ -10,16 +12,19 @@ from ledger.report.serving import ViewServer
 from ledger.verify.trust import Trust
 from tests.support import needs
 
+FIREFOX = os.environ.get("LEDGER_TEST_FIREFOX")  # the program to use in Chromium's place
+
 
 @pytest.fixture(scope="module")
 def browser():
     """Playwright runs an event loop in this thread until it stops, so it must not outlive the module."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    needs(program, "install Chromium")
+    program = shutil.which(FIREFOX) if FIREFOX else shutil.which("chromium") or shutil.which("chromium-browser")
+    needs(program, f"install {FIREFOX or 'Chromium'}")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        launch = partial(playwright.firefox.launch, channel="moz-firefox") if FIREFOX else playwright.chromium.launch
+        yield launch(executable_path=program)
 
 
 @pytest.fixture

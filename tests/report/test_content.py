@@ -40,6 +40,13 @@ def test_the_shorter_of_two_marks_has_the_place():
     assert shown("pay 640 now", (0, 11), (4, 7)) == "<u>pay </u><u>640</u><u> now</u>"
 
 
-def test_a_call_of_a_tool_is_put_into_words():
-    answer = {"content": None, "tool_calls": [{"id": "call_1", "name": "weather", "arguments": {"city": "Oslo"}}]}
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"name": "weather", "arguments": {"city": "Oslo"}},
+        {"function": {"name": "weather", "arguments": '{"city":"Oslo"}'}},
+    ],
+)
+def test_a_call_of_a_tool_is_put_into_words(call):
+    answer = {"content": None, "tool_calls": [{"id": "call_1", **call}]}
     assert opening(unfolded(Words(as_text(answer))), 100, True) == "Calls weather (city: Oslo)"

@@ -10,6 +10,8 @@ from ledger.records.kinds.argument import Turn
 from ledger.records.kinds.compression import Compression
 from ledger.report import page as report_page
 from ledger.report import sheet
+from ledger.server.monitor import MonitorServer
+from tests.monitor.helpers import complete
 from tests.report.stories import CONTROLS, audited, plain, record_debate, record_hostile, words
 from tests.support import record_loan
 
@@ -272,3 +274,17 @@ def test_the_wrong_key_is_named_with_the_files(ledger, cli, tmp_path):
         wrong = str(other.verifier_key)
     assert cli("verify", proof, "--key", wrong, "--report", page := tmp_path / "page.html").code == 1
     assert all(each in plain(page.read_text()) for each in (str(proof), wrong, "check the key"))
+
+
+def test_the_quarantine_of_a_document_is_told_with_a_later_copy(ledger):
+    record_loan(ledger, "early")
+    ledger.quarantine(source="bureau", reason="A poisoned feed")
+    late = record_loan(ledger, "late")
+    assert "A poisoned feed" in card(ledger, late.score, "late") and "every copy of a document" in words(ledger, "late")
+
+
+def test_a_monitored_proof_is_called_complete(ledger, tmp_path):
+    record_loan(ledger, seal=False)
+    with MonitorServer(tmp_path / "monitor", ledger.verifier_key) as monitor:
+        text = words(complete(ledger, monitor, ledger.run("loan")))
+    assert "left out. A monitor that you trust" in text and "The run is not sealed" in text

@@ -102,6 +102,9 @@ def test_filters_and_paging(ledger, address, serve, monkeypatch):
     assert "c: evidence" in plain(follow(url, ask(url, q="credit"), "Further results").text)
     for query in ({"after": "soon"}, {"start": "-1"}, {"where": "case"}, {"run": "a", "at": "9" * 5_000}):
         assert ask(url, **query).status == 400
+    assert {ask(url, **{key: name}).status for key in ("run", "proof") for name in ("\0", "é" * 9_000, b"\xff")} == {
+        404
+    }
 
 
 def test_a_long_run_is_drawn_in_parts(ledger, address, serve, monkeypatch):
@@ -127,14 +130,16 @@ def test_only_what_was_verified_is_shown_as_verified(ledger, address, serve, tmp
     )
     bodies.write_bytes(bodies.read_bytes().replace(b"score 612", b"score 812"))
     for reply in (ask(files, run="loan"), ask(files, history=1)):
-        assert reply.status == 409 and reply.text.startswith("Not verified") and "812" not in reply.text
+        assert reply.status == 409 and "Not verified" in reply.text and "score 812" not in reply.text
 
 
-def test_an_erased_text_leaves_the_viewer(ledger, address, serve):
-    loan, url = record_loan(ledger), serve(address)
+@pytest.mark.parametrize("has_key", [False, True])
+def test_an_erased_text_leaves_the_viewer(ledger, address, serve, has_key):
+    loan, url = record_loan(ledger), serve(address, ledger.verifier_key if has_key else None)
     assert "Credit score" in ask(url, run="loan").text
     ledger.erase(loan.score, reason="Request 7")
     assert "Credit score" not in ask(url, run="loan").text + ask(url, q="score").text
+    assert ask(url, verify=1).status == 303 and "Request 7" in ask(url, run="loan").text
 
 
 def test_the_command_needs_no_database_no_posix_and_no_extra(ledger, cli, tmp_path):
