@@ -15,7 +15,6 @@ from ledger.report.markup import Child, Html, name, tag
 from ledger.report.text import one_line
 
 _DEEPEST = 24  # levels; data that is nested deeper is shown as it was written
-_CALL_FIELDS = frozenset({"id", "type", "function", "name", "arguments"})
 _SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"(\s*:)?|[^][{},\s]+')
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.")
 
@@ -124,8 +123,11 @@ def _turn(tree: Tree) -> tuple[Tree | None, list[tuple[str, Tree]], dict[str, Tr
         return None
     made = []
     for call in calls:
-        match call.get("function", call) if isinstance(call, dict) and call.keys() <= _CALL_FIELDS else None:
-            case {"name": Words(tool), "arguments": arguments}:
+        fields = (
+            {key: item for key, item in call.items() if key not in ("id", "type")} if isinstance(call, dict) else {}
+        )
+        match fields["function"] if list(fields) == ["function"] else fields:
+            case {"name": Words(tool), "arguments": arguments, **unknown} if not unknown:
                 made.append((tool, arguments))
             case _:
                 return None

@@ -105,7 +105,7 @@ class Drawing:
         labels = [
             tag(
                 f"text.{colour}",
-                one_line(UNSEEN.sub(spelled, label), 17),
+                one_line(UNSEEN.sub(spelled, label), 15),
                 transform=f"translate({self._x(lane) - 2} {_NAMES_HEIGHT - 6}) rotate(-35)",
             )
             for lane, (label, colour) in enumerate(self._lanes)

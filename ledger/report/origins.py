@@ -27,10 +27,10 @@ class Origins:
         if sheet.view.closed:
             trace = sheet.source.trace(run)
             self.warnings = trace.not_shown
-            for value in sorted(trace.values, key=lambda value: _ORDER.index(value.status)):
-                for occurrence in value.occurrences:
-                    if value.status == "model" or value.status == "unknown" or value.first != occurrence.record:
-                        self._in[occurrence.record.index].append((value, occurrence))
+            found = ((value, at) for value in trace.values for at in value.occurrences)
+            for value, at in sorted(found, key=lambda each: (_ORDER.index(each[0].status), each[1].span)):
+                if value.status != "evidence" or value.first != at.record:
+                    self._in[at.record.index].append((value, at))
 
     def marks(self, record: Recorded) -> list[Mark]:
         found = [(value, at) for value, at in self._in.get(record.index, ()) if at.field == "content"]

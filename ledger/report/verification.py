@@ -44,8 +44,8 @@ def verdict(verified: Verified | None) -> Html:
         verified.summary.replace("verified", "Verified", 1),
         [
             f"{plural(verified.count, 'record')} checked against the log's key: unchanged, and {rules}. ",
-            "That says nothing of whether a decision was right. See also ",
-            tag("a", f"the {plural(len(verified.not_shown), 'thing')} that it does not show", href="#checks"),
+            "That says nothing of whether a decision was right. See ",
+            tag("a", "what was not shown", href="#checks"),
             ".",
         ],
     )
