@@ -132,3 +132,12 @@ def test_resuming_a_run_whose_text_is_withheld_leaves_a_gap(ledger, connect, cap
             with_langchain(client, "r")
         assert len(mapped(ledger, "gap")) == gaps
     assert "--bodies" in caplog.text
+
+
+def test_a_clients_late_record_continues_the_run_that_its_adapter_sealed(ledger, connect):
+    with connect() as client:
+        with LedgerCallbackHandler(client) as handler:
+            analyst().invoke(ASK, {"callbacks": [handler]})
+        answer = handler.latest_decision()
+        late = client.run(answer.run).agent("clerk").decide("Filed", evidence=[], derived_from=[answer.name])
+    assert (late.run, causes(ledger.get(late.name, run=late.run))[0].content) == (f"{answer.run}+1", "No")
