@@ -236,7 +236,8 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
 
     def on_end(self, span: ReadableSpan) -> None:
         key = _key(span)
-        begun, unaccounted = self._open.get(key), list[Exception]([LossError("an interruption")])
+        begun = self._open.get(key)
+        unaccounted: list[Exception] = [LossError("an interruption")]
 
         def queue(is_kept: bool) -> None:
             followed = self._open.pop(key, None) or self._follow(span)

@@ -10,14 +10,14 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ledger.importers.traces.operation import Operation, values_in, words_of
-from ledger.importers.traces.tree import Holds
+from ledger.importers.traces.tree import HOLDS_NAMES, Holds
 from ledger.importers.traces.waiting import Waiting
 from ledger.mapping.mapper import RecordRef
 from ledger.mapping.raw_spans import WAITING
 from ledger.mapping.redact import Cleaner
 from ledger.mapping.state import RunState
 
-_HOLDS = {holds.name.lower(): holds for holds in Holds}
+_HOLDS = {name: holds for holds, name in HOLDS_NAMES.items()}
 
 
 class Recorded(NamedTuple):
@@ -56,11 +56,12 @@ class SpanState(RunState):
     def note(
         self, kind: str, name: str, agent: str | None, content: Any, facts: Mapping[str, Any], cited: Iterable[str] = ()
     ) -> RecordRef:
-        if f"{name}/".startswith(start := f"{WAITING}{self.waiting.count}/"):
-            self.waiting.read(content, name[len(start) :])
+        if name.startswith(WAITING):
+            if f"{name}/".startswith(start := f"{WAITING}{self.waiting.count}/"):
+                self.waiting.read(content, name[len(start) :])
         elif not facts and content is None and kind in ("evidence", "decision"):
-            self._lacks_text = self._lacks_text or not name.startswith(WAITING)
-        elif not name.startswith(WAITING):
+            self._lacks_text = True
+        else:
             self._unsearched += content, facts
             self._note_span(name, agent, content, facts)
         return super().note(kind, name, agent, content, facts, cited)

@@ -112,7 +112,7 @@ class TraceDrafts:
         self.runs: dict[str, None] = {}  # that have any of the spans
         self.new: list[Node] = []
         self._runs, self._tree = runs, tree
-        self._recall(operations)
+        self._add_recorded_relatives(operations)
         for node in (planned := tree.plan(operations)):
             drafts = runs[node.run]
             node.name, is_repeat = drafts.name_for(node.operation)
@@ -136,7 +136,7 @@ class TraceDrafts:
             self.runs[drafts.state.names.get(node.name, node.run)] = None
         self.planned = planned
 
-    def _recall(self, operations: Sequence[Operation]) -> None:
+    def _add_recorded_relatives(self, operations: Sequence[Operation]) -> None:
         """Put the recorded parents and children of the spans into the tree."""
         tree, ids = self._tree, {each.id for each in operations}
         for operation in operations:

@@ -67,7 +67,8 @@ class Operation(Struct, gc=False, omit_defaults=True):
     @property
     def data(self) -> list[Any]:
         """All that was shown or said beside the messages."""
-        return [self.tools, self.arguments, self.result, *(each.content for each in self.documents)]
+        data = [each for each in (self.tools, self.arguments, self.result) if each is not None and each is not NOT_SENT]
+        return data + [each.content for each in self.documents]
 
     def cleaned(self, clean: Cleaner) -> Operation:
         """Return it with each text redacted, and as JSON data throughout."""
@@ -125,10 +126,11 @@ def values_in(data: Any) -> Iterator[str]:
 @once_per_message
 def words_in(message: Message) -> frozenset[str]:
     """Return what a message says. Ids and reasoning are left out, since it is often shown again without them."""
-    return frozenset(
-        values_in([message.content, message.refusal, [(call.name, call.arguments) for call in message.calls]])
-    )
+    calls = [(call.name, call.arguments) for call in message.calls]
+    return frozenset(values_in([message.content, message.refusal, calls]))
 
 
 def words_of(messages: Iterable[Message]) -> set[str]:
-    return set[str]().union(*map(words_in, messages))
+    words: set[str] = set()
+    words.update(*map(words_in, messages))
+    return words

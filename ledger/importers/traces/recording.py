@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ledger.errors import InputError
 from ledger.importers.traces.conventions import CUT, KIND
 from ledger.importers.traces.operation import Operation, has_content, values_in, words_in, words_of
-from ledger.importers.traces.tree import Node, Tree
+from ledger.importers.traces.tree import HOLDS_NAMES, Node, Tree
 from ledger.limits import MAX_EXPANSION
 from ledger.mapping.discourse import check_fields
 from ledger.mapping.mapper import APPLICATION, INPUT, NOT_SENT, Call, Mapper, Message, RecordRef
@@ -78,9 +78,10 @@ class Recording:
                 self._record(node)
                 if operation.subjects:
                     mapper.concerns(operation.subjects)
-            values = words_of([*operation.context, *operation.output])
-            values.update(values_in([self._unseen(each) for each in operation.data]))
-            self._holders.update(dict.fromkeys(values.difference(self._holders), node.name))
+            if (data := operation.data) or operation.context or operation.output:
+                values = words_of([*operation.context, *operation.output])
+                values.update(values_in(list(map(self._unseen, data))))
+                self._holders.update(dict.fromkeys(values.difference(self._holders), node.name))
             del self._mapper
         work.ended(node.at)
         work.branch.join()
@@ -127,11 +128,12 @@ class Recording:
         if self._is_whole and node.parent is None and operation.parent is not None:
             reason = f"Span {operation.parent} is not in the trace."
             after.append(self._gap(node, reason, f"{operation.parent}/missing"))
-        if operation.role != "model" or not node.decides:  # a call's children are its transport or its consequences
+        # A call's children are its transport or its consequences.
+        if node.children and (operation.role != "model" or not node.decides):
             children = (mapper.find(self.tree.nodes[child].name) for child in node.children)
             after += islice(filter(None, children), _MOST_CHILDREN)
         kept = {"span": operation.name, "start": operation.start, "end": operation.end, **operation.details}
-        place = {"parent": operation.parent, "role": operation.role, "holds": node.holds.name.lower()}
+        place = {"parent": operation.parent, "role": operation.role, "holds": HOLDS_NAMES[node.holds]}
         common: dict[str, Any] = {"name": name, "after": after, "metadata": {**kept, **place}}
         if node.decides:
             common["discourse"] = self._discourse(node, after)
@@ -267,7 +269,7 @@ class Recording:
     def _other(self, node: Node, kept: dict[str, Any], place: dict[str, Any], after: list[RecordRef]) -> None:
         """A span of code, or one more layer around a call. It is kept with what it has that is new."""
         mapper, operation, agent = self._mapper, node.operation, node.agent
-        is_code, in_data = operation.role in _CODE, set[str]()
+        is_code = operation.role in _CODE
         if operation.role == "node":
             written = self._fresh(node, operation.output)
             given = self.tree.work_of(node).branch.invocation.given or ()
@@ -275,9 +277,11 @@ class Recording:
         if is_code and node.holds and operation.error is None and _is_outermost(node):
             self._result(node, after)
         messages = self._fresh(node, [*operation.context, *operation.output])
+        in_data: set[str] = set()
         for data in (operation.result, operation.arguments):  # the second may be a graph's whole state
-            in_data |= set(values_in(data)) if messages else set()
-            messages = [each for each in messages if not in_data >= words_in(each)]
+            if messages:
+                in_data.update(values_in(data))
+                messages = [each for each in messages if not in_data >= words_in(each)]
         more = {
             "input": self._news(node, operation.arguments),
             "output": None if operation.result is NOT_SENT else self._news(node, operation.result),

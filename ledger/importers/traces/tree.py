@@ -24,6 +24,9 @@ class Holds(IntEnum):
     CALL = 4
 
 
+HOLDS_NAMES = {holds: holds.name.lower() for holds in Holds}  # as records have them
+
+
 class Work:
     """A branch of the mapping that knows when each of its parts ended, so that one can be forked after the fact."""
 
@@ -38,7 +41,8 @@ class Work:
 
     def ended(self, time: int) -> None:
         """Note that all which was added since the last call ended at `time`."""
-        self._ends += [max([time, *self._ends[-1:]])] * (len(self.branch.done) - len(self._ends))
+        ends = self._ends
+        ends += [max(time, ends[-1]) if ends else time] * (len(self.branch.done) - len(ends))
 
 
 class Node:
@@ -130,7 +134,7 @@ class Tree:
 
     def work_around(self, node: Node) -> Work:
         """Each run of a trace is an invocation of its own, so that it holds no text of another."""
-        if (parent := next(node.ancestors(), None)) is not None and parent.work is not None:
+        if (parent := node.parent) is not None and parent.run == node.run and parent.work is not None:
             return parent.work
         if node.run not in self._tops:
             self._tops[node.run] = Work(Branch(Invocation(self.trace, resumes=self.resumes)))

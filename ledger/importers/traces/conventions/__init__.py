@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -53,10 +54,14 @@ _INPUTS = ("input.value", "traceloop.entity.input")
 _OUTPUTS = ("output.value", "traceloop.entity.output")
 _REQUESTS = ("messages", "new_message", "task", "input", "prompt", "question", "query")
 
+_masked_name = lru_cache(maxsize=256)(masked)  # of a span or a service
+
 
 def role_of(name: str, attributes: Mapping[str, Any]) -> Role:
-    marked = (roles.get(str(attributes[key]).lower()) for key, roles in _MARKS if key in attributes)
-    role = next(filter(None, marked), None)
+    role = None
+    for key, roles in _MARKS:
+        if key in attributes and (role := roles.get(str(attributes[key]).lower())):
+            break
     if role in (None, "agent") and (node := fields_in(attributes.get("metadata")).get("langgraph_node")):
         return "node" if name == node and node != "__start__" else "other"
     if attributes.get("gen_ai.tool.name") == "(merged tools)" or (role == "agent" and _NO_AGENT.search(name)):
@@ -69,7 +74,7 @@ def role_of(name: str, attributes: Mapping[str, Any]) -> Role:
         return "model"
     if KIND in attributes or attributes.get("gen_ai.operation.name") in _NO_CALLS:
         return "other"
-    return "model" if any(sign in attributes for sign in _SIGNS_OF_A_CALL) else "other"
+    return "other" if attributes.keys().isdisjoint(_SIGNS_OF_A_CALL) else "model"
 
 
 def ours(attributes: Mapping[str, Any], name: str, metadata: Attributes | None = None) -> Any:
@@ -82,7 +87,7 @@ def ours(attributes: Mapping[str, Any], name: str, metadata: Attributes | None =
 
 def read(span: Span, memo: Memo) -> Operation:
     role, failure, service = role_of(span.name, span.attributes), span.failure, text(span.service)
-    operation = Operation(span.trace, span.id, span.parent, masked(span.name), span.start, span.end, role)
+    operation = Operation(span.trace, span.id, span.parent, _masked_name(span.name), span.start, span.end, role)
     operation.error, operation.library = failure and describe_error(failure), span.library
     operation.service = None if service is None or service.startswith("unknown_service") else service
     reading = Reading(span, operation, memo)
@@ -102,7 +107,9 @@ def read(span: Span, memo: Memo) -> Operation:
         operation.missing = [*operation.missing, CUT.format(span.id)]
     events = [{"name": each.name, "time": each.time, "attributes": each.attributes} for each in reading.events]
     details = {"attributes": reading.rest, "events": events, "service": span.service, "links": span.links}
-    operation.details = {name: masked(value) for name, value in details.items() if value}
+    operation.details = {
+        name: _masked_name(value) if type(value) is str else masked(value) for name, value in details.items() if value
+    }
     return operation
 
 
@@ -192,13 +199,14 @@ def _code(reading: Reading) -> None:
         operation.arguments = as_data(given)
     if (returned := reading.take(*_OUTPUTS)) is not None:
         operation.result = as_data(returned)
-    operation.context = operation.context or _request(operation.arguments, reading.memo)
-    operation.output = operation.output or _reply(operation.result, reading.memo)
-    if operation.role == "agent" and not operation.output and operation.result is not NOT_SENT:
-        operation.output = [Message("assistant", operation.result)]
-    operation.arguments, operation.result = (
-        masked(each, reading.memo) for each in (operation.arguments, operation.result)
-    )
+    if operation.arguments is not None:
+        operation.context = operation.context or _request(operation.arguments, reading.memo)
+        operation.arguments = masked(operation.arguments, reading.memo)
+    if operation.result is not NOT_SENT:
+        operation.output = operation.output or _reply(operation.result, reading.memo)
+        if operation.role == "agent" and not operation.output:
+            operation.output = [Message("assistant", operation.result)]
+        operation.result = masked(operation.result, reading.memo)
 
 
 def _request(given: Any, memo: Memo) -> list[Message]:

@@ -29,13 +29,17 @@ def without(fields: Attributes, prefix: str) -> Attributes:
     return {key.removeprefix(prefix): value for key, value in fields.items()}
 
 
+def _starting(attributes: Attributes, prefix: str) -> list[str]:
+    if prefix not in "\n".join(attributes):  # as is usual, and several times as fast as asking each name
+        return []
+    return [key for key in attributes if key.startswith(prefix)]
+
+
 def take_list(attributes: Attributes, prefix: str) -> list[Attributes]:
     """Remove the attributes `PREFIX.N.field`, and return the fields of each N in order."""
     prefix += "."
-    if prefix not in "\n".join(attributes):  # as is usual, and several times as fast as asking each name
-        return []
     items: dict[int, Attributes] = {}
-    for key in [key for key in attributes if key.startswith(prefix)]:
+    for key in _starting(attributes, prefix):
         number, _, name = key[len(prefix) :].partition(".")
         if number.isdecimal() and len(number) < 10:
             items.setdefault(int(number), {})[name] = attributes.pop(key)
@@ -86,7 +90,7 @@ class Reading:
         return first
 
     def take_prefixed(self, prefix: str) -> Attributes:
-        return {key[len(prefix) :]: self.rest.pop(key) for key in [key for key in self.rest if key.startswith(prefix)]}
+        return {key[len(prefix) :]: self.rest.pop(key) for key in _starting(self.rest, prefix)}
 
     def take_events(self, *names: str) -> list[Event]:
         taken = [event for event in self.events if event.name in names]
@@ -131,7 +135,8 @@ def lacking(messages: Iterable[Message], others: Sequence[Message]) -> list[Mess
     """Return those of `others` that have words which `messages` do not."""
     if not others:
         return []
-    held = set[str]().union(*map(_words, messages))
+    held: set[str] = set()
+    held.update(*map(_words, messages))
     others = [each for each in others if not held >= _words(each)]
     joined = "\0".join(held) if others else ""
     return [each for each in others if any(value not in joined for value in _words(each) - held)]
