@@ -129,9 +129,9 @@ def member_ids_of(top: Link, links_of: LinksOf) -> SortedIds:
     stopped = walk.descend([top], _memory.get)
     remembered = filter(None, (_memory.get(link.id) for link in stopped))
     base = max(remembered, key=lambda each: each.links, default=_Expansion())
-    walk.descend(stopped, base.sets.has)
+    walk.descend([link for link in stopped if _memory.get(link.id) is not base], base.sets.has)
     # The count must not depend on what is remembered, or two verifiers could disagree about the limit.
-    new = [digest for digest in walk.sets if not base.sets.has(digest)]
+    new = [digest for digest in walk.sets if digest == top.id or not base.sets.has(digest)]
     links = base.links + sum(walk.sets[digest] for digest in new)
     walk.check_count(links)
     expansion = _Expansion(base.members.plus(walk.members), base.sets.plus(new), links)
