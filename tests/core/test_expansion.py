@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from ledger.errors import InputError
 from ledger.records import expansion
@@ -67,3 +68,15 @@ def test_a_decision_binds_each_record_once_however_it_is_cited(ledger):
         ways = [seen, [small, large, seen[49]], [seen[49], large, seen[7], small]]
         decisions = [agent.decide("d", evidence=way) for way in ways]
     assert len({ledger.get(each).decision_evidence_binding_hash for each in decisions}) == 1
+
+
+@pytest.mark.parametrize("method", ["expand", "expanded_ids"])
+def test_an_expansion_past_the_limit_is_refused_before_the_remaining_links_are_followed(ledger, monkeypatch, method):
+    agent = ledger.run("r").agent("a")
+    with ledger.batch():
+        decision = agent.decide("d", evidence=[agent.group(map(agent.evidence, "abc")) for _ in range(3)])
+    record = decision.entry.record
+    record = replace(record, links=(*record.links, Link("evidence", "r", "nowhere", bytes(32))))
+    monkeypatch.setattr("ledger.records.view.MAX_EXPANSION", 5)
+    with pytest.raises(InputError, match="more than 5 records"):
+        getattr(ledger.view(), method)(record, "evidence")

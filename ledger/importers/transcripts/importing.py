@@ -133,7 +133,9 @@ class TranscriptImport:
                     self._read_otherwise.append(held)
                 run, drafts = held, []
             else:
-                drafts = script.drafts(run := free_name(self.ledger, view, wanted))
+                run = free_name(self.ledger, view, wanted)
+                for handle in drafts:  # they cite each other by name alone
+                    handle.run = handle.draft.run = run
         self._runs.append(run)
         if script.outcome is None:
             self._undecided.append(run)
