@@ -79,4 +79,4 @@ def test_an_expansion_past_the_limit_is_refused_before_the_remaining_links_are_f
     record = replace(record, links=(*record.links, Link("evidence", "r", "nowhere", bytes(32))))
     monkeypatch.setattr("ledger.records.view.MAX_EXPANSION", 5)
     with pytest.raises(InputError, match="more than 5 records"):
-        getattr(ledger.view(), method)(record, "evidence")
+        getattr(ledger._engine.view(), method)(record, "evidence")
