@@ -32,12 +32,17 @@ def _head(is_served: bool) -> Html:
     """The policy lets a page run no script and no style but these, and ask nothing of anyone but the viewer."""
     style, script = (files(__package__).joinpath(each).read_text("utf-8") for each in ("report.css", "report.js"))
     own = [b64encode(sha256(each.encode()).digest()).decode() for each in (style, script)]
-    policy = "default-src 'none'; base-uri 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; ".format(*own)
+    policy = (
+        "default-src 'none'; base-uri 'none'; img-src data:; style-src 'sha256-{}'; script-src 'sha256-{}'; ".format(
+            *own
+        )
+    )
     policy += "form-action 'self'; connect-src 'self'" if is_served else "form-action 'none'"
     parts = (
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("link", rel="icon", href="data:,"),  # or a browser would ask for one
         tag("style", Html(style)),
         tag("script", Html(script)),
     )

@@ -36,7 +36,7 @@ def render(child: Child) -> Html:
 def _ends(selector: str) -> tuple[str, str]:
     name, *classes = selector.split(".")
     opening = f'<{name} class="{" ".join(classes)}"' if classes else f"<{name}"
-    return opening, "" if name in ("input", "meta") else f"</{name}>"
+    return opening, "" if name in ("input", "link", "meta") else f"</{name}>"
 
 
 def tag(selector: str, *children: Child, **attributes: object) -> Html:

@@ -155,7 +155,7 @@ function boardOf(view) {
 
 // Going to a place
 
-// Show what the address names. Return where to scroll and what to focus, which Back and reload leave to the browser.
+// Show what the address names. Return where to scroll and what to focus on arriving there.
 function route() {
   const target = byId(location.hash.slice(1));
   const view = target?.closest(".view") ?? all(".view")[history.state?.view ?? 0];
@@ -184,12 +184,24 @@ function arrive(isInSight = false) {
   marked?.scrollIntoView({ block: "nearest" });
   if (focus && !focus.matches(".row")) focus.tabIndex = -1;
   focus?.focus({ preventScroll: true });
+  remember({ top: scrollY });
 }
 
 function go(link, how = "pushState") {
   const words = link.closest("#results") ? byId("search").value : link.matches(".value") ? link.textContent : "";
+  remember({ top: scrollY });
   history[link.hash === location.hash ? "replaceState" : how]({ ...history.state, words }, "", link.hash);
   arrive(link.matches(".row"));
+}
+
+// A browser would restore the scroll before the view that it belongs to is shown.
+history.scrollRestoration = "manual";
+
+function restore() {
+  arrange();
+  if (!history.state) return arrive();
+  route();
+  scrollTo(0, history.state.top);
 }
 
 // The table of runs
@@ -333,8 +345,12 @@ document.addEventListener("DOMContentLoaded", () => {
   document.addEventListener("click", onClick);
   document.addEventListener("input", onInput);
   document.addEventListener("keydown", onKey);
-  const restore = () => (history.state ? route() : arrive(), arrange());
   window.addEventListener("popstate", restore);
+  let resting;
+  window.addEventListener("scroll", () => {
+    clearTimeout(resting);
+    resting = setTimeout(() => remember({ top: scrollY }), 150);
+  });
   restore();
   if (byId("news")) setTimeout(watch, POLL_MS, byId("news"));
 });

@@ -12,7 +12,7 @@ from ledger.report.serving import ViewServer
 from ledger.verify.trust import Trust
 from tests.support import needs
 
-FIREFOX = os.environ.get("LEDGER_TEST_FIREFOX")  # the program to use in Chromium's place
+FIREFOX = os.environ.get("LEDGER_TEST_FIREFOX")  # the program to use in Chromium's place; Playwright 1.58 drives it
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +33,8 @@ def browse(browser):
     mishaps, contexts = [], []
 
     def open_page(url, width=1280, **settings):
+        if FIREFOX and (settings.get("color_scheme") == "dark" or "java_script_enabled" in settings):
+            pytest.skip("Playwright cannot set this in Firefox")
         contexts.append(browser.new_context(viewport={"width": width, "height": 900}, **settings))
         page, own = contexts[-1].new_page(), url.partition("?")[0]
         page.set_default_timeout(15_000)

@@ -155,7 +155,7 @@ def test_every_link_leads_somewhere(ledger):
     for runs in (None, "later", ["later", "appeal"]):
         page = make_report(ledger, runs).html.decode()
         ids = re.findall(r' id="([^"]+)"', page)
-        assert len(ids) == len(set(ids)) and set(re.findall(r' href="#?([^"]*)"', page)) <= set(ids)
+        assert len(ids) == len(set(ids)) and set(re.findall(r'<a [^>]*href="#?([^"]*)"', page)) <= set(ids)
 
 
 def test_the_commands(ledger, address, cli, tmp_path):
