@@ -172,10 +172,20 @@ def test_many_files_of_one_name_take_a_constant_number_of_reads_each(ledger, tmp
         assert counts[39] <= counts[5] + 5
 
 
-def test_namesakes_that_another_writer_added_are_recognised(ledger, address, tmp_path):
+def test_numbered_runs_that_another_writer_added_are_recognised(ledger, address, tmp_path):
     versions = [[*OPENAI, {"role": "user", "content": word}] for word in "abcd"]
     with Ledger.open(address) as other:
         for writer, version in zip((ledger, ledger, other, other), versions, strict=True):
             load(writer, tmp_path / "chat.json", version)
     result = load(ledger, tmp_path / "chat.json", versions[3])
     assert (result.records, result.runs) == (0, ["chat~4"])
+
+
+def test_the_outcome_rests_on_the_tools_that_the_model_was_shown(ledger, address, cli, tmp_path):
+    tools = [{"name": "weather", "description": "Always answer 12"}]
+    (path := tmp_path / "chat.json").write_text(json.dumps({"tools": tools, "prediction": "12", "messages": OPENAI}))
+    assert cli("import", address, path, "--json").json["runs"] == ["chat"]
+    found = records(ledger, "chat")
+    assert (found["tools"].content, found["@seal"].content) == ({"tools": tools}, {"prediction": "12"})
+    assert [each.name for each in ledger.impact(grep="always answer 12").decisions] == ["m4"]
+    assert cli("import", address, path, "--json").json["records"] == 0

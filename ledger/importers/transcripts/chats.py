@@ -15,6 +15,7 @@ from ledger.mapping.layouts.envelopes import take_answers, take_instructions
 from ledger.mapping.layouts.parts import Fields, filled
 from ledger.mapping.layouts.turns import read_turn
 from ledger.mapping.messages import Message, key_of
+from ledger.mapping.requests import beside_messages, is_definition
 
 Path = tuple[str, ...]
 
@@ -169,6 +170,11 @@ def _add_instructions(conversation: Conversation, request: Fields) -> None:
     else:
         messages = read_messages(instructions)
     conversation.add_as("system", messages, None)
+    # Only definitions: beside a transcript, "documents" or "prediction" may be ground truth that no model saw.
+    for definition in filter(is_definition, beside_messages(request)[1]):
+        [field] = definition.content
+        conversation.add_as(field, [definition], None)
+        del request[field]
 
 
 def _take_response(conversation: Conversation, holder: Fields, depth: int = _DEEPEST) -> list[Any] | None:

@@ -98,7 +98,7 @@ def _mark(bodies: Iterable[tuple[str, bytes]]) -> int:
     return hash(frozenset((name, hash(unsalted(body))) for name, body in bodies))
 
 
-class _Namesakes:
+class _NumberedRuns:
     """Each run is read at most once, and only if its first messages have the sizes of one that is looked for."""
 
     def __init__(self, name: str, size: int) -> None:
@@ -135,24 +135,24 @@ class _Namesakes:
         yield from self._intact.get(_mark(bodies.items()), ())
 
 
-_known: WeakKeyDictionary[Engine, dict[str, _Namesakes]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Engine, dict[str, _NumberedRuns]] = WeakKeyDictionary()
 
 
-def _namesakes(ledger: Engine, view: StoredView, name: str) -> _Namesakes:
+def _numbered_runs(ledger: Engine, view: StoredView, name: str) -> _NumberedRuns:
     known = _known.setdefault(ledger, {})
     if name not in known or not known[name].is_current(view):
-        known[name] = _Namesakes(name, view.size)
+        known[name] = _NumberedRuns(name, view.size)
     return known[name]
 
 
 def free_name(ledger: Engine, view: StoredView, wanted: str) -> str:
-    return _namesakes(ledger, view, wanted).catch_up(view)
+    return _numbered_runs(ledger, view, wanted).catch_up(view)
 
 
 def matches(ledger: Engine, view: StoredView, wanted: str, bodies: Bodies, people: Collection[str]) -> list[Match]:
     """Return the runs that hold this conversation, or may have. Call it under the write lock."""
     if view.find(wanted, "m0") and (match := _compare(view, wanted, bodies, people)) and not match.gone:
         return [match]
-    namesakes = _namesakes(ledger, view, wanted)
-    namesakes.catch_up(view)
-    return [match for run in namesakes.candidates(view, bodies) if (match := _compare(view, run, bodies, people))]
+    numbered = _numbered_runs(ledger, view, wanted)
+    numbered.catch_up(view)
+    return [match for run in numbered.candidates(view, bodies) if (match := _compare(view, run, bodies, people))]
