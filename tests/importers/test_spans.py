@@ -338,3 +338,13 @@ def test_a_first_prompt_may_rest_on_the_plain_spans_before_it(ledger, tmp_path):
     load(ledger, tmp_path / "trace", request(query, call, span(4, 1), span(1)))
     decision = records(ledger, TRACE)[sid(3)]
     assert decision.derived_from == [sid(2)] and decision.record.inferred
+
+
+def test_a_guardrails_own_call_is_not_the_outcome(ledger, tmp_path):
+    answer, check = span(2, 1, chat([said("user", "May I?")], "No")), span(4, 3, chat([said("user", "Safe?")], "safe"))
+    load(
+        ledger,
+        tmp_path / "trace",
+        request(answer, check, span(3, 1, {"openinference.span.kind": "GUARDRAIL"}), span(1)),
+    )
+    assert ledger.outcome(TRACE).content == "No"

@@ -16,7 +16,7 @@ from ledger.importers.traces.tree import HOLDS_NAMES, Node, Tree
 from ledger.limits import MAX_EXPANSION
 from ledger.mapping.discourse import check_fields
 from ledger.mapping.mapper import APPLICATION, INPUT, NOT_SENT, Call, Mapper, Message, RecordRef
-from ledger.mapping.messages import without_reasoning
+from ledger.mapping.messages import message_key, without_reasoning
 from ledger.mapping.redact import fit_name
 from ledger.mapping.repeats import exact_form
 
@@ -175,11 +175,8 @@ class Recording:
             if rendered := [each for each in context if each.label == "tool-call" and not each.calls]:
                 self._mapper.written(node.agent, rendered, name=f"{node.name}/written")  # as smolagents replays calls
             context += [Message("system", {"tools": operation.tools})] if operation.tools else []
-            if node.run in self._plain and not any(each.role == "assistant" for each in context):
-                # The prompt may hold what they fetched. A later call rests on them through this one's answer.
-                before = (self._mapper.find(each.name) for each in self._plain[node.run] if each.at <= operation.start)
-                common["after"] += (found := list(islice(filter(None, before), _MOST_CHILDREN)))
-                common["inferred"] = bool(found)
+            if before := self._plain_before(node):
+                common.update(after=[*common["after"], *before], inferred=True)
         elif operation.tools:
             common["metadata"]["tools"] = self._news(node, operation.tools)
         if any(each.operation.details.get("attributes", {}).get(KIND) in _CHECKS for each in node.ancestors()):
@@ -200,6 +197,19 @@ class Recording:
             prompted_by=self._arrive(node),
             **common,
         )
+
+    def _plain_before(self, node: Node) -> list[RecordRef]:
+        """A prompt that counts as given may yet hold what plain spans fetched. Other prompts rest on those anyway."""
+        if not self._plain.get(node.run):
+            return []
+        context, given = node.operation.context, self.tree.work_of(node).branch.invocation.given or ()
+        keys = set(map(message_key, given))
+        if not any(each.role != "system" and message_key(each) in keys for each in context):
+            return []
+        if any(each.role == "assistant" and message_key(each) not in keys for each in context):
+            return []  # it rests on them through an earlier call
+        before = (self._mapper.find(each.name) for each in self._plain[node.run] if each.at <= node.operation.start)
+        return list(islice(filter(None, before), _MOST_CHILDREN))
 
     def _turn(self, node: Node, common: dict[str, Any]) -> RecordRef:
         """An agent's span with no model call beneath it: what it was shown is inferred from what went in and out."""
