@@ -26,7 +26,7 @@ _RESTARTS: dict[Restart, str] = {
     "other log": "held the audit of a log with another name or key",
     "other terms": "was made under other pins, by another version, or from a copy with other texts",
     "damage": "was damaged",
-    "older statement": "could not check a monitor's statement that is older than itself",
+    "older statement": "could not check a statement that you brought, which is older than itself",
 }
 
 
@@ -128,8 +128,13 @@ def _about_proof(found: Findings, subject: Entry) -> Claims:
 
 def _about_monitor(found: Findings) -> Claims:
     checked, vouched = found.checkpoint, found.view.vouched
-    if checked.statements and found.scope == "log":
-        yield True, f"{plural(len(checked.statements), 'statement')} by monitors: true, by an index worked out anew."
+    if found.true_statements:
+        yield True, f"{plural(found.true_statements, 'statement')} by monitors: true, by an index worked out anew."
+    if found.scope == "log" and found.true_statements < len(checked.statements):
+        yield (
+            False,
+            "That the index in a monitor's statement is true: it is older than your cache. Verify without that.",
+        )
     if (monitored := checked.monitored) is None:
         if checked.statements and found.scope != "log":
             yield False, "What the monitor's statement in this proof says: you gave no --monitor key to check it by."

@@ -15,7 +15,6 @@ from msgspec import Struct
 from ledger.lineage.phrases import listed
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.reasoning import Decision
-from ledger.records.names import NO_RUN
 from ledger.records.view import Entry, LogView
 
 Item = TypeVar("Item")
@@ -81,9 +80,9 @@ def rules_out(view: LogView, omission: Code, run: str | None) -> bool:
     """Tell whether the view shows that nothing of this kind was left out about `run`."""
     if view.complete:
         return True
-    vouched, is_whole = view.vouched, view.holds_whole(run or NO_RUN)
+    vouched, is_whole = view.vouched, view.holds_whole(run or "")
     if omission is Code.MISSING_RECORDS:
-        return is_whole and bool(vouched or view.seal(run or NO_RUN))
+        return is_whole and bool(vouched or view.seal(run or ""))
     if vouched is None:
         return False
     if omission is Code.MISSING_DEPENDANTS:

@@ -71,7 +71,7 @@ class _Reading:
         earlier = self._cache.read()
         kept = Kept.load(earlier.packed if earlier else b"", self._leaves, trust)
         self.audit = Audit(self._leaves, self._vouched.origin, trust, kept, ())
-        self._kept_size = self.audit.view.size
+        self._kept_size = self._packed_size = self.audit.view.size
         self._read()
         if self.audit.view.catalogue.hashes.root != self._vouched.root:
             raise StorageError(f"the leaves beside {self._file} are not those that it signs")
@@ -79,6 +79,11 @@ class _Reading:
     def _read(self) -> None:
         for chunk in check_chunks(self._leaves, self.audit.span(self._leaves.size)):
             self.audit.take(chunk)
+            if self._has_grown_since(self._packed_size):  # a long first reading meets no checkpoint to keep it at
+                self._packed_size = self.audit.view.pack().hashes.size
+
+    def _has_grown_since(self, earlier: int) -> bool:
+        return (size := self.audit.view.size) - earlier >= max(_KEEP_EVERY, size // 8)
 
     def add(self, leaves: list[bytes]) -> None:
         """Take leaves that the log's key has signed for. Raises BrokenRuleError."""
@@ -97,7 +102,7 @@ class _Reading:
             self._leaves.sync()
             write_atomic(self._file, signed)
             self._vouched = checkpoint
-        if checkpoint.size - self._kept_size >= max(_KEEP_EVERY, checkpoint.size // 8):
+        if self._has_grown_since(self._kept_size):
             audit.account_for_bodies()
             self._cache.keep(EarlierAudit(checkpoint, [], audit.pack()))
             self._kept_size = checkpoint.size

@@ -30,6 +30,7 @@ class VerifiedCheckpoint:
         self.prefixes = {self.head}  # checkpoints that this one is shown to extend
         self.witnessed: Witnessed | None = None
         self.statements: list[Statement] = []  # whoever signed them
+        self.brought: list[Statement] = []  # those of them that the auditor wants checked
         self.monitored: Monitored | None = None  # the latest of them by a monitor of the auditor's
         self.tokens = sum(len(anchor.tokens) for anchor in annex.anchors)
         self.refused_tokens: list[str] = []
@@ -79,6 +80,7 @@ class VerifiedCheckpoint:
             except VerificationError as error:
                 raise VerificationError(f"a monitor's statement is not valid for this log: {error}") from None
         self.earlier += map(self._open_statement, self.trust.statements)
+        self.brought = self.statements[len(annex.statements) :]
 
     def _open_statement(self, signed: bytes) -> Checkpoint:
         statement, monitor = Statement.open(signed, self.trust.monitors)

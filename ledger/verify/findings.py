@@ -31,6 +31,7 @@ class Findings(Struct, frozen=True, kw_only=True):
     listed_in: tuple[int, ...] = ()  # the numbers of the compressions whose tree holds the subject
     seals: int = 0  # of a whole log
     marked_outcomes: int = 0
+    true_statements: int = 0  # the monitors' statements whose index an audit has recomputed
     resumed_at: int = 0  # the records before it were checked by an earlier audit, and not again
     restart: Restart | None = None  # why an audit with a cache began at the first record
     to_keep: EarlierAudit | None = None  # for the cache, if this audit adds to it

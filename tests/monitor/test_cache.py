@@ -112,6 +112,8 @@ def test_an_old_body_that_vanished_fails_the_answer_that_reads_it(forge, cache):
     del forge.view.bodies[forge.e1.index]
     with pytest.raises(VerificationError, match="no erasure or compression says why"):
         forge.audit(cache=cache).get("e1", run="r").body  # noqa: B018
+    view = forge.audit(cache=cache)._findings.view
+    assert view.stored_body(view.entry(0)) is None  # a key, which never had one
 
 
 def twin_of(log):

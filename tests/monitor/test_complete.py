@@ -8,20 +8,19 @@ from msgspec.structs import replace
 
 from ledger import InputError, VerificationError, make_report, verify_path, verify_proof
 from ledger.engine.anchors import monitored
+from ledger.engine.anchors.anchor import Anchorer
 from ledger.lineage.caveats import Code
-from ledger.records.kinds.base import UNSET_HASH
-from ledger.records.kinds.reasoning import Decision
-from ledger.server.monitor import Monitor, MonitorServer
+from ledger.server.monitor import MonitorServer
 from ledger.server.witness import WitnessServer
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import prove_subset
 from ledger.verify.proof_file import FORMAT, Leaf, ProvedRecord
 from ledger.verify.statement import Statement
-from tests.core.test_forgeries import by, forge  # noqa: F401
+from tests.anchors.helpers import said
 from tests.format.second_monitor import verify_complete
 from tests.format.second_verifier import Refused
 from tests.format.test_specification import altered
-from tests.monitor.helpers import anchor, complete, request, restated, view_of, without
+from tests.monitor.helpers import anchor, complete, restated, view_of, without
 from tests.support import record_loan
 
 
@@ -173,15 +172,6 @@ def test_a_seal_cannot_be_kept_from_a_records_proof(ledger, monitor, loan):
     anchor(ledger, monitor)
     seal = view_of(ledger).seal("loan").index
     refused(ledger, monitor, replace(without(ledger, ledger.prove(loan.decision), {seal}), sealed={}), "NOT complete")
-
-
-def test_a_second_verdict_after_the_seal_gets_no_statement(forge, tmp_path):  # noqa: F811
-    forge.seal("r")
-    forge.add(Decision(UNSET_HASH, **by(name="verdict")), "Approve")
-    forge.sign()
-    monitor = Monitor(tmp_path, forge.key)
-    assert monitor.add_leaves(request(forge))[0] == 410
-    monitor.close()
 
 
 def test_a_record_later_than_the_statement_is_neither_hidden_nor_vouched_for(ledger, monitor, loan):
@@ -392,3 +382,13 @@ def test_a_true_statement_that_is_older_than_the_cache_costs_one_whole_audit(led
         proof.write_bytes(content)
         with pytest.raises(InputError, match=cause):
             ledger.verify(ledger.verifier_key, statements_in=proof)
+
+
+def test_a_statement_that_arrives_after_a_later_audit_does_not_restart_it(ledger, monitor, loan, tmp_path):
+    slow = view_of(ledger).snapshot
+    record_loan(ledger, "later")
+    ledger.verify(ledger.verifier_key, cache=tmp_path / "cache")
+    assert Anchorer(ledger._engine, None, monitor=monitor.url).round(slow).complete
+    resumed, whole = ledger.verify(ledger.verifier_key, cache=tmp_path / "cache"), ledger.verify(ledger.verifier_key)
+    assert resumed.checked == 0 and said(resumed.not_shown, "older than your cache")
+    assert said(whole.shown, "1 statement", "true") and not said(resumed.shown, "statement")

@@ -45,6 +45,7 @@ from ledger.verify.audit.workers import checked_chunks
 from ledger.verify.checkpoint import VerifiedCheckpoint
 from ledger.verify.findings import Findings, Restart
 from ledger.verify.slots import Index
+from ledger.verify.statement import Statement
 from ledger.verify.trust import EarlierAudit, Trust
 
 Progress = Callable[[int, int], None]  # done, total
@@ -84,6 +85,10 @@ class Kept(Struct):
             return cls(terms)
         return kept if kept.terms == terms else cls(terms)
 
+    def can_check(self, statement: Statement) -> bool:
+        """The index cannot be taken back to an earlier size."""
+        return statement.log.size >= self.catalogue.hashes.size or statement.log.size in self.index_roots
+
 
 def audit(
     source: LogSource,
@@ -102,7 +107,9 @@ def audit(
     checkpoint = verified.head
     verified.require_witnessed(checkpoint.size - 1)  # before the long part
     kept, restart = _starting_point(source, verified)
-    stated = {each.log.size for each in verified.statements}
+    # No answer from a whole log rests on a statement's index, so one that came late is not worth starting again for.
+    statements = [each for each in verified.statements if kept.can_check(each)]
+    stated = {each.log.size for each in statements}
     work = Audit(source, checkpoint.origin, trust, kept, stated if stated or trust.cache else None)
     span = work.span(checkpoint.size)
     work.check_old_hashes()
@@ -132,7 +139,7 @@ def audit(
     bodies, malformed = work.account_for_bodies()
     # 5. The monitors' statements.
     has_news = not span.start or span.start < span.stop or not stated <= kept.index_roots.keys()
-    for statement in verified.statements:
+    for statement in statements:
         if statement.index_root != work.index_root(statement.log.size):
             raise VerificationError(
                 f"a monitor's statement on the first {statement.log.size:,} records is FALSE: they give another "
@@ -151,6 +158,7 @@ def audit(
         malformed=malformed,
         seals=kept.seals,
         marked_outcomes=kept.marked_outcomes,
+        true_statements=len(statements),
         resumed_at=span.start,
         restart=restart,
         to_keep=EarlierAudit(checkpoint, keys, work.pack()) if trust.cache and has_news else None,
@@ -172,7 +180,7 @@ def _starting_point(source: LogSource, verified: VerifiedCheckpoint) -> tuple[Ke
     kept = Kept.load(earlier.packed, source, trust)
     if kept.catalogue.hashes.size != earlier.log.size:
         return beginning, "other terms" if earlier.packed else "damage"
-    if any(each.log.size < earlier.log.size and each.log.size not in kept.index_roots for each in verified.statements):
+    if not all(map(kept.can_check, verified.brought)):
         return beginning, "older statement"
     return kept, None
 
