@@ -129,7 +129,8 @@ def member_ids_of(top: Link, links_of: LinksOf) -> SortedIds:
     stopped = walk.descend([top], _memory.get)
     remembered = filter(None, (_memory.get(link.id) for link in stopped))
     base = max(remembered, key=lambda each: each.links, default=_Expansion())
-    walk.descend([link for link in stopped if _memory.get(link.id) is not base], base.sets.has)
+    others = [link for link in stopped if _memory.get(link.id) is not base]
+    walk.descend(others, base.sets.has)
     # The count must not depend on what is remembered, or two verifiers could disagree about the limit.
     new = [digest for digest in walk.sets if digest == top.id or not base.sets.has(digest)]
     links = base.links + sum(walk.sets[digest] for digest in new)

@@ -70,6 +70,7 @@ TESTS = [
 
 # By a check's name, why no input reaches it.
 EXCUSED = {
+    "records/expansion.py member_ids_of: call walk.descend(others, base.sets.has)": "the whole count is checked next",
     "verify/slots.py Index.path: call prove_subset(numbers, count, note)": "the next call has the same arguments",
     "server/leaves.py Leaves.__init__: call open_private(path)": "it opens a file, and checks nothing",
     "server/monitor.py _Reading.vouch: call audit.account_for_bodies()": "a monitor has no bodies, so none can fail",

@@ -1,11 +1,13 @@
 """Libraries differ on odd Ed25519 signatures. The format takes those that satisfy the equation with no cofactor."""
 
+from contextlib import suppress
 from hashlib import sha512
 from itertools import product
 
 import pytest
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from nacl.bindings import crypto_sign_open
 from nacl.exceptions import BadSignatureError
 
 from ledger.tlog import keys
@@ -123,3 +125,13 @@ def test_a_seed_gives_the_key_and_the_signatures_that_openssl_gives():
     assert signer.public_key == other.public_key().public_bytes_raw()
     for message in (b"", b"\0", b"message" * 1000):
         assert signer.sign(message) == other.sign(message)
+
+
+def test_a_strict_libsodium_is_enough_for_an_ordinary_signature(monkeypatch):
+    with suppress(BadSignatureError):
+        crypto_sign_open(keys._PROBE_SIGNATURE, keys._PROBE_KEY)
+        pytest.skip("this libsodium uses the cofactor")
+    keys._is_libsodium_strict.cache_clear()
+    monkeypatch.setattr(keys, "_openssl_accepts", lambda *_: False)
+    signer = Ed25519Signer.generate()
+    assert verify_ed25519(signer.public_key, signer.sign(b"message"), b"message")
