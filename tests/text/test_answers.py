@@ -71,3 +71,8 @@ def test_the_demo_finds_the_figure_the_objection_and_the_document(cli):
     assert 'not 18,300". Nobody answered.' in story
     assert "in claim-17, claim-18, claim-19, payout-march." in story
     assert "retrieves it again. HALT" in story
+
+
+def test_a_row_shows_the_letters_that_json_escapes_stand_for(run, cli, address):
+    run.agent("critic").decide('{"reason": "\\u53d1\\u7968", "path": "C:\\new", "half": "\\ud83d"}')
+    assert '{"reason": "\u53d1\u7968", "path": "C:\\new", "half": "?"}' in cli("log", address).out

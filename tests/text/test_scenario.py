@@ -139,3 +139,16 @@ def test_verifying_a_proof_loads_no_alignment(recorded):
     )
     done = subprocess.run([sys.executable, "-c", program, folder / "case.proof", key], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("[]\n", "")
+
+
+def test_the_outcome_has_the_lines_of_the_answers_in_the_graphs_state(answer):
+    outcome = next(each["outcome"] for each in answer("runs", run=None).lines if each["run"] == CASES[-1])
+    blame = answer("blame", "--record", outcome).json
+    assert [line["agent"] for line in blame["lines"][outcome]] == ["drafter", "reviewer", "drafter", "critic"]
+    assert blame["lines"][outcome][1]["text"] == "The loss is 18,300 EUR."
+    assert outcome not in [diff["revision"] for diff in blame["diffs"]]
+
+
+def test_the_seams_of_what_code_put_together_are_no_passages(answer):
+    passages = [each["value"] for each in answer("trace").json["values"] if each["kind"] == "passage"]
+    assert POLICY[:-1] in passages and not [each for each in passages if '":' in each]

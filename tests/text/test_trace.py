@@ -74,10 +74,10 @@ def test_a_source_that_was_retrieved_and_never_shown_is_the_models_word(ledger, 
 
 def test_values_that_share_their_holders_keep_their_own_origins(ledger, run):
     agent = run.agent("agent")
-    agent.evidence("111 222", name="apart")
+    agent.evidence("111 and 222", name="apart")
     agent.evidence("111", name="source")
-    agent.propose("111 222", name="both", derived_from=["source"])
-    agent.propose("111 222", name="again", derived_from=["both"])
+    agent.propose("111 and 222", name="both", derived_from=["source"])
+    agent.propose("111 and 222", name="again", derived_from=["both"])
     assert origins(ledger.trace(run)) == [("111", "evidence", "source"), ("222", "model", "both")]
 
 
@@ -200,3 +200,20 @@ def test_real_tool_calls(ledger, data):
         "yara_garcia_1905": (24, 0, "m8", "model"),
     }
     assert sourced > 500
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        *[(each, "1.830 €") for each in ("Betrag: 1830", "Betrag in Euro: 1.830")],
+        ("Call 415-555-0132", "+1 415 555 0132"),
+        ("Счёт 4250.5", "4 250,50"),
+        ("1亿300万", "103000000"),
+        ("DE89 3704 0044 0532 0130 00", "DE89370400440532013000"),
+    ],
+)
+def test_another_spelling_is_followed_in_a_record_and_alone(ledger, run, source, said):
+    agent = run.agent("agent")
+    agent.decide(f"So {said}.", name="answer", evidence=[agent.evidence(source, name="source")])
+    for value in (None, said):
+        assert origins(ledger.trace(run, "answer", value=value)) == [(said, "evidence", "source")]

@@ -19,7 +19,7 @@ from ledger.lineage.recorded import Recorded
 from ledger.lineage.source import Source
 from ledger.lineage.text.alignment import Change, Comparison, lines_of
 from ledger.lineage.text.rewrites import Rewrites
-from ledger.lineage.text.texts import answer_in
+from ledger.lineage.text.texts import answer_in, is_code
 from ledger.lineage.walk import downstream, in_log_order, require_links, upstream
 from ledger.records.kinds.reasoning import Edit
 from ledger.records.kinds.signing import AgentSignature
@@ -84,7 +84,8 @@ class StepHistory(Answer):
     """One step with all its `revisions`, in log order. A decision or a message is a step with one revision.
 
     `heads` are those that no edit revises: several, until concurrent edits are merged. With `rewrites`, the diffs
-    and the lines' authors also go back through the earlier texts that the step mostly repeats.
+    and the lines' authors also go back through the earlier texts that the step mostly repeats. The lines of
+    a graph's result are those of the agents' answers that it holds.
     """
 
     def __init__(self, source: Source, entry: Entry, rewrites: Callable[[], Rewrites] | None = None) -> None:
@@ -119,15 +120,20 @@ class StepHistory(Answer):
                 parents = [view.target(link) for link in entry.record.links if link.relation == "revises"]
                 if not parents and self._rewrites and (earlier := self._rewrites().revised_by(entry)):
                     parents = [earlier]
-                revised[entry.hash] = parents
+                revised[entry.hash] = parents = parents or self._answers_in(entry)
                 waiting += parents
         records: dict[bytes, Recorded] = {each.hash: Recorded(view, each) for each in in_log_order(waiting)}
         records.update({revision.entry.hash: revision for revision in self.revisions})
         return {record: [records[each.hash] for each in revised[key]] for key, record in records.items()}
 
+    def _answers_in(self, entry: Entry) -> list[Entry]:
+        return self._rewrites().answers_in.get(entry.hash, []) if self._rewrites and is_code(entry) else []
+
     def diffs(self) -> Iterator[Diff]:
         """Yield a diff for each version, and for a merge one against each revision that it merges."""
-        return (diff_of(version, parent) for version, parents in self.versions.items() for parent in parents or (None,))
+        for version, parents in self.versions.items():
+            if not self._answers_in(version.entry):
+                yield from (diff_of(version, parent) for parent in parents or (None,))
 
     def lines(self, revision: str | None = None) -> list[Line] | None:
         """Say who wrote each line of the present text, or of the named revision. None if that text is absent."""
@@ -152,7 +158,10 @@ class StepHistory(Answer):
             text, earlier = _text(version), [held[each] for each in parents]
             if not parents and self._rewrites and version.entry.hash in self._rewrites().doubtful:
                 earlier.append(None)
-            held[version] = None if text is None else _inherit(version, text, earlier)
+            if self._answers_in(version.entry):
+                held[version] = [line for lines in earlier for line in lines or ()]
+            else:
+                held[version] = None if text is None else _inherit(version, text, earlier)
             if version.name in wanted and version.run == self.run:
                 found[version.name] = held[version]
             for parent in parents:

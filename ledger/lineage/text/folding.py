@@ -19,17 +19,13 @@ _LETTER_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 # What NFKC would run into a number: a power, a fraction, or the comma that parts two numbers in Chinese.
 _MARKS = "\xb2\xb3\xb9\xbc-\xbe\u2070-\u209f\u2150-\u215f\u2460-\u24ff"
 _OTHER_DIGITS = "\u0660-\u0669\u06f0-\u06f9\u0966-\u096f\u09e6-\u09ef\u0e50-\u0e59"
-_GROUPING = "\xa0\u2009\u202f\u2019\u066c"
-_NEAR_NUMBERS = (
-    rf"[{_MARKS}{_OTHER_DIGITS}{_GROUPING}\uff0c]"
-    rf"(?:(?<=[{_MARKS}{_OTHER_DIGITS}])|(?<=[0-9]\uff0c)(?=[0-9])|(?<=\d[{_GROUPING}])(?=\d{{3}}(?!\d)))"
-)
+_NEAR_NUMBERS = rf"[{_MARKS}{_OTHER_DIGITS}\uff0c](?:(?<!\uff0c)|(?<=[0-9]\uff0c)(?=[0-9]))"
 _TYPESET = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2010": "-", "\u2212": "-"}
-_TYPESET |= dict.fromkeys("\xad\u200b\u2060\ufeff", "")
+_TYPESET |= {"\u066b": ".", "\u066c": ","} | dict.fromkeys("\xad\u200b\u200e\u200f\u2060\ufeff", "")
 # A character with the marks, jamo and half-width voicing signs that may combine with it.
 _COMBINING = "\u0300-\u036f\u093c\u09bc-\u09be\u0bbe\u1160-\u11ff\u3099\u309a\uff9e\uff9f"
 _MAY_CHANGE = rf"(?i:{_ESCAPE.pattern})|.[{_COMBINING}]+|[^\x00-\x7f]"
-_SHORTENS = rf"[\\{_COMBINING}\xad\u200b\u2060\ufeff]"
+_SHORTENS = rf"[\\{_COMBINING}\xad\u200b\u200e\u200f\u2060\ufeff]"
 
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 _PUNCTUATION = (
@@ -49,13 +45,17 @@ def _unescape(escape: re.Match[str]) -> str:
 
 
 def _beside_number(sign: re.Match[str]) -> str:
-    return "," if sign[0] in _GROUPING else str(decimal(sign[0], " "))
+    return str(decimal(sign[0], "\t"))  # a space would join thousands
+
+
+def unescaped(text: str) -> str:
+    """Return `text` with characters in place of its JSON escapes."""
+    return _ESCAPE.sub(_unescape, text) if "\\" in text else text
 
 
 def fold(text: str) -> str:
     """Return `text` without its differences of letter case, Unicode form and JSON escapes."""
-    if "\\" in text:
-        text = _ESCAPE.sub(_unescape, text)
+    text = unescaped(text)
     if text.isascii():
         return text.lower()
     text = normalize("NFKC", re.sub(_NEAR_NUMBERS, _beside_number, text))

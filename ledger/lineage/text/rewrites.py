@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ledger.lineage.caveats import Caveat, Code
+from ledger.lineage.selection import texts_in
 from ledger.lineage.text.alignment import matches
 from ledger.lineage.text.folding import Folded, shingles
 from ledger.lineage.text.texts import (
@@ -12,6 +13,7 @@ from ledger.lineage.text.texts import (
     answer_in,
     facts_of,
     is_said,
+    is_state,
     readable,
     runtime_words,
     text_of,
@@ -52,11 +54,13 @@ class Rewrites:
 
     `found` has them by id. An adapter may record an answer a second time, as a message or as a step that an edit
     revises: `copies` leads from such a record to the answer. Those in `doubtful` may revise a text that is absent.
+    `answers_in` leads from a graph's result to the agents' texts that it holds whole, each in its last version.
     """
 
     def __init__(self, view: LogView, chain: Sequence[Entry]) -> None:
         self.found: dict[bytes, Rewrite] = {}
         self.copies: dict[bytes, Entry] = {}
+        self.answers_in: dict[bytes, list[Entry]] = {}
         self.doubtful: set[bytes] = set()
         self._drafts: dict[int, _Draft] = {}
         self._numbers: dict[bytes, int] = {}
@@ -67,6 +71,8 @@ class Rewrites:
                 continue
             if (read := readable(view, entry)) is None:
                 absent |= 1 << number
+            elif is_state(*read):
+                self.answers_in[entry.hash] = self._held_by(read[0], behind.all & drafted)
             elif (words := _words(*read)) and self._note(number, entry, words, behind.all & drafted):
                 drafted |= 1 << number
             if read and absent & behind.all and entry.record.kind != "edit" and not self.revised_by(entry):
@@ -82,6 +88,20 @@ class Rewrites:
         doubtful = f"Texts that may be rewrites of one that is absent: {len(self.doubtful):,}."
         both = (Code.INFERRED_REVISIONS, inferred, self.found), (Code.UNREAD_TEXTS, doubtful, self.doubtful)
         return [Caveat(code, words) for code, words, applies in both if applies]
+
+    def _held_by(self, state: Any, earlier: int) -> list[Entry]:
+        held: set[int] = set()
+        for text in texts_in([state]):
+            words = _words(text, {})
+            same = [at for at in self._candidates(list(shingles(words, 3)), earlier) if self._drafts[at].words == words]
+            held.update(sorted(same)[-1:])
+        outdated: set[int] = set()
+        for last in held:
+            at = self._drafts[last].revised
+            while at is not None and at not in outdated:
+                outdated.add(at)
+                at = self._drafts[at].revised
+        return [self._drafts[at].entry for at in sorted(held - outdated)]
 
     def _note(self, number: int, entry: Entry, words: list[str], earlier: int) -> bool:
         """Return whether later texts may revise this one."""
@@ -129,9 +149,7 @@ def _has_adapters_links(record: Record) -> bool:
 def _words(content: Any, details: dict[str, Any]) -> list[str]:
     """Tool calls and handoffs look alike without being revisions, and so do the field names of any two JSON answers."""
     answer = answer_in(content, details)
-    mapped = facts_of(details).get("mapped")
-    is_state = mapped == "result" and not isinstance(answer, str)  # what a graph returns holds its agents' texts
-    if mapped == "handoff" or is_state or any(runtime_words(answer)):
+    if facts_of(details).get("mapped") == "handoff" or any(runtime_words(answer)):
         return []
     text = text_of(answer) or ""
     words = Folded(FIELD_NAME.sub(" ", text) if '":' in text else text).words()

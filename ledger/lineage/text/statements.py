@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, compress, count
 from typing import Any, NamedTuple
 
@@ -102,20 +102,23 @@ class Sought(NamedTuple):
         key = self.meaning.key
         if self.words:
             return [key] if any(self._places(text)) else []
-        return [key] if self._may_be_in(text) and key in meanings.held_by(text) else []
+        return [key] if self._may_be_in(text) and self._is_among(meanings.held_by(text)) else []
+
+    def _is_among(self, keys: Sequence[str]) -> bool:
+        return any(key in keys for key in (self.meaning.key, self.meaning.or_else) if key)
 
     def _may_be_in(self, text: Text) -> bool:
-        """However a number is written, it has the same digits but for zeros at either end."""
-        key = self.meaning.key
-        if self.meaning.kind == "number":
-            return bool(re.search("[.,]?".join(key.replace(".", "").strip("-0")), text.text))
-        return self.meaning.kind == "date" or key in text.text
+        """However a value but a date is written, it has the same digits in the same order, but for zeros."""
+        if self.meaning.kind == "address" and ":" not in self.meaning.key:
+            return self.meaning.key in text.text
+        digits = re.findall("[1-9]", self.meaning.or_else or self.meaning.key)
+        return self.meaning.kind == "date" or bool(re.search("[^1-9]*+".join(digits), text.text))
 
     def stated_in(self, text: Text, meanings: Meanings) -> list[tuple[Meaning, Span]]:
         if self.words:
             return [(self.meaning, span) for span in self._places(text)]
         stated = meanings.stated_in(text) if self._may_be_in(text) else ()
-        return [(self.meaning, span) for each, span in stated if self.meaning.key in each.holds]
+        return [(self.meaning, span) for each, span in stated if self._is_among(each.holds)]
 
     def _places(self, text: Text) -> Iterator[Span]:
         if not all(word in text.text for word in self.words):

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from ledger.lineage.recorded import Recorded
+from ledger.lineage.text.folding import unescaped
 from ledger.records.graph import RESTS_ON
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.review import REASONING
@@ -69,6 +70,11 @@ def is_code(entry: Entry) -> bool:
     """Tell whether the program put this together from what had finished before, as it does a graph's result."""
     record = entry.record
     return isinstance(record, Contribution) and record.actor == "tool" and record.inferred
+
+
+def is_state(content: Any, details: dict[str, Any]) -> bool:
+    """Tell whether this is what a graph returned: data that holds its agents' texts."""
+    return not isinstance(content, str) and facts_of(details).get("mapped") == "result"
 
 
 def is_stand_in(entry: Entry) -> bool:
@@ -148,7 +154,13 @@ def opening(record: Recorded, letters: int, around: int = 0) -> str:
     if (text := text_of(record.details.get("thesis") if content is None else content)) is None:
         return f"({len(content):,} bytes)"
     start = around - letters // 2 if around > 2 * letters // 3 else 0
-    return "..." * bool(start) + shortened(text[start : start + 20 * letters], letters)
+    return "..." * bool(start) + shortened(_as_read(text[start : start + 20 * letters]), letters)
+
+
+def _as_read(text: str) -> str:
+    """A model's JSON often spells every letter of another script as an escape."""
+    letters = re.sub(r"(?:\\u[0-9a-fA-F]{4})+", lambda escapes: unescaped(escapes[0]), text)
+    return letters.encode(errors="replace").decode()  # half of a pair of escapes is no letter
 
 
 def shortened(text: str, letters: int) -> str:

@@ -29,7 +29,7 @@ from ledger.lineage.text.texts import (
     status_of,
     with_ancestry,
 )
-from ledger.lineage.text.values import Kind, Meanings
+from ledger.lineage.text.values import Kind, Meaning, Meanings
 from ledger.lineage.walk import require_links, upstream
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.reasoning import CITABLE, Decision
@@ -159,7 +159,7 @@ class _Tracer:
         stated = [each[0] for each in statements.values()]
         self._names = {fold(agent) for agent in {entry.record.agent for entry in basis} if agent}
         self._codes = {meaning.key for each in stated for meaning, _ in each.codes}
-        keys = (meaning.key for each in stated for meaning, _ in each.values)
+        keys = (key for each in stated for meaning, _ in each.values for key in (meaning.key, meaning.or_else) if key)
         self._origins = Origins(chain(keys, *(each.shingles for each in stated)))
         self._repeated = Passages(each.words for each in stated)
         del stated
@@ -194,9 +194,8 @@ class _Tracer:
         held = {key for meaning, _ in statement.values for key in meaning.holds if is_wanted(key)}
         held.update(self._codes.intersection(statement.words) if self._codes else ())
         groups = self._origins.advance(number, [*statement.shingles, *held], behind, is_call)
-        holders = self._origins.holders
         found = [
-            (span, meaning.kind, meaning.key, holders[meaning.key])
+            (span, meaning.kind, meaning.key, self._holders_of(meaning))
             for meaning, span in statement.values
             if self._sought or meaning.kind != "identifier" or meaning.key not in self._names
         ]
@@ -206,6 +205,10 @@ class _Tracer:
         knows_context = is_call and isinstance(record, Contribution) and not record.inferred
         for span, kind, key, group in found:
             self._note(number, statement.text, span, kind, key, group, knows_context)
+
+    def _holders_of(self, meaning: Meaning) -> Holders:
+        own = self._origins.holders[meaning.key]
+        return min(own, self._origins.holders[meaning.or_else], key=attrgetter("origin")) if meaning.or_else else own
 
     def _held_by(self, text: Text) -> Iterator[Hashable]:
         if self._sought:
@@ -222,13 +225,21 @@ class _Tracer:
         for origin, run in groupby(groups, attrgetter("origin")):
             shared = list(run)
             last = first + len(shared) + PASSAGE_WORDS - 2
-            if origin != number and (self._statuses[origin] != "model" or self._records[origin].agent != agent):
+            is_own = origin == number or (self._statuses[origin] == "model" and self._records[origin].agent == agent)
+            if not (is_own or self._is_seam(groups, first, len(shared))):
                 span = text.span_of_words(first, last)
                 if span[1] - span[0] >= _SHORTEST_PASSAGE:
                     yield span, "passage", " ".join(statement.words[first : last + 1]), shared[len(shared) // 2]
             first += len(shared)
         if is_prose and not text.text.lstrip().startswith(("{", "[", "```")):
             yield from self._unsourced_quotations(number, text)
+
+    def _is_seam(self, groups: list[Holders], first: int, count: int) -> bool:
+        """Tell whether these shingles only span the place where code put an earlier text beside other words."""
+        origin = groups[first].origin
+        if count >= PASSAGE_WORDS or not is_code(self._records[origin].entry):
+            return False
+        return any(each.origin < origin for each in groups[max(0, first - 1) : first + count + 1])
 
     def _unsourced_quotations(self, number: int, text: Text) -> Iterator[tuple[Span, Kind, str, Holders]]:
         for quoted in _QUOTATION.finditer(text.recorded):

@@ -6,12 +6,15 @@ without the year, and an address holds the identifiers in it.
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Context, Decimal
+from ipaddress import IPv6Address
 from typing import Literal
 
 from msgspec import Struct
 
 from ledger.lineage.text.folding import Folded, Span
+from ledger.lineage.text.vocabulary import ENGLISH_MONTHS, OTHER_MONTHS, SCALES
 
 Kind = Literal["identifier", "number", "date", "address", "passage"]
 
@@ -19,43 +22,56 @@ _LONGEST_TOKEN = 128  # a longer run of letters and digits is encoded data
 
 _L = "a-z\xdf-\xf6\xf8-\u024f\u0370-\u052f\u1e00-\u1eff"  # other scripts' letters touch a number without a space
 _END = f"(?![{_L}0-9])"
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
-    "|(?:nov|dec)(?:ember)?)(?![a-z])"
+    f"|(?:nov|dec)(?:ember)?)(?![{_L}])"
 )
-_MONTH_ENDS = "|".join((*_MONTHS, "ary", "rch", "ril", "une", "uly", "ust", "ept", "ber"))
-_DAY = "(?:[12][0-9]|3[01]|0?[1-9])(?:st|nd|rd|th)?"
+_MONTH_ENDS = "|".join((*ENGLISH_MONTHS, "ary", "rch", "ril", "une", "uly", "ust", "ept", "ber"))
+_OTHER_MONTH = f"(?:{'|'.join(OTHER_MONTHS)}){_END}"
+_DAY = "(?:[12][0-9]|3[01]|0?[1-9])(?:st|nd|rd|th|er)?"
 _YEAR = "[12][0-9]{3}"
-_SCALES = {"k": 3, "thousand": 3, "million": 6, "mn": 6, "billion": 9, "bn": 9, "trillion": 12}
-_SCALES |= {"\u4e07": 4, "\u842c": 4, "\u4ebf": 8, "\u5104": 8}
 _CURRENCIES = "usd|eur|gbp|chf|jpy|cny|inr|rs"
 _UNITS = f"st|nd|rd|th|[kmc]?m|[km]?g|ml|lbs?|oz|ft|mph|[kmgt]b|[kmg]?hz|kwh?|m?s|secs?|mins?|h|hrs?|px|x|{_CURRENCIES}"
 _ENDINGS = (  # of hosts and of files; any other dotted word may be two sentences without a space, or code
     "com|org|net|edu|gov|int|io|ai|co|dev|app|info|example|eu|uk|de|fr|nl|ch|cn|jp|ru|br|ca|au"
     "|pdf|docx?|xlsx?|pptx?|csv|tsv|txt|md|html?|xml|jsonl?|ya?ml|toml|png|jpe?g|mp[34]|zip|gz|py|js|ts|sh|sql"
 )
-_PATH = r"(?:[^\s\"'<>()\[\]{}|\\`*^\u2000-\u206f\u3000-\u9fff]*[^\W\u3000-\u9fff]/?)?"
+_PATH = r"(?:[^\s\"'<>()\[\]{}|\\`*^\u2000-\u206f\u3000-\u9fff]*[^\W\u3000-\u9fff](?:(?<=_)\([\w%,-]{1,64}\))?/?)?"
 
 _AFTER_DIGIT = {
     "ymd": rf"{_YEAR}(?:-[01]?[0-9]-|/[01]?[0-9]/|\.[01]?[0-9]\.)[0-3]?[0-9](?:(?=t[0-9]{{2}}:)|{_END}(?![-_][0-9]))"
     rf"|{_YEAR} ?[\u5e74\ub144] ?[01]?[0-9] ?[\u6708\uc6d4](?: ?[0-3]?[0-9] ?[\u65e5\u53f7\uc77c])?",
     "month_day": r"[01]?[0-9] ?[\u6708\uc6d4] ?[0-3]?[0-9] ?[\u65e5\u53f7\uc77c]",
-    "numeric_date": rf"[0-3]?[0-9](?:-[0-3]?[0-9]-|/[0-3]?[0-9]/|\.[0-3]?[0-9]\.){_YEAR}{_END}",
+    "numeric_date": rf"[0-3]?[0-9](?:-[0-3]?[0-9]-|/[0-3]?[0-9]/|\.[0-3]?[0-9]\.){_YEAR}{_END}"
+    rf"|(?<!/)(?:[0-3]?[0-9]/[0-3]?[0-9]/|[0-3][0-9]\.[01][0-9]\.)[0-9]{{2}}{_END}(?![./][0-9])",
     "day_first": rf"{_DAY}(?: of |[ -]){_MONTH}(?:(?:,? |-){_YEAR}{_END}|(?! {_DAY}{_END}(?!:)))",
+    "other_language": rf"{_DAY}(?: de |\.? ){_OTHER_MONTH}(?:(?: del?)? {_YEAR}{_END})?",
     "time": r"[0-2]?[0-9](?::[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?(?:[-+][01][0-9]:[03]0)?)?"
-    r"(?: ?[ap]\.?m\b|z\b|(?![0-9]))| ?[ap]\.?m\b)",
+    r"(?: ?[ap]\.?m\b|z\b|(?![0-9]))| ?[ap]\.?m\b|h[0-5][0-9]\b)",
     "ip": rf"[0-9]{{1,3}}(?:\.[0-9]{{1,3}}){{3}}{_END}(?!\.[0-9])(?<!\.000)",
+    "myriads": r"[0-9]{1,4}(?:(?:[亿億]|억 ?)[0-9]{1,4}[万萬만](?:[0-9]{3,4})?|(?:[万萬]|만 ?)[0-9]{3,4})(?![0-9])",
 }
+_IN_GROUPS = (  # an IBAN, a card's number, and a telephone's in international or North American form
+    r"(?:[a-z]{2}[0-9]{2} [a-z0-9]{4}(?: (?![a-z]{4})[a-z0-9]{4}){2,6}(?: [0-9]{1,3})?"
+    r"|(?<![0-9] )[0-9]{4}(?:(?: [0-9]{4}){3}|(?:-[0-9]{4}){3})(?! [0-9]{4})"
+    r"|\+(?=(?:[ ()-]{0,2}[0-9]){9})[0-9]{1,3}(?:[ -]?\([0-9]{1,4}\) ?|[ -])[0-9]{1,10}(?:[ -][0-9]{2,8}){0,4}"
+    r"|(?:\([0-9]{3}\) ?[0-9]{3}[ -]|[0-9]{3}(?:-[0-9]{3}-| [0-9]{3} |\.[0-9]{3}\.))[0-9]{4})"
+    rf"{_END}(?![-_.][{_L}0-9])"
+)
+_IPV6 = rf"[0-9a-f]{{4}}(?:(?::[0-9a-f]{{1,4}}){{7}}|(?::[0-9a-f]{{1,4}}){{0,5}}:(?::[0-9a-f]{{1,4}}){{1,6}}){_END}"
+_EUROS = (  # no price has three decimals, so this point parts thousands
+    r"\u20ac[1-9][0-9]{0,2}\.[0-9]{3}(?![.,]?[0-9a-z])|[1-9][0-9]{0,2}\.[0-9]{3} ?(?:\u20ac|eur(?:os?)?\b)"
+)
 _NO_LIST = r"(?<![!-~],)(?!(?<=\[)[0-9,]++\])"  # in CSV and in JSON, a comma parts two numbers
 _NUMBER = (
     rf"(?:(?<![\w.)\]%-])-[$\u20ac\xa3\xa5]?)?(?:{_CURRENCIES})?"
     rf"(?:{_NO_LIST}[1-9][0-9]{{0,2}}(?:,[0-9]{{2}}){{0,4}}(?:,[0-9]{{3}}){{1,9}}(?![0-9]|,[a-z0-9])"
     r"(?:\.[0-9]+)?"  # 18,300.5
+    r"|(?<![0-9] )[1-9][0-9]{0,2}(?:[ '][0-9]{3}){1,9}+(?:[.,][0-9]{1,2})?(?![.,]?[0-9])"  # 18 300,5
     r"|[1-9][0-9]{0,2}(?:(?:\.[0-9]{3}){1,9},[0-9]{1,2}|(?:\.[0-9]{3}){2,9})(?![0-9])"  # 18.300,5 and 1.830.000
     rf"|{_NO_LIST}[0-9]++,[0-9]{{1,2}}(?![0-9]|,[a-z0-9]|\.[0-9])"  # 18,5
     r"|(?:[0-9]++(?:\.[0-9]++)?|(?<![\w.])\.[0-9]++)(?:e[-+][0-9]{1,2})?)"
-    rf"(?: ?(?:{'|'.join(filter(lambda word: word != 'k', _SCALES))})|k|{_UNITS})?"
+    rf"(?: ?(?:{'|'.join(SCALES)})|k|{_UNITS})?"
     rf"(?![{_L}0-9]|_[{_L}0-9]|\.[0-9]|-(?:0[0-9]|[0-9]++-[0-9]|[0-9]*+[a-z]++[-_]?[0-9]))"
 )
 _MONEY = (
@@ -73,10 +89,10 @@ _WORDS = rf"[{_L}0-9]++(?:(?:_++|-|(?<=[0-9])\.(?=[0-9]))[{_L}0-9]++)*+"
 # data. Each match consumes something and looks only so far ahead, so the scan is linear.
 _TOKEN = re.compile(
     rf"(?:[^0-9.@]{{0,400}}+\.(?![{_L}0-9])(?<!(?:{_MONTH_ENDS})\.))*+"
-    rf"(?:[^0-9.@]{{0,400}}[^{_L}0-9_.@+/:$\u20ac\xa3\xa5-](?<!(?:{_MONTH_ENDS}) ))?+"
-    rf"(?:(?<![^\n])[ #*]*+[0-9]{{1,2}}[.)] |(?<=[ *])(?<![^\s#*]{{1}}.)(?<![^\s#*]..)[0-9]{{1,2}}[.)] "
+    rf"(?:[^0-9.@]{{0,400}}[^{_L}0-9_.@+/:($\u20ac\xa3\xa5-](?<!(?:{_MONTH_ENDS}) ))?+"
+    rf"(?:(?:(?<![^\n])[ #*]*+|(?<=[ *])(?<![^\s#*]{{1}}.)(?<![^\s#*]..))[0-9]{{1,2}}[.)] (?!{_OTHER_MONTH} {_YEAR})"
     r"|base64,[a-z0-9+/=]*+|(?<=[0-9])t(?=[0-9]{2}:)"
-    rf"|([1-9][0-9]{{0,17}}+(?=[,\"}}\n])(?!,[0-9])|{_ADDRESS}"
+    rf"|([1-9][0-9]{{0,17}}+(?=[,\"}}\n])(?!,[0-9])|{_ADDRESS}|{_IN_GROUPS}|{_IPV6}|{_EUROS}"
     rf"|(?=[0-9])(?:{'|'.join(_AFTER_DIGIT.values())})|{_MONTH}\.? (?:{_DAY}{_END}(?![,.:][0-9]{{1,3}}\b)"
     rf"(?:,? {_YEAR}{_END})?|{_YEAR}{_END})|{_MONEY}|{_NUMBER}|{_WORDS})|.|$)",
     re.DOTALL,
@@ -86,6 +102,9 @@ _FORMS = re.compile(
         f"(?P<{name}>{pattern})"
         for name, pattern in {
             "address": _ADDRESS,
+            "in_groups": _IN_GROUPS,
+            "ipv6": _IPV6,
+            "euros": _EUROS,
             **_AFTER_DIGIT,
             "month_first": rf"{_MONTH}\.? .*",
             "money": _MONEY,
@@ -99,7 +118,7 @@ _PLAIN = re.compile(
 )
 _DIGITS = re.compile("[0-9]+")
 _LONG_DIGITS = re.compile("(?<![^-_])[0-9]{4,}(?![^-_])")
-_NUMBER_PARTS = re.compile(r"(-?)[^0-9.]*([0-9.,]+)(e[-+][0-9]+)? ?(.*)")
+_NUMBER_PARTS = re.compile(r"(-?)[^0-9.]*((?:[0-9.,']| (?=[0-9]))+)(e[-+][0-9]+)? ?(.*)")
 _EXACT = Context(prec=2 * _LONGEST_TOKEN)
 # Capitals alone are a code only where a label says so, or every shouted word would be one.
 _CAPITALS = re.compile(r"[A-Z][A-Z]{4,11}+(?![\w-])")
@@ -112,6 +131,7 @@ class Meaning(Struct, frozen=True, gc=False):
     kind: Kind
     key: str
     holds: tuple[str, ...]  # the key, and those that it implies
+    or_else: str = ""  # another of those, under which an earlier record may have the same value
 
 
 def _meaning(kind: Kind, key: str, *implied: str) -> Meaning:
@@ -123,13 +143,23 @@ def _number(token: str) -> Meaning:
     assert parts
     sign, digits, exponent, unit = parts.groups("")
     listed = digits.split(",") if "," in digits and "." not in digits else []
+    # "1,2" may be a list too, and "12 100" two numbers.
+    implied = listed if listed and len(listed[-1]) < 3 and listed[0].isdigit() else []
+    if " " in digits and " 0" not in digits and not unit and digits.replace(" ", "").isdigit():
+        implied = digits.split()
+    digits = digits.replace(" ", "").replace("'", "")
     if digits.count(".") > 1 or "," in digits[-3:]:
         digits = digits.replace(".", "").replace(",", ".")
-    amount = Decimal(digits.replace(",", "") + exponent).scaleb(_SCALES.get(unit, 0), _EXACT)
+    amount = Decimal(digits.replace(",", "") + exponent).scaleb(3 if unit == "k" else SCALES.get(unit, 0), _EXACT)
     key = f"{amount.normalize(_EXACT):f}"
-    # "1,2" may be a list too. A refund of 250 is often recorded as -250.
-    implied = listed if listed and len(listed[-1]) < 3 else []
+    # A refund of 250 is often recorded as -250.
     return _meaning("number", sign + key, key, *implied) if sign and amount else _meaning("number", key, *implied)
+
+
+def _in_groups(token: str) -> Meaning:
+    groups = re.findall("[a-z0-9]+", token)
+    key, national = "".join(groups), "".join(groups[1:]) * token.startswith("+")
+    return Meaning("identifier", key, tuple(filter(None, (key, national, *groups))), national)
 
 
 def _date(year: int | None, month: int, day: int | None) -> Meaning:
@@ -148,12 +178,16 @@ def _dated(form: str, token: str) -> Meaning:
         return _date(None, *numbers)
     if form == "numeric_date":
         first, second, year = numbers
+        year += 0 if year > 99 else 1900 if year > 68 else 2000  # as POSIX reads two digits
         if "." in token or first > 12 or first == second:
             return _date(year, second, first)
         if second > 12:
             return _date(year, first, second)
         return _meaning("date", f"{first}/{second}/{year}", str(year))  # which is the month is not certain
-    month = next(number for number, name in enumerate(_MONTHS, 1) if name in token)
+    if form == "other_language":
+        month = next(filter(None, map(OTHER_MONTHS.get, token.split())))
+    else:
+        month = next(number for number, name in enumerate(ENGLISH_MONTHS, 1) if name in token)
     return _date(numbers[-1] if numbers[-1] > 31 else None, month, numbers[0] if numbers[0] <= 31 else None)
 
 
@@ -185,6 +219,19 @@ def meaning_of(token: str) -> Meaning | None:
         return _address(token)
     if len(token) > _LONGEST_TOKEN:
         return None
+    if form == "in_groups":
+        return _in_groups(token)
+    if form == "ipv6":
+        with suppress(ValueError):
+            token = str(IPv6Address(token))
+        return _meaning("address", token)
+    if form == "euros":
+        groups = _DIGITS.findall(token)
+        key, bare = "".join(groups), _number(".".join(groups)).key
+        return Meaning("number", key, (key, bare), bare)
+    if form == "myriads":
+        parts = re.findall("([0-9]+)([^ ]?)", token)
+        return _meaning("number", str(sum(int(digits) * 10 ** SCALES.get(scale, 0) for digits, scale in parts)))
     if form == "money":
         return _number(f"{token}n")
     if form == "number" and not (token.isdigit() and token[0] == "0" and len(token) > 2):  # 007 is a code
