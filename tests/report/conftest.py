@@ -1,7 +1,6 @@
 import os
 import shutil
 import threading
-from functools import partial
 
 import click
 import pytest
@@ -16,15 +15,18 @@ FIREFOX = os.environ.get("LEDGER_TEST_FIREFOX")  # the program to use in Chromiu
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tmp_path_factory):
     """Playwright runs an event loop in this thread until it stops, so it must not outlive the module."""
     program = shutil.which(FIREFOX) if FIREFOX else shutil.which("chromium") or shutil.which("chromium-browser")
     needs(program, f"install {FIREFOX or 'Chromium'}")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        launch = partial(playwright.firefox.launch, channel="moz-firefox") if FIREFOX else playwright.chromium.launch
-        yield launch(executable_path=program)
+        if FIREFOX:
+            saving = {"browser.download.folderList": 2, "browser.download.dir": str(tmp_path_factory.mktemp("saved"))}
+            yield playwright.firefox.launch(executable_path=program, channel="moz-firefox", firefox_user_prefs=saving)
+        else:
+            yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture
@@ -33,7 +35,9 @@ def browse(browser):
     mishaps, contexts = [], []
 
     def open_page(url, width=1280, **settings):
-        if FIREFOX and (settings.get("color_scheme") == "dark" or "java_script_enabled" in settings):
+        if FIREFOX and (
+            settings.get("color_scheme") == "dark" or settings.keys() & {"java_script_enabled", "accept_downloads"}
+        ):
             pytest.skip("Playwright cannot set this in Firefox")
         contexts.append(browser.new_context(viewport={"width": width, "height": 900}, **settings))
         page, own = contexts[-1].new_page(), url.partition("?")[0]

@@ -73,15 +73,15 @@ def test_an_outcome_lights_up_its_evidence_and_back_and_reload_keep_the_view(rep
     assert (lit["verdict"], lit["score"], lit["income"]) == ("chosen", "direct", "indirect") and "address" not in lit
     assert page.inner_text(".shown .lit") == "The chosen decision bound 1 record as evidence, and rests on 3 others."
     row(page, "Risk is high").click()
-    before = page.evaluate(LIT), page.evaluate("scrollY")
-    page.click("nav >> text=Checks")
+    before = page.evaluate(LIT), round(page.evaluate("scrollY"))
+    page.dispatch_event("nav >> text=Checks", "click")  # a driver may scroll before a real click
     page.reload()
     assert page.inner_text("#place") == "loan-4711"
     page.go_back()
-    page.wait_for_function("(top) => scrollY === top", arg=before[1])
+    page.wait_for_function("(top) => Math.round(scrollY) === top", arg=before[1])
     assert page.evaluate(LIT) == before[0]
     page.reload()
-    assert (page.evaluate(LIT), page.evaluate("scrollY")) == before and page.inner_text("#place") == "loan-4711"
+    assert (page.evaluate(LIT), round(page.evaluate("scrollY"))) == before and page.inner_text("#place") == "loan-4711"
 
 
 def test_what_lights_up_is_what_a_dispute_finds(ledger, visit):
@@ -174,20 +174,29 @@ def test_a_narrow_screen_has_flags_navigation_and_texts(report, browse):
     assert is_seen(page.locator(".card:visible .text")) and fits_the_window(page)
 
 
-def test_one_run_is_printed_and_saved_alone(ledger, visit):
+def test_all_runs_or_one_are_saved_as_csv(ledger, visit):
     record_loan(ledger, "é-1")
     record_debate(ledger)
-    page = visit(ledger)
+    page = visit(ledger, accept_downloads=True)
     for run in (None, "appeal"):
         if run:
             page.click(".attention a")
         with page.expect_download() as download:
             page.click(".shown [data-csv]")
         assert download.value.path().read_bytes() == make_report(ledger, run).csv
+
+
+def test_one_run_is_printed_alone(ledger, visit):
+    record_loan(ledger, "é-1")
+    record_debate(ledger)
+    page = visit(ledger, color_scheme="dark")
+    page.click(".attention a")
+    page.evaluate("() => { window.print = () => window.dispatchEvent(new Event('beforeprint')) }")
+    page.click("text=Print this run >> visible=true")
     page.emulate_media(media="print")
-    page.evaluate("window.dispatchEvent(new Event('beforeprint'))")
     assert page.locator(".card:visible").count() == 8 and page.locator(".move .facts:visible").count() == 5
     assert "é-1" not in page.inner_text("body") and page.is_visible(".verdict") and not page.is_visible(".bar")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
 
 
 def test_without_scripts_everything_is_shown(report, browse):
