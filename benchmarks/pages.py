@@ -12,6 +12,7 @@ from urllib.request import ProxyHandler, build_opener
 from benchmarks.export import RECORDS, peak_megabytes
 from benchmarks.harness import Row, duration, timed
 from ledger import Ledger
+from ledger.lineage.queries import source_of
 
 PAGE_SECONDS = 0.5
 REPORT_MEGABYTES = 500
@@ -34,7 +35,7 @@ def fill(address):
     """Return the number of runs."""
     with Ledger.create(address) as ledger:
         runs = 0
-        while ledger.view().size < RECORDS:
+        while source_of(ledger).view.size < RECORDS:
             with ledger.batch():
                 for number in range(runs, runs := runs + 50):
                     record(ledger, number)
