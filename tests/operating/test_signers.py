@@ -87,6 +87,22 @@ def test_a_wrong_secret_is_refused_without_the_signer(kms, address, cli, tmp_pat
     assert "wrong key" in cli("token", "create", address, "--proofs").err
 
 
+@pytest.mark.parametrize("has_signer", [False, True])
+@pytest.mark.parametrize("has_records", [False, True])
+def test_a_wrong_secret_is_refused_by_a_ledger_with_no_check_value(
+    address, cli, tmp_path, monkeypatch, has_signer, has_records
+):
+    with monkeypatch.context() as older:
+        older.setattr("ledger.engine.create.derive_secret_check", lambda *_: b"")
+        with Ledger.create(address, signer=Kms() if has_signer else None) as ledger:
+            if has_records:
+                ledger.run("r").agent("a").evidence("x")
+    assert cli("token", "create", address, "--proofs").code == (2 if has_signer and not has_records else 0)
+    (tmp_path / "wrong").write_text("f" * 64)
+    monkeypatch.setenv("LEDGER_KEYS", str(tmp_path / "wrong"))
+    assert "wrong key" in cli("token", "create", address, "--proofs").err
+
+
 def test_without_signing_the_signer_is_found_when_it_is_needed(kms, address):
     Ledger.create(address).close()
     with Ledger.open(address, signing=False) as ledger:

@@ -17,6 +17,7 @@ from ledger.errors import InputError, LedgerError, VerificationError
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.records.hashing import message, tag
 from ledger.records.kinds.log_key import LogKey, log_keys
+from ledger.records.kinds.signing import AgentKey
 from ledger.records.names import NO_RUN
 from ledger.records.view import LogView
 from ledger.store.address import Address, Identity
@@ -215,12 +216,26 @@ class Keyring:
 
     def check(self, view: LogView, signed: bytes) -> Checkpoint:
         """Return the stored checkpoint, having checked that the key in office signed it, and is this keyring's."""
-        if self._signing:
+        if self._signing or not self._is_own_secret(view):
             return open_checkpoint(signed, [self.in_office(view)[0]])
-        if self._identity.secret_check not in (b"", derive_secret_check(self.secret, self._identity.id)):
-            raise self._wrong_key()
         self.series = log_key_series(self._identity, view)
         return open_checkpoint(signed, self.series[-1:])
+
+    def _is_own_secret(self, view: LogView) -> bool:
+        """Raises InputError if the secret is known to be wrong.
+
+        An older ledger has no check value. There any key that follows from the secret shows it, or else the signer must.
+        """
+        identity = self._identity
+        if identity.secret_check:
+            if identity.secret_check != derive_secret_check(self.secret, identity.id):
+                raise self._wrong_key()
+            return True
+        keys = (entry.record for entry in view.notices(AgentKey))
+        return derive_log_key(self.secret, identity.id).public_key == identity.key or any(
+            isinstance(key, AgentKey) and key.key == self.agent_key(key.agent, key.generation).public_key
+            for key in keys
+        )
 
     def sign(self, view: LogView, checkpoint: Checkpoint) -> bytes:
         return sign_checkpoint(checkpoint, *self.in_office(view))
