@@ -20,14 +20,12 @@ if TYPE_CHECKING:
 
 
 class Named(Protocol):
-    """Any record that was handed out: by a recording call, by a query or from a proof."""
+    """Any record that was handed out: by a recording call, an adapter or a query, or from a proof."""
 
     @property
     def run(self) -> str: ...
     @property
     def name(self) -> str: ...
-    @property
-    def id(self) -> str: ...
 
 
 # A name or id in the same run, a (run, name) pair or {"run": ..., "name": ...}, or the record itself.

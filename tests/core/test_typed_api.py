@@ -13,6 +13,11 @@ from tests.support import ROOT, record_loan
 PROGRAM = """
 from ledger import AsyncClient, AsyncLedger, Ledger, verify_proof
 from ledger import Ledgr  # refused
+from ledger.integrations.langchain import LedgerCallbackHandler
+
+def cite(ledger: Ledger, handler: LedgerCallbackHandler) -> None:
+    ledger.prove(handler.latest_decision())
+    ledger.prove(handler)  # refused
 
 async def main(ledger: Ledger) -> str:
     ledger.hold("r", reason="asked")
