@@ -145,3 +145,26 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+class ListedRun(Struct):
+    """A run at a glance, as `ledger runs --json` prints it."""
+
+    run: str
+    number: int
+    time: str | None
+    last_time: str | None
+    agents: list[str]
+    records: int
+    gaps: int
+    sealed: bool
+    outcome: str | None
+    continues: str | None
+
+
+class RunsPage(Struct):
+    """`next` is the `start` of the next page, or null after the last."""
+
+    runs: list[ListedRun]
+    next: int | None
+    warnings: list[str]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import ssl
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from ledger.api.awaitable import AsyncTwin, awaitable, opening
 from ledger.api.verify import verify_proof
@@ -14,9 +14,12 @@ from ledger.client.transport import Transport
 from ledger.engine.assembly import Request
 from ledger.engine.keys.rotation import agent_key_change
 from ledger.errors import InputError, NotFoundError, VerificationError
+from ledger.limits import MAX_RUNS_LISTED
+from ledger.lineage.caveats import Caveat, Code, Listing
 from ledger.lineage.queries import source_of
 from ledger.lineage.reading import RunRef, run_name
 from ledger.lineage.recorded import Recorded
+from ledger.lineage.runs import RunCriteria, written_where
 from ledger.recording.batch import Batch, Destination
 from ledger.recording.run import Run
 from ledger.records.handle import Handle, Ref, locate, resolve
@@ -27,6 +30,7 @@ from ledger.tlog.keys import Signer, VerifierKey
 from ledger.verify.proof_file import Proof
 from ledger.verify.receipt import Receipt
 from ledger.verify.trust import Keys, load_checkpoint, load_keys
+from ledger.wire import ListedRun, RunsPage
 
 
 class Client(Destination):
@@ -119,6 +123,22 @@ class Client(Destination):
         """Return the names of the runs that the token may see."""
         return self._remote.view().runs()
 
+    def find_runs(self, **criteria: Unpack[RunCriteria]) -> Listing[ListedRun]:
+        """Return the runs that meet the criteria of `Ledger.find_runs`, on the service's word: nothing is proved.
+
+        Raises:
+            ForbiddenError: The token may not read proofs, or no bodies, and a criterion looks into text.
+        """
+        query: dict[str, Any] = {**criteria, "where": written_where(criteria.get("where")), "limit": MAX_RUNS_LISTED}
+        runs, warnings = list[ListedRun](), dict[str, None]()
+        while True:
+            page = self._remote.transport.call("/v1/runs/search", RunsPage, **query)
+            runs += page.runs
+            warnings |= dict.fromkeys(page.warnings)
+            if page.next is None:
+                return Listing(runs, [Caveat(Code.UNREAD_TEXTS, words) for words in warnings])
+            query["start"] = page.next
+
     def get(self, record: Ref, *, run: RunRef | None = None) -> Recorded:
         """Return a proved record. Its body is "withheld" unless the token may read bodies."""
         view = self._remote.view()
@@ -172,6 +192,7 @@ class AsyncClient(AsyncTwin[Client]):
     connect = staticmethod(opening(Client, _twin))
 
     agent_key = awaitable(Client.agent_key)
+    find_runs = awaitable(Client.find_runs)
     get = awaitable(Client.get)
     prove = awaitable(Client.prove)
     receipt = awaitable(Client.receipt)

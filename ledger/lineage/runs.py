@@ -173,11 +173,15 @@ def _selections(criteria: RunCriteria) -> Iterator[Selection]:
         yield Selection(agent=agent)
     if (criteria.get("after"), criteria.get("before")) != (None, None):
         yield Selection(after=criteria.get("after"), before=criteria.get("before"))
-    if not isinstance(where := criteria.get("where") or {}, Mapping):
-        raise InputError(f"`where` maps keys of metadata to their values, and is not {where!r:.80}")
-    yield from (Selection(label=Label.of([key], value)) for key, value in where.items())
+    yield from (Selection(label=label) for label in _labels(criteria.get("where")))
     if (grep := criteria.get("grep")) is not None:
         yield Selection(grep=grep)
+
+
+def _labels(where: object) -> list[Label]:
+    if not isinstance(where := where or {}, Mapping):
+        raise InputError(f"`where` maps keys of metadata to their values, and is not {where!r:.80}")
+    return [Label.of([key], value) for key, value in where.items()]
 
 
 def _order(criteria: RunCriteria, total: int) -> range:
@@ -187,6 +191,14 @@ def _order(criteria: RunCriteria, total: int) -> range:
     if criteria.get("newest_first"):
         return range(total - 1 if start is None else min(start, total - 1), -1, -1)
     return range(start or 0, total)
+
+
+def written_where(where: object) -> list[str]:
+    """Write conditions on metadata as KEY=VALUE."""
+    pairs = [(key, label.value) for label in _labels(where) for key in label.keys]
+    if any("=" in key for key, _ in pairs):
+        raise InputError("a key of metadata that has '=' cannot be asked for over HTTP")
+    return list(map("=".join, pairs))
 
 
 def parse_where(pairs: Iterable[str]) -> dict[str, str]:

@@ -6,12 +6,13 @@ from itertools import islice
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from ledger.limits import MAX_RUNS_LISTED
 from ledger.lineage.runs import parse_where
 from ledger.records.kinds.base import Count
 from ledger.server.endpoint import Call, Endpoint, Query, data, require
+from ledger.wire import ListedRun, RunsPage
 
 
 class RunsQuery(Query):
@@ -27,27 +28,6 @@ class RunsQuery(Query):
     newest_first: bool = False
     start: Count | None = None
     limit: Annotated[int, Meta(ge=1, le=MAX_RUNS_LISTED)] = 100
-
-
-class ListedRun(Struct):
-    run: str
-    number: int
-    time: str | None
-    last_time: str | None
-    agents: list[str]
-    records: int
-    gaps: int
-    sealed: bool
-    outcome: str | None
-    continues: str | None
-
-
-class RunsPage(Struct):
-    """`next` is the `start` of the next page, or null after the last."""
-
-    runs: list[ListedRun]
-    next: int | None
-    warnings: list[str]
 
 
 def find_runs(call: Call) -> RunsPage:

@@ -288,3 +288,22 @@ def test_https_needs_a_certificate_that_the_client_trusts(ledger, tmp_path):
             site.client()
         with site.client(tls=ssl.create_default_context(cadata=certificate.decode())) as client:
             assert client.run("run").agent("analyst").evidence("a").index == 1
+
+
+def test_runs_are_found_through_all_pages(site, client, monkeypatch):
+    monkeypatch.setattr("ledger.client.calls.MAX_RUNS_LISTED", 2)
+    for number in range(7):
+        site.ledger.run(f"r{number}").agent("a").evidence("x", metadata={"odd": number % 2, "big": number > 1})
+    site.ledger.seal("r5")
+    soon = datetime.now(UTC) + timedelta(hours=1)
+    for criteria, numbers in [
+        ({}, "0123456"),
+        ({"where": {"odd": 1, "big": True}, "newest_first": True}, "53"),
+        ({"sealed": False, "start": 3, "before": soon}, "346"),
+        ({"after": soon}, ""),
+    ]:
+        assert [each.run for each in client.find_runs(**criteria)] == [f"r{number}" for number in numbers]
+    site.ledger.erase(run="r0", reason="Asked for")
+    assert [each.code.value for each in client.find_runs(grep="x").warnings] == ["unread_texts"]
+    with pytest.raises(InputError, match="'='"):
+        client.find_runs(where={"a=b": 1})
