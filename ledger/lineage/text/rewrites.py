@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from ledger.lineage.caveats import Caveat, Code
@@ -124,14 +125,14 @@ class Rewrites:
                 revised = max(at for at, (score, _) in fits.items() if score >= least)
                 self.found[entry.hash] = Rewrite(entry, self._drafts[revised].entry, fits[revised][1])
         self._drafts[number], self._numbers[entry.hash] = _Draft(entry, words, revised), number
-        self._latest_with.update(dict.fromkeys(keys, number))
+        self._latest_with.update(zip(keys, repeat(number)))
         return True
 
     def _candidates(self, keys: list[int], earlier: int) -> Iterator[int]:
         """A few for each text, so that a run takes linear time."""
-        votes = Counter(map(self._latest_with.get, keys)) if earlier else Counter()
-        votes.pop(None, None)
-        for at, _ in votes.most_common(_CANDIDATES):
+        voters = keys if len(keys) < 2 * _MANY_WORDS else keys[::3]  # in a long text, each word votes once
+        votes = [at for at in map(self._latest_with.get, voters) if at is not None] if earlier else []
+        for at, _ in Counter[Any](votes).most_common(_CANDIDATES) if votes else ():
             for _ in range(_CANDIDATES):  # a parallel rewrite has the votes of the text that it revised
                 if at is not None:
                     yield from [at] * (earlier >> at & 1)
