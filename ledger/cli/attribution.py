@@ -116,7 +116,8 @@ def _print_heading(diff: Diff, role: str) -> None:
     say()
     against = f", against {diff.against}" if diff.against else ""
     inferred = " (inferred from the text)" if diff.inferred else ""
-    say(f"{diff.revision}: {'rewrite' if diff.inferred else role} by {diff.agent or _UNKNOWN}{against}{inferred}")
+    role = role if not diff.inferred else "repeated" if diff.lines == [] else "rewrite"
+    say(f"{diff.revision}: {role} by {diff.agent or _UNKNOWN}{against}{inferred}")
 
 
 def _print_changes(diff: Diff) -> None:

@@ -40,7 +40,7 @@ def log_command(source: Queries, body: BodyState | None, everything: bool, as_js
             (each.index, when(each), each.kind, each.run or None, each.name or None, each.agent, start_of(each))
             for each in sieve(found)
         )
-        table(("index", "time (UTC)", "kind", "run", "name", "agent", "text"), rows, widths=(6, 19, 10, 16, 25, 12, 0))
+        table(("index", "time (UTC)", "kind", "run", "name", "agent", "text"), rows)
         sieve.say_rest()
     for warning in found.warnings if as_json else found.not_shown:  # there may be no line to carry them
         say(warning, error=True)

@@ -10,7 +10,8 @@ from ledger.lineage.queries import Queries
 _ANSWERS = {
     True: "Yes: this file is the one that was recorded.",
     False: "No: this file is not what was recorded.",
-    None: "Not known: nothing here refers to this file, but texts or records are absent.",
+    None: "Not known: nothing here refers to this file, but texts or records are absent. "
+    "To compare it with one reference, give --run and --record.",
 }
 
 

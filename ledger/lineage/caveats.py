@@ -126,7 +126,7 @@ def link_doubts(entries: Sequence[Entry]) -> Iterator[Caveat]:
     """Say where the links of `entries` mean less than that their agents relied on the targets."""
     records = [entry.record for entry in entries]
     if any(isinstance(record, Contribution) and record.inferred for record in records):
-        yield Caveat(Code.INFERRED_LINKS, "An importer inferred some or all links; the agents did not declare them.")
+        yield Caveat(Code.INFERRED_LINKS, "An adapter or an importer inferred links that the agents did not declare.")
     if any(type(record) is Decision and record.shown for record in records):
         yield Caveat(
             Code.SHOWN_EVIDENCE, "A decision bound all that its agent was shown, which may be more than it relied on."

@@ -76,3 +76,9 @@ def test_the_demo_finds_the_figure_the_objection_and_the_document(cli):
 def test_a_row_shows_the_letters_that_json_escapes_stand_for(run, cli, address):
     run.agent("critic").decide('{"reason": "\\u53d1\\u7968", "path": "C:\\new", "half": "\\ud83d"}')
     assert '{"reason": "\u53d1\u7968", "path": "C:\\new", "half": "?"}' in cli("log", address).out
+
+
+def test_the_logs_columns_fit_long_names(ledger, cli, address):
+    ledger.run("0" * 36).agent("critic").decide("Decline", name="1" * 31)
+    header, row, *_ = cli("log", address).out.splitlines()
+    assert header.index("text") == row.index("Decline")

@@ -36,7 +36,7 @@ def holds(source, value):
         ("订单A12B, 007, v1.2.3, 555-123-4567", "identifier", ["A12B", "007", "v1.2.3", "555-123-4567"]),
         ("(https://x.org/a?b=1). Ask A.b@x.org, e.g. now.Then", "address", ["https://x.org/a?b=1", "A.b@x.org"]),
         ("See s3://kb/w.pdf, docs/terms.pdf; 10.0.0.1", "address", ["s3://kb/w.pdf", "docs/terms.pdf", "10.0.0.1"]),
-        ("Счёт 4 250,50 или 1'830, 1,8 Mio. и 1万8300", "number", ["4 250,50", "1'830", "1,8 Mio", "1万8300"]),  # noqa: RUF001
+        ("Счёт 4 250,50 или 1'830, 1,8 Mio. и 1万8300", "number", ["4 250,50", "1'830", "1,8 Mio", "1万8300"]),
         ("14. März 2026, 1er mai, 3 April, 2026", "date", ["14. März 2026", "1er mai", "3 April, 2026"]),
         ("1. May I have 12. March on", "number", ["12"]),
         ("To GB29 NWBK 6016 1331 9268 19 from me", "identifier", ["GB29 NWBK 6016 1331 9268 19"]),
