@@ -29,6 +29,7 @@ class Packer:
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[int, bytes], int] = {}
+        self._last_after: dict[int, int] = {}
         self._parts: list[tuple[int, Any]] = [(_ROOT, None), (_ROOT, None)]  # each an earlier start and one more item
 
     @property
@@ -41,7 +42,7 @@ class Packer:
         if isinstance(data, list | tuple):
             start, packed = _ROOT, list[Any]()
             for item in data:
-                if not packed and (known := self._numbers.get((start, exact_form(item)))):
+                if not packed and (known := self._number(start, item)):
                     start = known
                     continue
                 packed = packed or ([{_SAME: start}] if start else [])
@@ -76,8 +77,14 @@ class Packer:
             self._add(_TEXTS, packed)
         return packed
 
+    def _number(self, start: int, item: Any) -> int | None:
+        """A repeated message is as a rule the very object that came after this start before."""
+        if (number := self._last_after.get(start)) and self._parts[number][1] is item:
+            return number
+        return self._numbers.get((start, exact_form(item)))
+
     def _add(self, start: int, item: Any) -> int:
-        self._numbers[start, exact_form(item)] = len(self._parts)
+        self._numbers[start, exact_form(item)] = self._last_after[start] = len(self._parts)
         self._parts.append((start, item))
         return len(self._parts) - 1
 
