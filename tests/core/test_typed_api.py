@@ -16,7 +16,8 @@ from ledger import Ledgr  # refused
 from ledger.integrations.langchain import LedgerCallbackHandler
 
 def cite(ledger: Ledger, handler: LedgerCallbackHandler) -> None:
-    ledger.prove(handler.latest_decision())
+    if decision := handler.latest_decision():
+        ledger.get(decision)
     ledger.prove(handler)  # refused
 
 async def main(ledger: Ledger) -> str:

@@ -224,18 +224,17 @@ class Keyring:
     def _is_own_secret(self, view: LogView) -> bool:
         """Raises InputError if the secret is known to be wrong.
 
-        An older ledger has no check value. There any key that follows from the secret shows it, or else the signer must.
+        An older ledger has no check value. There a key that follows from the secret must show it, or else the signer.
         """
         identity = self._identity
         if identity.secret_check:
             if identity.secret_check != derive_secret_check(self.secret, identity.id):
                 raise self._wrong_key()
             return True
-        keys = (entry.record for entry in view.notices(AgentKey))
-        return derive_log_key(self.secret, identity.id).public_key == identity.key or any(
-            isinstance(key, AgentKey) and key.key == self.agent_key(key.agent, key.generation).public_key
-            for key in keys
-        )
+        if derive_log_key(self.secret, identity.id).public_key == identity.key:
+            return True
+        keys = (entry.record for entry in view.notices(AgentKey) if isinstance(entry.record, AgentKey))
+        return any(each.key == self.agent_key(each.agent, each.generation).public_key for each in keys)
 
     def sign(self, view: LogView, checkpoint: Checkpoint) -> bytes:
         return sign_checkpoint(checkpoint, *self.in_office(view))
