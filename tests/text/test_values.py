@@ -38,6 +38,7 @@ def holds(source, value):
         ("See s3://kb/w.pdf, docs/terms.pdf; 10.0.0.1", "address", ["s3://kb/w.pdf", "docs/terms.pdf", "10.0.0.1"]),
         ("Счёт 4 250,50 или 1'830, 1,8 Mio. и 1万8300", "number", ["4 250,50", "1'830", "1,8 Mio", "1万8300"]),
         ("14. März 2026, 1er mai, 3 April, 2026", "date", ["14. März 2026", "1er mai", "3 April, 2026"]),
+        ("On 5/20 300 came, in 2024 150", "number", ["5", "20", "300", "2024", "150"]),
         ("1. May I have 12. March on", "number", ["12"]),
         ("To GB29 NWBK 6016 1331 9268 19 from me", "identifier", ["GB29 NWBK 6016 1331 9268 19"]),
         ("Call (415) 555-0132 or +49 30 1234567.", "identifier", ["(415) 555-0132", "+49 30 1234567"]),
