@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from msgspec import Struct
 
 from ledger.errors import InputError
-from ledger.lineage.caveats import Answer, Caveat, Code
+from ledger.lineage.caveats import Answer, Caveat, Code, rules_out
 from ledger.lineage.reading import unsearched
 from ledger.lineage.recorded import EPOCH, Recorded
 from ledger.lineage.selection import Label, Moment, Selection
@@ -162,7 +162,9 @@ class Runs(Iterator[RunSummary], Answer):
     @property
     def warnings(self) -> list[Caveat]:  # type: ignore[override]
         unread = max((selection.unsearchable for selection in self._selections), default=0)
-        return self._source.warnings(None, Code.MISSING_RUNS, Code.MISSING_RECORDS) + unsearched(unread)
+        view, partial = self._source.view, Code.MISSING_RECORDS
+        is_whole = rules_out(view, partial, None) or all(rules_out(view, partial, run) for run in view.listed_runs())
+        return self._source.warnings(None, Code.MISSING_RUNS, *(() if is_whole else (partial,))) + unsearched(unread)
 
 
 def _selections(criteria: RunCriteria) -> Iterator[Selection]:

@@ -103,3 +103,13 @@ def test_bad_criteria_are_refused(cases, address, cli):
 def test_the_awaitable_twin_reads_a_page_off_the_loop(cases):
     found = asyncio.run(cases.aio.find_runs(sealed=False, limit=2))
     assert [each.run for each in found[:]] == ["case-0", "case-2"] and found.warnings == []
+
+
+def test_a_proof_is_said_to_lack_records_only_if_it_may(ledger):
+    run = ledger.run("r")
+    first = run.agent("a").evidence("x")
+    run.agent("a").decide("y", evidence=[first], outcome=True)
+    run.seal()
+    for proof, may_lack in ((ledger.prove(run="r"), False), (ledger.prove(first), True)):
+        codes = [each.code.value for each in verify_proof(proof, ledger.verifier_key).find_runs().warnings]
+        assert "missing_runs" in codes and ("missing_records" in codes) == may_lack
