@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from ledger.api.ledger import Ledger as Ledger
     from ledger.api.references import check_file as check_file
     from ledger.api.references import file_reference as file_reference
-    from ledger.api.verified import Verified as Verified
     from ledger.api.verify import verify_path as verify_path
     from ledger.api.verify import verify_proof as verify_proof
     from ledger.client import AsyncClient as AsyncClient
@@ -35,17 +34,18 @@ if TYPE_CHECKING:
     from ledger.lineage.preservation.manifest import LineagePolicy as LineagePolicy
     from ledger.lineage.preservation.manifest import LineageVerdict as LineageVerdict
     from ledger.lineage.recorded import Recorded as Recorded
+    from ledger.recording.handle import Handle as Handle
+    from ledger.recording.receipt import Receipt as Receipt
     from ledger.recording.run import Agent as Agent
     from ledger.recording.run import AsyncAgent as AsyncAgent
     from ledger.recording.run import AsyncRun as AsyncRun
     from ledger.recording.run import Run as Run
-    from ledger.records.handle import Handle as Handle
     from ledger.report.page import make_report as make_report
     from ledger.tlog.keys import Ed25519Signer as Ed25519Signer
     from ledger.tlog.keys import Signer as Signer
     from ledger.tlog.keys import VerifierKey as VerifierKey
+    from ledger.verified.result import Verified as Verified
     from ledger.verify.proof_file import Proof as Proof
-    from ledger.verify.receipt import Receipt as Receipt
     from ledger.verify.trust import Trust as Trust
 
 _MODULES = {
@@ -59,12 +59,12 @@ _MODULES = {
     "lineage.argument.trace": ["SwarmTrace"],
     "lineage.preservation.manifest": ["LineageLostError", "LineagePolicy", "LineageVerdict"],
     "lineage.recorded": ["Recorded"],
-    "records.handle": ["Handle"],
+    "recording.handle": ["Handle"],
     "report.page": ["make_report"],
     "tlog.keys": ["Ed25519Signer", "Signer", "VerifierKey"],
     "verify.proof_file": ["Proof"],
-    "verify.receipt": ["Receipt"],
-    "api.verified": ["Verified"],
+    "recording.receipt": ["Receipt"],
+    "verified.result": ["Verified"],
     "verify.trust": ["Trust"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -4,7 +4,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ledger.api.verified import verify_with
 from ledger.records.body import commitment, pack_body
 from ledger.records.codec import encode
 from ledger.records.hashing import counted_root
@@ -18,6 +17,7 @@ from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.keys import Ed25519Signer, VerifierKey
 from ledger.tlog.merkle import leaf_hash, memory_reader, prove_subset, root_of
 from ledger.tlog.note import sign_note
+from ledger.verified.result import verify_with
 from ledger.verify.annex import Annex
 from ledger.verify.audit import audit as auditing
 from ledger.verify.audit import chunks, view

@@ -11,7 +11,6 @@ from itertools import islice
 from typing import TYPE_CHECKING, Self, Unpack
 
 from ledger.api.awaitable import AsyncTwin, awaitable, awaitable_function, off_loop, opening
-from ledger.api.verified import Verified, verify_with
 from ledger.engine import prove, quarantine
 from ledger.engine.anchors.monitored import retry_if_outdated
 from ledger.engine.assembly import Request
@@ -31,6 +30,7 @@ from ledger.recording.batch import Batch, Destination
 from ledger.recording.run import Run
 from ledger.store.backend import UNFINISHED_KEY
 from ledger.store.scan import ScanView
+from ledger.verified.result import Verified, verify_with
 from ledger.verify.trust import Trust
 
 if TYPE_CHECKING:
@@ -48,14 +48,14 @@ if TYPE_CHECKING:
     from ledger.lineage.preservation.attestation import Attestation
     from ledger.lineage.recorded import Recorded
     from ledger.lineage.selection import Moment
-    from ledger.records.handle import Handle, Ref
+    from ledger.recording.handle import Handle, Ref
+    from ledger.recording.receipt import Receipt
     from ledger.store.address import Address
     from ledger.tlog.keys import Signer, VerifierKey
     from ledger.tlog.policy import Policy
     from ledger.util.durations import Duration
     from ledger.verify.audit.audit import Progress
     from ledger.verify.proof_file import Proof
-    from ledger.verify.receipt import Receipt
     from ledger.verify.trust import Files, Keys, TrustOptions
 
 DEFAULT_LEVEL = 12  # the last of zstd's levels before its speed drops to a third

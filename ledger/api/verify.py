@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from ledger.api.verified import Verified, verify_with
 from ledger.errors import InputError
 from ledger.limits import MAX_KEY_FILE_BYTES, MAX_PROOF_BYTES
+from ledger.recording.receipt import Receipt
 from ledger.tlog.proof import HEADER
 from ledger.util.files import PathLike, read_limited, tidy_lines
+from ledger.verified.result import Verified, verify_with
 from ledger.verify.proof import check_proof
 from ledger.verify.proof_file import Proof
-from ledger.verify.receipt import Receipt
 from ledger.verify.trust import Keys, Trust, TrustOptions
 
 if TYPE_CHECKING:

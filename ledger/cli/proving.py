@@ -12,7 +12,7 @@ from ledger.cli.sources import ledger_argument, open_ledger, run_option, trust_o
 from ledger.errors import InputError
 
 if TYPE_CHECKING:
-    from ledger.api.verified import Verified
+    from ledger.verified.result import Verified
     from ledger.verify.trust import Trust
 
 

@@ -4,7 +4,6 @@ from typing import Any, get_args
 
 import click
 
-from ledger.api.verified import Verified
 from ledger.cli.listing import Sieve, all_option, start_of, when
 from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, quote, say, section, table
 from ledger.cli.sources import run_option, source_argument
@@ -13,6 +12,7 @@ from ledger.lineage.queries import Queries
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.text.texts import shortened
 from ledger.records.body import BodyState
+from ledger.verified.result import Verified
 
 
 @click.command("log")

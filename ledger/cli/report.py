@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from ledger.api.verified import Verified
 from ledger.cli.destinations import file_option
 from ledger.cli.output import json_option, print_json, say
 from ledger.cli.sources import Command, source_argument, verified_source
@@ -18,6 +17,7 @@ from ledger.lineage.queries import Queries
 from ledger.report.document import START, refusal
 from ledger.report.page import make_report, names_csv
 from ledger.util.files import write_private
+from ledger.verified.result import Verified
 from ledger.verify.trust import Trust
 
 

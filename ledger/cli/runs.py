@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from ledger.api.verified import Verified
 from ledger.cli.output import json_option, print_json, say, table
 from ledger.cli.sources import source_argument
 from ledger.lineage.queries import Queries
 from ledger.lineage.runs import RunSummary, parse_where
+from ledger.verified.result import Verified
 
 
 def _row(run: RunSummary) -> tuple[object, ...]:

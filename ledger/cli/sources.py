@@ -14,8 +14,8 @@ from ledger.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
     from ledger.api.ledger import Ledger
-    from ledger.api.verified import Verified
     from ledger.lineage.queries import Queries
+    from ledger.verified.result import Verified
     from ledger.verify.trust import Trust
 
 Command = Callable[..., Any]

@@ -6,7 +6,6 @@ from functools import partial
 
 import click
 
-from ledger.api.verified import Verified
 from ledger.api.verify import is_ledger_address
 from ledger.cli.output import json_option, print_json, say
 from ledger.cli.sources import open_ledger, trust_options, verified_source
@@ -14,6 +13,7 @@ from ledger.lineage.caveats import warnings_json
 from ledger.lineage.queries import Queries, source_of
 from ledger.report.proofs import proof_from
 from ledger.report.serving import Viewed, ViewServer
+from ledger.verified.result import Verified
 from ledger.verify.trust import Trust
 
 

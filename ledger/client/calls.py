@@ -21,14 +21,14 @@ from ledger.lineage.reading import RunRef, run_name
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.runs import RunCriteria, written_where
 from ledger.recording.batch import Batch, Destination
+from ledger.recording.handle import Handle, Ref, locate, resolve
+from ledger.recording.receipt import Receipt
 from ledger.recording.run import Run
-from ledger.records.handle import Handle, Ref, locate, resolve
 from ledger.records.names import NO_RUN
 from ledger.records.view import LogView
 from ledger.store.address import Address
 from ledger.tlog.keys import Signer, VerifierKey
 from ledger.verify.proof_file import Proof
-from ledger.verify.receipt import Receipt
 from ledger.verify.trust import Keys, load_checkpoint, load_keys
 from ledger.wire import ListedRun, RunsPage
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from ledger.client.history import Seen
+from ledger.recording.receipt import Receipt
 from ledger.records.view import Entry
 from ledger.tlog.merkle import node_hash
 from ledger.tlog.proof import TlogProof
-from ledger.verify.receipt import Receipt
 
 
 class RemoteCommit:

@@ -17,7 +17,7 @@ from ledger.recording.adapters import adapters_of
 from ledger.recording.batch import Head
 from ledger.recording.builder import Builder
 from ledger.recording.group_commit import job_for
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.hashing import message, tag, topic
 from ledger.store.address import Address
 from ledger.tlog.keys import Ed25519Signer, Signer, VerifierKey

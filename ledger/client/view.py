@@ -12,6 +12,7 @@ from ledger.client.receipts import RemoteCommit
 from ledger.client.transport import Transport
 from ledger.errors import InputError, VerificationError
 from ledger.limits import MAX_LOOKUP
+from ledger.recording.receipt import Receipt
 from ledger.records.codec import decode_canonical
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure
@@ -19,7 +20,6 @@ from ledger.records.names import NO_RUN
 from ledger.records.view import Entry, LogView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import leaf_hash
-from ledger.verify.receipt import Receipt
 from ledger.wire import LookedUp, Lookup
 
 Name = tuple[str, str]  # the run's and the record's

@@ -18,9 +18,9 @@ from ledger.errors import ConflictError, InputError, VerificationError
 from ledger.limits import MAX_INTEGER
 from ledger.recording.builder import Builder, DeriveKey
 from ledger.recording.group_commit import CommitQueue, Names, Work
+from ledger.recording.handle import Handle, Listed
 from ledger.recording.submission import is_completion
 from ledger.records.codec import decode_canonical
-from ledger.records.handle import Handle, Listed
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.signing import AgentKey
 from ledger.records.memory import StagedView

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from ledger.errors import InputError
 from ledger.lineage.reading import RunLike, RunRef, find_record, run_name
 from ledger.lineage.walk import in_log_order, upstream
+from ledger.recording.handle import Ref
 from ledger.records.codec import KINDS
-from ledger.records.handle import Ref
 from ledger.records.kinds.base import Contribution, Notice
 from ledger.records.kinds.compression import Compression, compressions_of, decision_leaves
 from ledger.records.kinds.reasoning import Decision, Edit

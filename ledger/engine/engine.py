@@ -15,7 +15,7 @@ from ledger.recording.adapters import adapters_of
 from ledger.recording.batch import Head
 from ledger.recording.builder import Builder
 from ledger.recording.group_commit import Job, job_for
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.memory import StagedView
 from ledger.records.view import Entry
 from ledger.store.address import Address, Identity, local_folder, open_backend

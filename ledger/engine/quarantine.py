@@ -6,8 +6,8 @@ from ledger.engine.engine import Engine
 from ledger.errors import ConflictError, InputError, NotFoundError
 from ledger.lineage.reading import RunRef, find_record, run_name
 from ledger.lineage.text.copies import Document
+from ledger.recording.handle import Handle, Ref, Refs
 from ledger.records.body import pack_body
-from ledger.records.handle import Handle, Ref, Refs
 from ledger.records.kinds.review import (
     DOCUMENTS,
     REASONING,

@@ -23,7 +23,7 @@ from ledger.mapping.raw_spans import awaited_runs, unmapped_spans
 from ledger.mapping.state import END, RunState
 from ledger.recording.adapters import adapters_of
 from ledger.recording.builder import Builder
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.view import Entry, LogView
 from ledger.util.durations import time_ago
 

@@ -11,6 +11,7 @@ from ledger.engine.keys.rollback import RollbackGuard
 from ledger.errors import ClosedError, ConflictError, StorageError, VerificationError
 from ledger.recording.builder import Builder
 from ledger.recording.group_commit import CommitQueue, Job, Names, Work
+from ledger.recording.receipt import Receipt
 from ledger.records.names import SEAL
 from ledger.records.view import Entry
 from ledger.store.backend import Backend, Transaction
@@ -21,7 +22,6 @@ from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.edge import TileKey
 from ledger.tlog.merkle import NodeReader, Paths, prove_subset
 from ledger.util.locks import REENTERED, Mutex
-from ledger.verify.receipt import Receipt
 
 T = TypeVar("T")
 

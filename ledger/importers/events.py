@@ -15,7 +15,7 @@ from ledger.importers.stream import as_draft
 from ledger.importers.summary import Imported, Tally
 from ledger.recording import marks
 from ledger.recording.agent import Author
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.names import check_name
 
 if TYPE_CHECKING:

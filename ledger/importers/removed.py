@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ledger.errors import ConflictError
 from ledger.importers.documents import Place, error_at
 from ledger.importers.stream import Drafts, commit_drafts
-from ledger.records.handle import Handle, locate
+from ledger.recording.handle import Handle, locate
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.names import NO_RUN
 from ledger.records.view import Entry

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from ledger.importers.documents import Place, describe_place
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 
 if TYPE_CHECKING:
     from ledger.engine.engine import Engine

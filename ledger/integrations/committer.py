@@ -21,8 +21,8 @@ from ledger.mapping.mapper import Mapper, RecordRef
 from ledger.mapping.redact import describe_error
 from ledger.recording.adapters import CallRecorder
 from ledger.recording.batch import Sink
+from ledger.recording.handle import Handle
 from ledger.recording.run import AsyncRun, Run, subjects_of, unsent_continuation
-from ledger.records.handle import Handle
 from ledger.records.kinds.base import Contribution
 from ledger.records.names import CONTINUATION
 from ledger.util.forks import reset_in_child

@@ -16,8 +16,8 @@ from ledger.integrations.recorder import Recorder
 from ledger.integrations.scope import Function, Scope, current_scope, run_of
 from ledger.mapping.redact import Cleaner, Redact, describe_error, mask_variables
 from ledger.recording.agent import Author
+from ledger.recording.handle import Handle
 from ledger.recording.run import AsyncRun, Run
-from ledger.records.handle import Handle
 
 __all__ = ["Scope", "evidence"]
 

@@ -15,8 +15,8 @@ from ledger.mapping.redact import Redact
 from ledger.recording.adapters import observer
 from ledger.recording.agent import Author, Result
 from ledger.recording.batch import Sink
+from ledger.recording.handle import Handle
 from ledger.recording.run import Agent, AsyncAgent, AsyncRun, Run
-from ledger.records.handle import Handle
 from ledger.records.kinds.reasoning import Decision, Evidence, Gap
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -9,8 +9,8 @@ from ledger.limits import MAX_EXPANSION
 from ledger.mapping.branches import Branch, Invocation, RecordRef
 from ledger.mapping.state import Lane, RunState
 from ledger.recording.agent import Author
+from ledger.recording.handle import Handle, Listed
 from ledger.recording.marks import draft_continuation, draft_subjects
-from ledger.records.handle import Handle, Listed
 from ledger.records.kinds.base import Actor, Contribution
 from ledger.records.names import CONTINUATION, fresh_name
 from ledger.tlog.keys import Signer

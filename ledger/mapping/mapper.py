@@ -28,9 +28,9 @@ from ledger.mapping.messages import NOT_SENT, Document, Message, ToolCall, key_o
 from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name, mask_variables, safe_settings
 from ledger.mapping.state import END, INPUT, Call, Lane, RunState, is_stop_word
 from ledger.recording.agent import Metadata
+from ledger.recording.handle import Handle
 from ledger.recording.late import APPLICATION
 from ledger.recording.marks import draft_outcome, draft_seal
-from ledger.records.handle import Handle
 from ledger.records.names import check_name, fresh_name
 from ledger.records.view import LogView
 from ledger.tlog.keys import Signer

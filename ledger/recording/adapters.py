@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 from weakref import WeakKeyDictionary, ref
 
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.tlog.keys import Signer
 
 if TYPE_CHECKING:

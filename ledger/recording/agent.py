@@ -7,8 +7,8 @@ from numbers import Real
 from typing import Any, Generic, TypeVar, get_args
 
 from ledger.errors import InputError
+from ledger.recording.handle import Handle, Ref, Refs, related
 from ledger.records.body import pack_body
-from ledger.records.handle import Handle, Ref, Refs, related
 from ledger.records.kinds.argument import Message, MessageLink
 from ledger.records.kinds.base import UNSET_HASH, Actor, Contribution
 from ledger.records.kinds.reasoning import Action, Decision, Edit, Evidence, Exemption, Gap, Set, Step

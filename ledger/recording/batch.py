@@ -10,8 +10,8 @@ from weakref import ref
 
 from ledger.errors import InputError, LedgerError
 from ledger.recording.builder import Builder
+from ledger.recording.handle import Handle
 from ledger.recording.late import move_late
-from ledger.records.handle import Handle
 from ledger.records.view import LogView
 from ledger.util.forks import reset_in_child
 

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from ledger.errors import ConflictError, InputError, NotFoundError
 from ledger.limits import MAX_DIRECT_LINKS, MAX_EXPANSION, MAX_INTEGER, MAX_STORED_BODY_BYTES, SIGN_EVERY, MiB
+from ledger.recording.handle import Handle, Listed, resolve
 from ledger.records.body import commitment, same_body
 from ledger.records.codec import decode_canonical, encode
-from ledger.records.handle import Handle, Listed, resolve
 from ledger.records.hashing import topic
 from ledger.records.kinds.base import Contribution, Link, Record
 from ledger.records.kinds.reasoning import Decision, Evidence, Set, Step

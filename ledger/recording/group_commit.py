@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ledger.errors import LedgerError, StorageError
 from ledger.recording.builder import Builder
-from ledger.records.handle import Committed, Handle
+from ledger.recording.handle import Committed, Handle
 from ledger.records.view import Entry
 from ledger.util.forks import reset_in_child
 from ledger.util.locks import REENTERED, ensure

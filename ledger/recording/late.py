@@ -13,8 +13,8 @@ from typing import Any
 from ledger.errors import NotFoundError
 from ledger.limits import MAX_NAME_BYTES
 from ledger.recording.agent import Author
+from ledger.recording.handle import Handle, resolve
 from ledger.recording.marks import draft_continuation, draft_subjects
-from ledger.records.handle import Handle, resolve
 from ledger.records.hashing import topic
 from ledger.records.names import CONTINUATION, SEAL, fresh_name
 from ledger.records.view import Entry, LogView

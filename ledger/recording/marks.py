@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ledger.errors import InputError
+from ledger.recording.handle import Handle, Ref
 from ledger.records.body import pack_body
-from ledger.records.handle import Handle, Ref
 from ledger.records.kinds.run import Continuation, Outcome, Seal, Subjects
 from ledger.records.names import CONTINUATION, SEAL, SUBJECTS, check_name, fresh_name
 

@@ -12,7 +12,7 @@ from ledger.errors import NotFoundError
 from ledger.recording.adapters import call_recorders_of
 from ledger.recording.agent import Author
 from ledger.recording.batch import Sink
-from ledger.records.handle import Handle, resolve
+from ledger.recording.handle import Handle, resolve
 from ledger.records.hashing import topic
 from ledger.records.kinds.argument import Message, MessageLink
 from ledger.records.kinds.reasoning import Decision, Edit

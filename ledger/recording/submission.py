@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from ledger.errors import ConflictError, InputError, VerificationError
 from ledger.limits import MAX_BODY_BYTES, MAX_SEAL_SKEW_SECONDS, MAX_STORED_BODY_BYTES, SIGN_EVERY, MiB
 from ledger.recording.builder import Builder, check_same_text
+from ledger.recording.handle import Handle
 from ledger.records.body import check_json, commitment, is_bare_ascii, unpack_body
 from ledger.records.codec import decode_canonical
-from ledger.records.handle import Handle
 from ledger.records.kinds.base import Contribution, Record
 from ledger.records.kinds.run import Continuation, Seal, Subjects
 from ledger.records.kinds.signing import AgentSignature

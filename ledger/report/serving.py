@@ -11,11 +11,11 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 
-from ledger.api.verified import Verified
 from ledger.errors import InputError, LedgerError, NotFoundError, StorageError, VerificationError
 from ledger.lineage.queries import Queries
 from ledger.report.document import changed
 from ledger.report.viewer import Query, Viewer
+from ledger.verified.result import Verified
 
 _HEADERS = {
     "Cache-Control": "no-store",  # or a text would outlive its erasure on the reader's disk

@@ -4,7 +4,6 @@ from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
 from typing import Any
 
-from ledger.api.verified import Verified
 from ledger.lineage.attribution.signed import Signatures
 from ledger.lineage.preservation.manifest import Receipted
 from ledger.lineage.queries import Queries, source_of
@@ -16,6 +15,7 @@ from ledger.report.content import Mark, Words, as_text, laid_out, opening, spoke
 from ledger.report.markup import Child, Html, name, tag
 from ledger.report.speakers import is_answer
 from ledger.report.text import ABSENT
+from ledger.verified.result import Verified
 
 MAX_TEXT = 200_000  # characters of one text
 MAX_TOTAL_TEXT = 20_000_000  # of all texts, after which each gets only SHORT_TEXT

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from ledger.api.verified import Verified
 from ledger.lineage.caveats import Code
 from ledger.lineage.phrases import plural
 from ledger.report.markup import Child, Html, facts, name, tag
 from ledger.report.sheet import Sheet
+from ledger.verified.result import Verified
 
 _TERMS = {
     r"operator": "The operator is whoever keeps the log and holds its key.",

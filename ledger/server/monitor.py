@@ -16,7 +16,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ledger.api.cache import Cache
 from ledger.errors import ClosedError, LedgerError, StorageError, VerificationError
 from ledger.limits import MAX_MONITOR_BYTES, MAX_MONITOR_CONNECTIONS
 from ledger.records.kinds.log_key import log_key_history
@@ -29,6 +28,7 @@ from ledger.tlog.merkle import EMPTY_ROOT, leaf_hash
 from ledger.tlog.note import sign_note
 from ledger.util.files import PathLike, make_folder, storage_errors, write_atomic
 from ledger.util.locks import Mutex
+from ledger.verified.cache import Cache
 from ledger.verify.audit.audit import Audit, Kept
 from ledger.verify.audit.chunks import BrokenRuleError, check_chunks
 from ledger.verify.key_chain import LogKeyChain

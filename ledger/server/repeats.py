@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 
 from ledger.errors import ConflictError
 from ledger.recording.builder import Builder, free_or_listed
+from ledger.recording.handle import Handle
 from ledger.records.body import same_body
-from ledger.records.handle import Handle
 from ledger.records.hashing import topic
 from ledger.records.kinds.base import Record
 from ledger.records.kinds.run import Subjects

@@ -24,7 +24,7 @@ from ledger.api.ledger import Ledger, engine_of
 from ledger.errors import InputError, LedgerError
 from ledger.importers.traces.intake import import_otlp, intake_of
 from ledger.mapping.json_text import decode_from, decode_quickly
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.kinds.base import Record
 from ledger.records.kinds.run import Continuation, Seal
 from ledger.server.access import check_allowed

@@ -14,8 +14,8 @@ from ledger.importers.events import draft_events
 from ledger.limits import MAX_REQUEST_RECEIPTS, MAX_REQUEST_VALUES
 from ledger.recording.builder import Builder
 from ledger.recording.group_commit import Job
+from ledger.recording.handle import Handle
 from ledger.recording.submission import Submission
-from ledger.records.handle import Handle
 from ledger.records.view import Entry
 from ledger.server.access import check_allowed
 from ledger.server.endpoint import Call, Endpoint, Query, data

@@ -1,4 +1,4 @@
-"""What a verification found: facts, which `ledger.api.claims` puts into words."""
+"""What a verification found: facts, which `ledger.verified.claims` puts into words."""
 
 from collections.abc import Mapping
 from typing import Literal

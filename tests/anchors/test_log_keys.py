@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from ledger import Ed25519Signer, InputError, Ledger, StorageError, VerificationError, verify_path, verify_proof
+from ledger.recording.receipt import Receipt
 from ledger.records.kinds import log_key
 from ledger.records.kinds.base import Link
 from ledger.records.kinds.log_key import LogKey, log_key_history
@@ -17,7 +18,6 @@ from ledger.tlog.note import Note, signature_line
 from ledger.verify.annex import Annex, KeyChange
 from ledger.verify.audit.audit import audit
 from ledger.verify.key_chain import LogKeyChain
-from ledger.verify.receipt import Receipt
 from ledger.verify.trust import Trust
 from tests.anchors.helpers import note, said
 from tests.forge import ORIGIN, Forge

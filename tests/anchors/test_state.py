@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from ledger import Ledger, StorageError, VerificationError, verify_proof
-from ledger.api.state import State
+from ledger.verified.state import State
 from tests.anchors.helpers import note, said, twin
 
 

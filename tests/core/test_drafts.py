@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from ledger import Ed25519Signer, InputError, LedgerError, SwarmTracer
+from ledger.recording.handle import Handle
 from ledger.recording.submission import Submission
 from ledger.records.body import commitment, pack_body
 from ledger.records.codec import KINDS, encode
-from ledger.records.handle import Handle
 from ledger.records.kinds.base import Contribution, Notice
 from ledger.records.kinds.log_key import LogKey
 from ledger.records.kinds.reasoning import Step

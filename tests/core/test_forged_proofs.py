@@ -5,13 +5,13 @@ from msgspec.structs import replace
 
 from ledger import InputError, VerificationError, verify_proof
 from ledger.limits import MAX_KEY_FILE_BYTES
+from ledger.recording.receipt import Receipt
 from ledger.records.kinds.base import UNSET_HASH, Link
 from ledger.records.kinds.reasoning import Decision, Edit, Evidence, Step
 from ledger.records.kinds.review import Quarantine
 from ledger.tlog.merkle import memory_reader
 from ledger.verify import proof as verifier
 from ledger.verify import proof_file
-from ledger.verify.receipt import Receipt
 from tests.forge import Forge, link
 
 BY_A = {"v": 1, "run": "r", "agent": "a"}

@@ -7,12 +7,12 @@ from functools import partial
 import pytest
 
 from ledger import Ed25519Signer, InputError, Ledger, StorageError, Trust, VerificationError, VerifierKey, verify_path
-from ledger.api.cache import Cache
-from ledger.api.verified import verify_with
 from ledger.lineage.caveats import Code
 from ledger.records.kinds.reasoning import Evidence
 from ledger.records.kinds.retention import Erasure
 from ledger.tlog.merkle import pair_up
+from ledger.verified.cache import Cache
+from ledger.verified.result import verify_with
 from ledger.verify.audit import audit as auditing
 from tests.core.test_forgeries import FORGERIES, by, evidence, forge  # noqa: F401
 from tests.export.helpers import fill
@@ -225,7 +225,7 @@ def test_a_kill_while_it_is_written_leaves_the_earlier_audit(forge, cache, monke
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0 and len(os.listdir(cache)) == 2
-    monkeypatch.setattr("ledger.api.state._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("ledger.verified.state._PATIENCE_SECONDS", 0)
     assert forge.audit(cache=cache).checked == forge.view.size - before
     assert os.listdir(cache) == ["audit"]
 

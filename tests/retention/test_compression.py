@@ -10,7 +10,7 @@ import pytest
 
 from ledger import InputError, Ledger, StorageError, VerificationError, verify_path, verify_proof
 from ledger.engine.retention import segments as compressor
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.kinds.reasoning import Evidence
 from ledger.records.segment import FRAME_BYTES, Frame, encode_segment
 from ledger.records.zstd import zstd

@@ -14,7 +14,7 @@ from ledger.engine.keys.keyring import Keyring, Secret, derive_log_key, load_sec
 from ledger.engine.keys.signers import guarded
 from ledger.errors import ConflictError, InputError, NotFoundError
 from ledger.recording.builder import Builder, DeriveKey
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.kinds.base import Notice
 from ledger.records.kinds.log_key import LogKey, log_keys
 from ledger.records.kinds.signing import AgentKey, current_key

@@ -19,8 +19,8 @@ from ledger.lineage.preservation.guard import judge, judge_part
 from ledger.lineage.preservation.manifest import LineageManifest
 from ledger.lineage.reading import run_name
 from ledger.lineage.selection import microseconds
+from ledger.recording.handle import Handle, Ref
 from ledger.records.graph import downstream
-from ledger.records.handle import Handle, Ref
 from ledger.records.kinds.compression import compression, count_compressions
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Summary

@@ -20,8 +20,8 @@ from ledger.lineage import phrases
 from ledger.lineage.reading import run_name
 from ledger.lineage.recorded import EPOCH, Recorded
 from ledger.lineage.selection import Moment, Selection, microseconds
+from ledger.recording.handle import Handle, Ref
 from ledger.records.body import pack_body
-from ledger.records.handle import Handle, Ref
 from ledger.records.kinds.removal import target_lists
 from ledger.records.kinds.retention import Erasure, run_of
 from ledger.records.names import NO_RUN

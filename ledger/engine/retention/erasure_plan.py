@@ -8,9 +8,9 @@ from itertools import chain, islice
 from ledger.engine.retention.age import Age
 from ledger.lineage.reading import find_record
 from ledger.lineage.selection import Selection, listed_subjects, sharing_subjects
+from ledger.recording.handle import Ref
 from ledger.records.codec import KINDS
 from ledger.records.graph import RESTS_ON, continued
-from ledger.records.handle import Ref
 from ledger.records.kinds.base import Notice
 from ledger.records.kinds.reasoning import CITABLE
 from ledger.records.kinds.removal import Removal

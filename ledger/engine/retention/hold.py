@@ -3,8 +3,8 @@
 from ledger.engine.engine import Engine
 from ledger.engine.retention.arguments import person
 from ledger.lineage.reading import run_name
+from ledger.recording.handle import Handle
 from ledger.records.body import pack_body
-from ledger.records.handle import Handle
 from ledger.records.kinds.retention import Hold
 
 

@@ -15,9 +15,9 @@ from ledger.lineage.preservation.guard import judge_part, names_of
 from ledger.lineage.preservation.manifest import LineageLostError
 from ledger.lineage.recorded import Recorded
 from ledger.recording.builder import Builder
+from ledger.recording.handle import Handle, Ref, resolve
 from ledger.records.body import pack_body
 from ledger.records.graph import downstream, upstream
-from ledger.records.handle import Handle, Ref, resolve
 from ledger.records.kinds.base import UNSET_HASH
 from ledger.records.kinds.removal import target_lists
 from ledger.records.kinds.retention import Summary, is_prunable, on_hold

@@ -17,7 +17,7 @@ from ledger.engine.retention.age import Age
 from ledger.engine.retention.destroy import read_back, sign_verified, stream_span
 from ledger.errors import VerificationError
 from ledger.limits import MAX_RECEIPT_RECORDS, MiB
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.kinds.base import UNSET_HASH
 from ledger.records.kinds.compression import Compression, Verification, compression, count_compressions
 from ledger.records.segment import FRAME_BYTES, Frame, encode_segment, frame_spans

@@ -18,7 +18,7 @@ from ledger.importers.traces.tree import Node, Tree
 from ledger.limits import MAX_SPAN_VERSIONS
 from ledger.mapping.mapper import Mapper
 from ledger.mapping.redact import Redact
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.view import LogView
 
 _LATE = "Span {} came after its trace was mapped, so the records that used its work may lack a link to it."

@@ -21,8 +21,8 @@ from ledger.importers.traces.tree import Tree
 from ledger.limits import MAX_FILE_SPANS
 from ledger.mapping.redact import Redact
 from ledger.mapping.repeats import Memo, exact_form
+from ledger.recording.handle import Handle
 from ledger.recording.marks import draft_seal
-from ledger.records.handle import Handle
 
 if TYPE_CHECKING:
     from ledger.engine.engine import Engine

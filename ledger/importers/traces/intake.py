@@ -36,7 +36,7 @@ from ledger.mapping.raw_spans import WAITING, draft_raw, draft_waited
 from ledger.mapping.redact import Cleaner, Redact
 from ledger.mapping.repeats import Memo
 from ledger.recording.adapters import attach
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.util.forks import reset_in_child
 from ledger.util.locks import Mutex, ensure
 from ledger.util.worker import Worker

@@ -15,8 +15,8 @@ from ledger.importers.transcripts.conversation import Conversation, Turn
 from ledger.importers.transcripts.speakers import Cast, Speaker
 from ledger.mapping.messages import NOT_SENT, Message, texts_in
 from ledger.recording.agent import Author
+from ledger.recording.handle import Handle
 from ledger.recording.marks import draft_seal
-from ledger.records.handle import Handle
 
 _STOP_WORD = "TERMINATE"  # AutoGen's agents end a chat with it
 

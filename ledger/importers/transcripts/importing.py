@@ -16,7 +16,7 @@ from ledger.importers.transcripts.chats import chats, is_chat, read_chat
 from ledger.importers.transcripts.conversation import Conversation
 from ledger.importers.transcripts.dedupe import Match, first_release_bodies, free_name, is_taken, matches
 from ledger.importers.transcripts.drafting import Script
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 
 if TYPE_CHECKING:
     from ledger.engine.engine import Engine

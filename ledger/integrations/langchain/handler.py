@@ -30,7 +30,7 @@ from ledger.mapping.messages import texts_in
 from ledger.mapping.redact import describe_error
 from ledger.recording.adapters import bystanders
 from ledger.recording.batch import Sink
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.names import check_name, fresh_name
 
 try:  # LangGraph tells only handlers of this class that it has stopped at a static breakpoint

@@ -33,7 +33,7 @@ from ledger.mapping.json_text import as_data
 from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef, ToolCall
 from ledger.recording.adapters import bystanders
 from ledger.recording.batch import Sink
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.hashing import topic
 from ledger.records.names import fresh_name
 

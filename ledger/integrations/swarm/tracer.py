@@ -27,7 +27,7 @@ from ledger.integrations.swarm.unpublished import Publication, Unpublished, last
 from ledger.lineage.argument.trace import SwarmTrace
 from ledger.lineage.argument.turn_text import SALT_BYTES, as_text, commit_to
 from ledger.recording.agent import Author
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.kinds.argument import ACTS, RELATIONSHIPS, Turn, meaning
 from ledger.records.names import check_name, fresh_name
 from ledger.tlog.keys import Signer

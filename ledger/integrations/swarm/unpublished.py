@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ledger.integrations.swarm.publications import Fields
 from ledger.lineage.argument.turn_text import as_text
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 
 # The name of the turn that this thread or task ended last. It tells apart concurrent turns that said the same thing.
 last_turn: ContextVar[str | None] = ContextVar("ledger_last_turn", default=None)

@@ -7,7 +7,7 @@ from msgspec import to_builtins
 
 from ledger.errors import InputError
 from ledger.lineage.recorded import Recorded
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.hashing import tag, tagged_hash
 
 SALT_BYTES = 16

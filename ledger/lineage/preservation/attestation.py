@@ -9,7 +9,7 @@ from msgspec import Struct
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.caveats import Code
 from ledger.lineage.preservation.guard import judge
-from ledger.records.handle import Handle
+from ledger.recording.handle import Handle
 from ledger.records.hashing import tag
 from ledger.records.kinds.base import Hash, Signature
 from ledger.records.kinds.compression import Verification

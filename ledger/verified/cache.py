@@ -13,10 +13,10 @@ from typing import BinaryIO
 
 import msgspec
 
-from ledger.api.state import replace_unless_changed
 from ledger.errors import InputError
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.util.files import PathLike, make_folder, storage_errors
+from ledger.verified.state import replace_unless_changed
 from ledger.verify.trust import EarlierAudit
 
 _FRAME = struct.Struct(">QI")

@@ -8,18 +8,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ledger.api import claims
-from ledger.api.cache import Cache
-from ledger.api.state import State
 from ledger.errors import NotFoundError
 from ledger.lineage.caveats import warnings_json
 from ledger.lineage.phrases import plural
 from ledger.lineage.queries import Queries
 from ledger.lineage.reading import RunRef, find_record
 from ledger.lineage.source import Source, unpinned
-from ledger.records.handle import Ref
+from ledger.recording.handle import Ref
 from ledger.records.stretches import signature_of
 from ledger.records.view import Assurance, Entry, LogView
+from ledger.verified import claims
+from ledger.verified.cache import Cache
+from ledger.verified.state import State
 from ledger.verify.findings import Findings
 from ledger.verify.times import IndependentTime, show_time
 from ledger.verify.trust import Trust

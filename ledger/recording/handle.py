@@ -16,7 +16,7 @@ from ledger.records.view import Entry, LogView
 from ledger.tlog.keys import Signer
 
 if TYPE_CHECKING:
-    from ledger.verify.receipt import Receipt
+    from ledger.recording.receipt import Receipt
 
 
 class Named(Protocol):

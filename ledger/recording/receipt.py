@@ -10,9 +10,9 @@ from ledger.tlog.proof import TlogProof
 from ledger.util.files import write_private
 
 if TYPE_CHECKING:
-    from ledger.api.verified import Verified
     from ledger.records.view import Entry
     from ledger.util.files import PathLike
+    from ledger.verified.result import Verified
     from ledger.verify.trust import Keys
 
 
