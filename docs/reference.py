@@ -19,4 +19,4 @@ for package in map(import_module, PACKAGES):
                     setattr(public, member, value)
 
 pdoc.render.configure(docformat="google", show_source=False)
-pdoc.pdoc(*PACKAGES, *ADAPTERS, output_directory=Path(sys.argv[1]))
+pdoc.pdoc(*PACKAGES, *ADAPTERS, "ledger.server.witness", "ledger.server.monitor", output_directory=Path(sys.argv[1]))

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from ledger.api.references import check_file as check_file
     from ledger.api.references import file_reference as file_reference
     from ledger.api.verify import verify_path as verify_path
-    from ledger.api.verify import verify_proof as verify_proof
     from ledger.client import AsyncClient as AsyncClient
     from ledger.client import Client as Client
     from ledger.integrations.swarm.tracer import SwarmTracer as SwarmTracer
@@ -44,6 +43,7 @@ if TYPE_CHECKING:
     from ledger.tlog.keys import Ed25519Signer as Ed25519Signer
     from ledger.tlog.keys import Signer as Signer
     from ledger.tlog.keys import VerifierKey as VerifierKey
+    from ledger.verified.proofs import verify_proof as verify_proof
     from ledger.verified.result import Verified as Verified
     from ledger.verify.proof_file import Proof as Proof
     from ledger.verify.trust import Trust as Trust
@@ -54,7 +54,8 @@ _MODULES = {
     "recording.run": ["Agent", "AsyncAgent", "AsyncRun", "Run"],
     "integrations.swarm.tracer": ["SwarmTracer"],
     "api.references": ["check_file", "file_reference"],
-    "api.verify": ["verify_path", "verify_proof"],
+    "api.verify": ["verify_path"],
+    "verified.proofs": ["verify_proof"],
     "lineage.attribution.guard": ["AttributionPolicy", "AttributionVerdict"],
     "lineage.argument.trace": ["SwarmTrace"],
     "lineage.preservation.manifest": ["LineageLostError", "LineagePolicy", "LineageVerdict"],

@@ -48,8 +48,9 @@ if TYPE_CHECKING:
     from ledger.lineage.preservation.attestation import Attestation
     from ledger.lineage.recorded import Recorded
     from ledger.lineage.selection import Moment
-    from ledger.recording.handle import Handle, Ref
+    from ledger.recording.handle import Handle
     from ledger.recording.receipt import Receipt
+    from ledger.records.refs import Ref
     from ledger.store.address import Address
     from ledger.tlog.keys import Signer, VerifierKey
     from ledger.tlog.policy import Policy

@@ -13,7 +13,7 @@ from ledger.lineage.caveats import Caveat, Code, Result
 from ledger.lineage.queries import Queries
 from ledger.lineage.reading import RunRef
 from ledger.lineage.recorded import Recorded
-from ledger.recording.handle import Ref
+from ledger.records.refs import Ref
 from ledger.util.files import PathLike, storage_errors
 
 

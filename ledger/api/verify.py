@@ -1,4 +1,4 @@
-"""The auditor's entry points. They read the files, keep the state file, and load a database only for a ledger."""
+"""Verifies whatever is at a path. It loads a database only for a ledger."""
 
 from __future__ import annotations
 
@@ -9,13 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from ledger.errors import InputError
-from ledger.limits import MAX_KEY_FILE_BYTES, MAX_PROOF_BYTES
-from ledger.recording.receipt import Receipt
-from ledger.tlog.proof import HEADER
-from ledger.util.files import PathLike, read_limited, tidy_lines
+from ledger.util.files import PathLike
+from ledger.verified.proofs import verify_proof
 from ledger.verified.result import Verified, verify_with
-from ledger.verify.proof import check_proof
-from ledger.verify.proof_file import Proof
 from ledger.verify.trust import Keys, Trust, TrustOptions
 
 if TYPE_CHECKING:
@@ -30,28 +26,6 @@ def is_export(path: PathLike) -> bool:
 def is_ledger_address(path: PathLike) -> bool:
     """Tell a ledger, or something that should have been one, from a proof file or an export."""
     return not is_export(path) and (os.path.isdir(path) or "://" in os.fspath(path))
-
-
-def verify_proof(
-    proof: PathLike | bytes | Proof | Receipt, key: Keys | Trust | None = None, **options: Unpack[TrustOptions]
-) -> Verified:
-    """Verify a proof or a receipt.
-
-    Args:
-        proof: A file, its bytes, or the object.
-        key: The log's vkey, several, or a file of them; or a `Trust`, which then holds all options.
-        options: Those of `Trust`.
-
-    Raises:
-        VerificationError: It does not verify.
-        InputError: The file, the key or an option cannot be read.
-    """
-    trust = Trust.of(key, **options)
-    if isinstance(proof, str | os.PathLike):
-        proof = read_limited(proof, MAX_PROOF_BYTES, "proof")
-        if len(proof) <= MAX_KEY_FILE_BYTES and (lines := tidy_lines(proof)).startswith(HEADER):
-            proof = lines  # a receipt is short enough to be pasted into a mail
-    return verify_with(trust, partial(check_proof, bytes(proof)))
 
 
 def verify_path(

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Any, Self, Unpack
 
 from ledger.api.awaitable import AsyncTwin, awaitable, opening
-from ledger.api.verify import verify_proof
 from ledger.client.remote import Remote
 from ledger.client.transport import Transport
 from ledger.engine.assembly import Request
@@ -21,13 +20,15 @@ from ledger.lineage.reading import RunRef, run_name
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.runs import RunCriteria, written_where
 from ledger.recording.batch import Batch, Destination
-from ledger.recording.handle import Handle, Ref, locate, resolve
+from ledger.recording.handle import Handle
 from ledger.recording.receipt import Receipt
 from ledger.recording.run import Run
 from ledger.records.names import NO_RUN
+from ledger.records.refs import Ref, locate, resolve
 from ledger.records.view import LogView
 from ledger.store.address import Address
 from ledger.tlog.keys import Signer, VerifierKey
+from ledger.verified.proofs import verify_proof
 from ledger.verify.proof_file import Proof
 from ledger.verify.trust import Keys, load_checkpoint, load_keys
 from ledger.wire import ListedRun, RunsPage

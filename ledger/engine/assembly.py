@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from ledger.errors import InputError
 from ledger.lineage.reading import RunLike, RunRef, find_record, run_name
 from ledger.lineage.walk import in_log_order, upstream
-from ledger.recording.handle import Ref
 from ledger.records.codec import KINDS
 from ledger.records.kinds.base import Contribution, Notice
 from ledger.records.kinds.compression import Compression, compressions_of, decision_leaves
@@ -20,6 +19,7 @@ from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Summary
 from ledger.records.kinds.review import DOCUMENTS, Quarantine, lift_of
 from ledger.records.kinds.signing import AgentSignature, key_history
+from ledger.records.refs import Ref
 from ledger.records.roots import RunTrees
 from ledger.records.stretches import covered_by, signature_of
 from ledger.records.view import Entry, LogView

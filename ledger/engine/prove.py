@@ -11,8 +11,8 @@ from ledger.engine.anchors.stored import annex_of, cosigned_checkpoint
 from ledger.engine.assembly import Request, Signed, assemble
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.reading import RunRef, find_record
-from ledger.recording.handle import Ref
 from ledger.recording.receipt import Receipt
+from ledger.records.refs import Ref
 from ledger.store.address import Address
 from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint, check_extends

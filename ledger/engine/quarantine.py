@@ -6,7 +6,7 @@ from ledger.engine.engine import Engine
 from ledger.errors import ConflictError, InputError, NotFoundError
 from ledger.lineage.reading import RunRef, find_record, run_name
 from ledger.lineage.text.copies import Document
-from ledger.recording.handle import Handle, Ref, Refs
+from ledger.recording.handle import Handle
 from ledger.records.body import pack_body
 from ledger.records.kinds.review import (
     DOCUMENTS,
@@ -19,6 +19,7 @@ from ledger.records.kinds.review import (
     decision_from,
 )
 from ledger.records.names import NO_RUN
+from ledger.records.refs import Ref, Refs
 from ledger.records.view import Entry, LogView
 from ledger.store.scan import ScanView
 from ledger.store.view import StoredView

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from ledger.errors import ConflictError
 from ledger.importers.documents import Place, error_at
 from ledger.importers.stream import Drafts, commit_drafts
-from ledger.recording.handle import Handle, locate
+from ledger.recording.handle import Handle
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.names import NO_RUN
+from ledger.records.refs import locate
 from ledger.records.view import Entry
 
 if TYPE_CHECKING:

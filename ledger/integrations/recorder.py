@@ -22,10 +22,11 @@ from ledger.recording import marks
 from ledger.recording.adapters import adapters_of, attach
 from ledger.recording.agent import choice
 from ledger.recording.batch import commit, sink_of
-from ledger.recording.handle import Handle, Ref, locate
+from ledger.recording.handle import Handle
 from ledger.recording.late import ADAPTERS_NOTE, ADAPTERS_OUTCOME
 from ledger.recording.run import AsyncRun, Run
 from ledger.records.names import check_name, fresh_name
+from ledger.records.refs import Ref, locate
 from ledger.tlog.keys import Signer
 from ledger.util.locks import REENTERED, Mutex, holds_a_mutex
 

@@ -14,9 +14,9 @@ from ledger.lineage.caveats import (
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.source import Source
 from ledger.lineage.walk import require_links, shortest_path, upstream
-from ledger.recording.handle import Ref, resolve
 from ledger.records.kinds.reasoning import Decision
 from ledger.records.names import as_id
+from ledger.records.refs import Ref, resolve
 from ledger.records.view import Entry, LogView
 
 

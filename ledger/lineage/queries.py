@@ -19,10 +19,10 @@ from ledger.lineage.reading import Criteria, Found, Records, RunRef, find_record
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.runs import RunCriteria, Runs
 from ledger.lineage.source import Source
-from ledger.recording.handle import Ref
 from ledger.records.graph import in_log_order
 from ledger.records.kinds.compression import Compression
 from ledger.records.kinds.retention import Erasure, Summary, holds_in_force
+from ledger.records.refs import Ref
 from ledger.records.view import Entry, LogView
 
 if TYPE_CHECKING:

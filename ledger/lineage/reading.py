@@ -11,10 +11,10 @@ from ledger.lineage.caveats import Answer, Caveat, Code
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.selection import Moment, Selection
 from ledger.lineage.source import Source
-from ledger.recording.handle import Ref, resolve
 from ledger.records.body import BodyState
 from ledger.records.kinds.review import Informational
 from ledger.records.names import CONTINUATION, NO_RUN, as_id
+from ledger.records.refs import Ref, resolve
 from ledger.records.view import Entry, LogView
 
 

@@ -11,13 +11,14 @@ from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from ledger.records.body import Body, BodyState
+from ledger.records.refs import HandedOut
 from ledger.records.view import Entry, LogView
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COMMON = frozenset({"v", "run", "name", "agent", "time", "links", "body"})
 
 
-class Recorded:
+class Recorded(HandedOut):
     """A record as queries return it.
 
     `content` and `details` are read when first asked for, and are empty unless `body` is "present". The

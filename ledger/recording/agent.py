@@ -7,12 +7,13 @@ from numbers import Real
 from typing import Any, Generic, TypeVar, get_args
 
 from ledger.errors import InputError
-from ledger.recording.handle import Handle, Ref, Refs, related
+from ledger.recording.handle import Handle
 from ledger.records.body import pack_body
 from ledger.records.kinds.argument import Message, MessageLink
 from ledger.records.kinds.base import UNSET_HASH, Actor, Contribution
 from ledger.records.kinds.reasoning import Action, Decision, Edit, Evidence, Exemption, Gap, Set, Step
 from ledger.records.names import check_name, fresh_name
+from ledger.records.refs import Ref, Refs, related
 from ledger.tlog.keys import Signer
 
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ledger.errors import ConflictError, InputError, NotFoundError
 from ledger.limits import MAX_DIRECT_LINKS, MAX_EXPANSION, MAX_INTEGER, MAX_STORED_BODY_BYTES, SIGN_EVERY, MiB
-from ledger.recording.handle import Handle, Listed, resolve
+from ledger.recording.handle import Handle, Listed
 from ledger.records.body import commitment, same_body
 from ledger.records.codec import decode_canonical, encode
 from ledger.records.hashing import topic
@@ -20,6 +20,7 @@ from ledger.records.kinds.run import Seal, Subjects
 from ledger.records.kinds.signing import AgentKey, AgentSignature, current_key, describe_signer
 from ledger.records.memory import StagedView
 from ledger.records.names import SUBJECTS
+from ledger.records.refs import resolve
 from ledger.records.rules import check_link, check_link_counts, check_place, check_record
 from ledger.records.stretches import Stretches, stretch_root
 from ledger.records.view import Entry, LogView, describe

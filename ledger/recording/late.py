@@ -13,10 +13,11 @@ from typing import Any
 from ledger.errors import NotFoundError
 from ledger.limits import MAX_NAME_BYTES
 from ledger.recording.agent import Author
-from ledger.recording.handle import Handle, resolve
+from ledger.recording.handle import Handle
 from ledger.recording.marks import draft_continuation, draft_subjects
 from ledger.records.hashing import topic
 from ledger.records.names import CONTINUATION, SEAL, fresh_name
+from ledger.records.refs import resolve
 from ledger.records.view import Entry, LogView
 
 ADAPTERS_NOTE = "Sealed by the adapter, since the run had no name and no thread to resume."

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from ledger.errors import InputError
-from ledger.recording.handle import Handle, Ref
+from ledger.recording.handle import Handle
 from ledger.records.body import pack_body
 from ledger.records.kinds.run import Continuation, Outcome, Seal, Subjects
 from ledger.records.names import CONTINUATION, SEAL, SUBJECTS, check_name, fresh_name
+from ledger.records.refs import Ref
 
 
 def draft_subjects(run: str, subjects: str | Iterable[str], name: str = SUBJECTS) -> Handle:

@@ -36,7 +36,7 @@ class Receipt:
 
     def verify(self, key: Keys) -> Verified:
         """Verify the receipt against the log's key. Raises VerificationError."""
-        from ledger.api.verify import verify_proof
+        from ledger.verified.proofs import verify_proof  # which a program that only records does not need
 
         return verify_proof(bytes(self), key=key)
 

@@ -10,11 +10,12 @@ from ledger.recording import marks
 from ledger.recording.adapters import adapters_of, bystanders, call_recorders_of, observer
 from ledger.recording.agent import Author, Result
 from ledger.recording.batch import Batch, Sink, commit, commit_async, enclosing_batch
-from ledger.recording.handle import Handle, Listed, Ref
+from ledger.recording.handle import Handle, Listed
 from ledger.recording.stand_ins import is_declaration, may_need_stand_ins, with_stand_ins
 from ledger.records.body import unpack_body
 from ledger.records.kinds.base import Actor
 from ledger.records.names import SEAL, check_name, fresh_name
+from ledger.records.refs import Ref
 from ledger.tlog.keys import Signer
 
 Pending = Coroutine[Any, Any, Handle]

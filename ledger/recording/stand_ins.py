@@ -12,10 +12,11 @@ from ledger.errors import NotFoundError
 from ledger.recording.adapters import call_recorders_of
 from ledger.recording.agent import Author
 from ledger.recording.batch import Sink
-from ledger.recording.handle import Handle, resolve
+from ledger.recording.handle import Handle
 from ledger.records.hashing import topic
 from ledger.records.kinds.argument import Message, MessageLink
 from ledger.records.kinds.reasoning import Decision, Edit
+from ledger.records.refs import resolve
 from ledger.records.view import Entry, LogView
 
 _KIND_WANTED = {"revises": "step", **dict.fromkeys(("responding_to", "trigger", "from", "to"), "message")}

@@ -14,7 +14,6 @@ from ledger.limits import MAX_EXPANSION
 from ledger.records.body import Body, BodyState, commitment, is_bare_ascii, unpack_body
 from ledger.records.expansion import NO_IDS, member_ids_of, members_of
 from ledger.records.kinds.base import Link, Notice, Record
-from ledger.records.kinds.removal import Removal
 from ledger.records.names import NO_RUN, SEAL, as_id
 from ledger.tlog.encoding import HASH_SIZE
 
@@ -243,7 +242,7 @@ class LogView(ABC):
 
     def removed_state(self, index: int) -> BodyState | None:
         removal = self.removal(index)
-        return removal.record.STATE if removal and isinstance(removal.record, Removal) else None
+        return removal.record.STATE if removal else None
 
     def checked_body(self, entry: Entry) -> bytes | None:
         """Return `stored_body` after checking it against the record's commitment."""

@@ -8,6 +8,7 @@ A key's first byte says whose it is. Each module describes its own.
     m M             the ledger's identity               store/address.py
     w               unfinished destruction              store/backend.py
     W               anchors                             engine/anchors/stored.py
+    I               the monitor's statements and index  engine/anchors/monitored.py
     c C             exports and backups                 engine/copies.py
     T               the service's tokens                server/tokens.py
     0               the journal's epoch                 store/local/backend.py

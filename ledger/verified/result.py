@@ -14,7 +14,7 @@ from ledger.lineage.phrases import plural
 from ledger.lineage.queries import Queries
 from ledger.lineage.reading import RunRef, find_record
 from ledger.lineage.source import Source, unpinned
-from ledger.recording.handle import Ref
+from ledger.records.refs import Ref
 from ledger.records.stretches import signature_of
 from ledger.records.view import Assurance, Entry, LogView
 from ledger.verified import claims

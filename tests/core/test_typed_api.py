@@ -4,6 +4,9 @@ import re
 import subprocess
 import sys
 import threading
+from graphlib import TopologicalSorter
+
+import grimp
 
 import ledger as package
 from ledger import AsyncClient, AsyncLedger, Client, Ledger
@@ -102,3 +105,9 @@ def test_a_run_stands_wherever_its_name_does(ledger, tmp_path):
     assert ledger.export(tmp_path / "export", run=run).withheld == 0
     assert ledger.quarantine("score", run=run, reason="Stale").kind == "quarantine"
     assert ledger.lift_quarantine("score", run=run, reason="Checked")
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    imports = grimp.build_graph("ledger", cache_dir=None)  # with those for types, and those inside functions
+    graph = {module: imports.find_modules_directly_imported_by(module) for module in imports.modules}
+    assert len(list(TopologicalSorter(graph).static_order())) > 100

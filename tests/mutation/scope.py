@@ -2,7 +2,8 @@
 
 MODULES = [
     "verify/**/*.py",
-    *(f"api/{name}.py" for name in ("cache", "state", "verified", "verify")),
+    "api/verify.py",
+    *(f"verified/{name}.py" for name in ("cache", "proofs", "result", "state")),
     *(f"server/{name}.py" for name in ("leaves", "monitor")),
     "tlog/*.py",
     *(f"records/{name}.py" for name in ("body", "codec", "names", "rules", "segment", "stretches", "view", "kinds/*")),

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from ledger.api.ledger import Ledger
-from ledger.api.verify import verify_proof
 from ledger.cli.output import say
 from ledger.integrations.recorder import Recorder
 from ledger.lineage.text.texts import opening
 from ledger.mapping.branches import Branch, Invocation, RecordRef
 from ledger.mapping.mapper import Mapper
 from ledger.mapping.messages import Document, Message
+from ledger.verified.proofs import verify_proof
 from ledger.verified.result import Verified
 
 TITLE = "Find who changed a figure, who objected, and where a document went"

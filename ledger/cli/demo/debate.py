@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from ledger.api.ledger import Ledger
-from ledger.api.verify import verify_proof
 from ledger.cli.argument import contradiction_line
 from ledger.cli.output import say
 from ledger.integrations.swarm.tracer import SwarmTracer
+from ledger.verified.proofs import verify_proof
 
 TITLE = "Trace a debate: who objected, and was the objection answered?"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from ledger.errors import InputError
-from ledger.recording.handle import Ref, related
+from ledger.records.refs import Ref, related
 
 
 def text(value: object, what: str) -> str:

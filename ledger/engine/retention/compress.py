@@ -19,11 +19,12 @@ from ledger.lineage.preservation.guard import judge, judge_part
 from ledger.lineage.preservation.manifest import LineageManifest
 from ledger.lineage.reading import run_name
 from ledger.lineage.selection import microseconds
-from ledger.recording.handle import Handle, Ref
+from ledger.recording.handle import Handle
 from ledger.records.graph import downstream
 from ledger.records.kinds.compression import compression, count_compressions
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Summary
+from ledger.records.refs import Ref
 from ledger.records.view import Entry
 from ledger.store.scan import ScanView
 from ledger.store.view import StoredView
@@ -119,7 +120,7 @@ def compress(
 
 
 def add_attestations(engine: Engine, attestations: Iterable[Attestation]) -> list[Handle]:
-    handles = [attestation.draft() for attestation in attestations]
+    handles = [Handle(*attestation.draft()) for attestation in attestations]
     engine.commit(handles)
     return handles
 

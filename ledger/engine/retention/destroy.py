@@ -15,6 +15,7 @@ from ledger.errors import LedgerError, StorageError, VerificationError
 from ledger.lineage.preservation.attestation import Attestation
 from ledger.lineage.preservation.survey import Survey
 from ledger.recording.builder import Builder
+from ledger.recording.handle import Handle
 from ledger.records.graph import upstream
 from ledger.records.kinds.compression import Verification
 from ledger.records.kinds.removal import Removal
@@ -158,7 +159,7 @@ def sign_verified(engine: Engine, receipts: Sequence[Entry]) -> None:
 
     def work(builder: Builder) -> Sequence[Entry]:
         signer = writer.keyring.in_office(builder.view)[1]
-        builder.add_all(Attestation.of(engine.origin, receipt, signer).draft() for receipt in receipts)
+        builder.add_all(Handle(*Attestation.of(engine.origin, receipt, signer).draft()) for receipt in receipts)
         return ()
 
     writer.commit(work, receipts=False)

@@ -20,11 +20,12 @@ from ledger.lineage import phrases
 from ledger.lineage.reading import run_name
 from ledger.lineage.recorded import EPOCH, Recorded
 from ledger.lineage.selection import Moment, Selection, microseconds
-from ledger.recording.handle import Handle, Ref
+from ledger.recording.handle import Handle
 from ledger.records.body import pack_body
 from ledger.records.kinds.removal import target_lists
 from ledger.records.kinds.retention import Erasure, run_of
 from ledger.records.names import NO_RUN
+from ledger.records.refs import Ref
 from ledger.records.view import Entry
 from ledger.store.address import local_folder
 from ledger.store.view import StoredView

@@ -8,7 +8,6 @@ from itertools import chain, islice
 from ledger.engine.retention.age import Age
 from ledger.lineage.reading import find_record
 from ledger.lineage.selection import Selection, listed_subjects, sharing_subjects
-from ledger.recording.handle import Ref
 from ledger.records.codec import KINDS
 from ledger.records.graph import RESTS_ON, continued
 from ledger.records.kinds.base import Notice
@@ -16,6 +15,7 @@ from ledger.records.kinds.reasoning import CITABLE
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Hold, Summary, holds_in_force, on_hold, run_of
 from ledger.records.outcomes import needs_evidence
+from ledger.records.refs import Ref
 from ledger.records.view import Entry, LogView, Narrowing
 from ledger.store.index import check_indexed
 from ledger.store.view import StoredView

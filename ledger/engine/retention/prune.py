@@ -15,7 +15,7 @@ from ledger.lineage.preservation.guard import judge_part, names_of
 from ledger.lineage.preservation.manifest import LineageLostError
 from ledger.lineage.recorded import Recorded
 from ledger.recording.builder import Builder
-from ledger.recording.handle import Handle, Ref, resolve
+from ledger.recording.handle import Handle
 from ledger.records.body import pack_body
 from ledger.records.graph import downstream, upstream
 from ledger.records.kinds.base import UNSET_HASH
@@ -23,6 +23,7 @@ from ledger.records.kinds.removal import target_lists
 from ledger.records.kinds.retention import Summary, is_prunable, on_hold
 from ledger.records.names import SEAL
 from ledger.records.outcomes import needs_evidence
+from ledger.records.refs import Ref, resolve
 from ledger.records.view import Entry, LogView
 from ledger.store.view import StoredView
 

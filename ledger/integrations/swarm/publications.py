@@ -11,7 +11,8 @@ from uuid import UUID
 from ledger.errors import InputError
 from ledger.lineage.argument.toulmin import Move
 from ledger.lineage.recorded import Recorded
-from ledger.recording.handle import Handle, related
+from ledger.recording.handle import Handle
+from ledger.records.refs import related
 
 Fields = dict[str, Any]  # `agent`, and the arguments of `Author.message`
 

@@ -24,7 +24,7 @@ from ledger.lineage.phrases import listed
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.source import Source
 from ledger.lineage.walk import upstream
-from ledger.recording.handle import Ref, resolve
+from ledger.records.refs import Ref, resolve
 from ledger.records.view import Entry, LogView
 
 

@@ -6,9 +6,8 @@ from typing import Any
 from msgspec import to_builtins
 
 from ledger.errors import InputError
-from ledger.lineage.recorded import Recorded
-from ledger.recording.handle import Handle
 from ledger.records.hashing import tag, tagged_hash
+from ledger.records.refs import HandedOut
 
 SALT_BYTES = 16
 
@@ -16,7 +15,7 @@ _TAG = tag("turn-text")
 
 
 def _fields(value: Any) -> Any:
-    if isinstance(value, Handle | Recorded):  # its id binds all of it
+    if isinstance(value, HandedOut):  # its id binds all of it
         return value.id
     try:
         return vars(value)

@@ -26,8 +26,8 @@ from ledger.lineage.source import Source
 from ledger.lineage.text.copies import Document
 from ledger.lineage.text.rewrites import Rewrites
 from ledger.lineage.walk import RESTS_ON, downstream, in_log_order, require_links, upstream
-from ledger.recording.handle import Ref
 from ledger.records.kinds.reasoning import CITABLE
+from ledger.records.refs import Ref
 from ledger.records.view import Entry, LogView
 
 

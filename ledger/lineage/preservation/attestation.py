@@ -9,11 +9,11 @@ from msgspec import Struct
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.caveats import Code
 from ledger.lineage.preservation.guard import judge
-from ledger.recording.handle import Handle
 from ledger.records.hashing import tag
 from ledger.records.kinds.base import Hash, Signature
 from ledger.records.kinds.compression import Verification
 from ledger.records.names import NO_RUN
+from ledger.records.refs import Refs
 from ledger.records.view import Entry, LogView
 from ledger.tlog.keys import Ed25519Signer, Signer
 
@@ -27,10 +27,10 @@ class Attestation(Struct, frozen=True, forbid_unknown_fields=True):
     def of(cls, origin: str, receipt: Entry, signer: Signer) -> Attestation:
         return cls(receipt.record.name, signer.public_key, Verification.sign(origin, receipt, signer))
 
-    def draft(self) -> Handle:
+    def draft(self) -> tuple[Verification, Refs]:
         name = Verification.name_of(self.receipt, self.key)
         record = Verification(self.key, self.post_compression_verification_signature, v=1, name=name)
-        return Handle(record, [("verifies", (NO_RUN, self.receipt))])
+        return record, [("verifies", (NO_RUN, self.receipt))]
 
 
 def attester(secret: bytes) -> Signer:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from msgspec import Meta, Struct
 
@@ -12,8 +12,9 @@ from ledger.limits import MAX_INTEGER
 from ledger.records.hashing import topic
 from ledger.records.names import NO_RUN, check_name
 
-if TYPE_CHECKING:
-    from ledger.records.view import Entry, LogView
+# `view.LogView` and `view.Entry` are defined on the classes here. The kinds that override these rules name them.
+AnyView: TypeAlias = Any
+AnyEntry: TypeAlias = Any
 
 Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Signature = Annotated[bytes, Meta(min_length=64, max_length=64)]
@@ -58,14 +59,15 @@ class Record(Struct, tag_field="kind", kw_only=True, omit_defaults=True, forbid_
 
     kind: ClassVar[str]  # the tag; `codec` sets it
     RELATIONS: ClassVar[Mapping[str, Relation]] = {}
+    STATE: ClassVar[Literal["pruned", "erased"] | None] = None  # of the bodies that it removes, if it does
     BODY: ClassVar[BodyRule] = "never"
     counted: ClassVar[tuple[tuple[str, Relation], ...]]  # the relations with a least or a most; `codec` sets it
     has_rules: ClassVar[bool]  # whether it overrides `check` or `derive`; `codec` sets it
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: AnyView) -> None:
         """Raise InputError if this record may not follow the records in `view`. Its links are already checked."""
 
-    def derive(self, view: LogView) -> Mapping[str, Any] | None:
+    def derive(self, view: AnyView) -> Mapping[str, Any] | None:
         """Return the fields that follow from earlier records. The writer fills them in; the verifier compares."""
         return None
 
@@ -102,11 +104,11 @@ class Notice(Record):
         return f"{cls.kind}/" if about is None else f"{cls.kind}/{topic(about)}/"
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: AnyView, entries: Sequence[AnyEntry]) -> Iterable[AnyEntry]:
         """Return the notices of this kind that a proof of `entries` carries."""
         return ()
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: AnyView) -> None:
         if self.about:
             check_name(self.about, "name of the target")
         if not self.name.startswith(self.prefix(self.about)):

@@ -66,7 +66,7 @@ class Removal(Notice):
         return in_ranges(self.targets, index)
 
     def outranks(self, earlier: Entry | None) -> bool:
-        return earlier is None or (self.STATE == "erased" and getattr(earlier.record, "STATE", None) != "erased")
+        return earlier is None or (self.STATE == "erased" and earlier.record.STATE != "erased")
 
     @classmethod
     def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
