@@ -8,7 +8,9 @@ export LEDGER_TEST_DATA ?= $(wildcard $(abspath ../shared/data))
 demo: .venv/product
 	$(BIN)/ledger demo
 
+# The tests start many processes, and each would compile the package again where Python may not keep bytecode.
 test: .venv/tests
+	$(BIN)/python -m compileall -q ledger
 	$(BIN)/pytest -q -n auto
 	$(BIN)/pytest -q -n auto --store postgres
 

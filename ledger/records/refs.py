@@ -45,8 +45,8 @@ def related(relation: str, targets: Ref | Iterable[Ref] | None) -> list[tuple[st
     """Pair each of `targets` with `relation`. A lone name or record counts as a list of one."""
     if targets is None:
         return []
-    if type(targets) is list and len(targets) == 1:
-        return [(relation, targets[0])]
+    if type(targets) is list:
+        return [(relation, target) for target in targets]
     if isinstance(targets, HandedOut | str | Mapping) or not isinstance(targets, Iterable):
         return [(relation, targets)]
     if type(targets) is tuple and list(map(type, targets)) == [str, str]:
