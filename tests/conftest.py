@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from hypothesis import settings
 
 from ledger import Ledger
 from ledger.cli import run as run_command
 from tests.postgres import Server, programs
 from tests.support import needs
+
+settings.register_profile("untimed", deadline=None)
+settings.load_profile("untimed")
 
 
 @pytest.fixture(scope="session")

@@ -107,7 +107,7 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=PICK, changed=st.booleans())
     def repeat(self, pick, changed):
         fact, size = self.pick(pick), self.ledger.size
-        with refused_if(changed and fact.state == "present"):
+        with refused_if(changed or fact.state != "present"):
             assert fact.record(self.ledger, "other text" if changed else None).id == fact.id
         assert self.ledger.size == size
 

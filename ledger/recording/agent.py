@@ -229,7 +229,9 @@ class Author(Generic[Result]):
             exemption = choice(exemption, Exemption, "exemption")
         draft = Decision(UNSET_HASH, _millionths(confidence), outcome, exemption, shown, v=1, inferred=inferred)
         refs = related("evidence", evidence) + related("derived_from", derived_from)
-        return self.record(draft, name, refs, content, {"rejected": _alternatives(rejected), "metadata": metadata})
+        bare = rejected is None and metadata is None
+        details = {} if bare else {"rejected": _alternatives(rejected), "metadata": metadata}
+        return self.record(draft, name, refs, content, details)
 
     def message(
         self,

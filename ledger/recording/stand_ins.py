@@ -23,7 +23,7 @@ _KIND_WANTED = {"revises": "step", **dict.fromkeys(("responding_to", "trigger", 
 
 
 def is_declaration(handle: Handle) -> bool:
-    return isinstance(handle.draft, Edit | Message | MessageLink)
+    return type(handle.draft) in (Edit, Message, MessageLink)
 
 
 def may_need_stand_ins(handle: Handle) -> bool:

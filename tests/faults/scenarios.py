@@ -22,6 +22,8 @@ class Story:
 
     def record(self, ledger, prefix, count, size=20):
         texts = {f"{prefix}-{number}": f"text of {prefix}-{number}.".ljust(size) for number in range(count)}
+        if any(each.name in texts for each in ledger.records(body="erased")):  # a repeat would be refused
+            return
         with ledger.batch():
             handles = [ledger.run(prefix).agent("a").evidence(text, name=name) for name, text in texts.items()]
         self.texts = texts | self.texts

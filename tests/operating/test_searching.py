@@ -63,7 +63,7 @@ def test_searches_agree_with_an_audit_with_and_without_summaries(mixed):
     stored = mixed._engine.backend.scan(SUMMARY)
     assert len(stored) == mixed.size // 64 > 3
     assert b"Ann" not in b"".join(stored.values())
-    overwrite(mixed._engine, dict.fromkeys(stored, VOID))  # as an earlier version left it
+    overwrite(mixed, dict.fromkeys(stored, VOID))  # as an earlier version left it
     assert answers(mixed) == expected
     mixed.verify(mixed.verifier_key, cores=1)
     assert mixed.reindex() == len(stored) and mixed._engine.backend.scan(SUMMARY) == stored
@@ -80,7 +80,7 @@ def test_a_search_decodes_only_what_it_may_find(mixed, monkeypatch):
 
 def test_a_wrong_summary_stops_an_erasure_and_fails_an_audit(mixed):
     backend = mixed._engine.backend
-    overwrite(mixed._engine, {summary_key(0): backend.get(summary_key(1))})
+    overwrite(mixed, {summary_key(0): backend.get(summary_key(1))})
     for call in (lambda: mixed.erase(subject="Ann", reason="asked"), lambda: mixed.verify(mixed.verifier_key, cores=1)):
         with pytest.raises(VerificationError, match="index is damaged"):
             call()

@@ -224,7 +224,7 @@ class Keyring:
     def _is_own_secret(self, view: LogView) -> bool:
         """Raises InputError if the secret is known to be wrong.
 
-        An older ledger has no check value. There a key that follows from the secret must show it, or else the signer.
+        An older ledger has no check value. There a key that follows from the secret must show it, or the signer.
         """
         identity = self._identity
         if identity.secret_check:
