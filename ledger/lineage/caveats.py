@@ -36,10 +36,12 @@ class Code(StrEnum):
     NEWER_THAN_CHECKPOINT = auto()
     UNPINNED = auto()
     UNWITNESSED = auto()
+    LATER_RECORDS = auto()
     UNSTAMPED = auto()
     RESTORED = auto()
     UNDESTROYED = auto()
     NOT_READ_AGAIN = auto()
+    REPLACED_LOG = auto()
     # What the records themselves leave open.
     CONTINUED = auto()
     ANSWERED_ELSEWHERE = auto()
@@ -58,6 +60,7 @@ class Code(StrEnum):
 _FIRST_LINE = frozenset(
     {Code.ABSENT_TEXTS, Code.MALFORMED_TEXTS, Code.NO_SEAL, Code.NEWER_THAN_CHECKPOINT, Code.UNPINNED}
     | {Code.UNWITNESSED, Code.UNSTAMPED, Code.RESTORED, Code.UNDESTROYED, Code.NOT_READ_AGAIN}
+    | {Code.LATER_RECORDS, Code.REPLACED_LOG}
 )
 
 

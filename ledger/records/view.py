@@ -75,11 +75,13 @@ class Vouched(Struct, frozen=True):
     """A monitor vouches that the log obeys the rules, and that a proof has every notice that bears on its records.
 
     The proof also has the continuations of `run`, at any remove, and the records of other runs that link to its own.
-    It need not have what rests on those in turn, which are in the runs `resting`.
+    It need not have what rests on those in turn, which are in the runs `resting`. The runs `voided` were declared
+    informational, which the operator says that a decision outside the proof has made void.
     """
 
     run: str
     resting: tuple[str, ...]
+    voided: frozenset[str]
 
 
 class LogView(ABC):

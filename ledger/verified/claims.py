@@ -23,7 +23,8 @@ _UNREADABLE: dict[BodyState, str] = {
 }
 _RESTARTS: dict[Restart, str] = {
     "no audit": "held no audit that could be read",
-    "other log": "held the audit of a log with another name or key",
+    "other log": "held the audit of a log with another name",
+    "other key": "held the audit of a log with another key",
     "other terms": "was made under other pins, by another version, or from a copy with other texts",
     "damage": "was damaged",
     "older statement": "could not check a statement that you brought, which is older than itself",
@@ -59,9 +60,27 @@ def first_line(found: Findings) -> Iterator[Caveat]:
         yield Caveat(Code.UNWITNESSED, "later records NOT witnessed")
     if checked.monitored and found.last >= checked.monitored.size:
         yield Caveat(Code.UNWITNESSED, "later records NOT seen by the monitor")
+    if later := _after_statement(found):
+        yield Caveat(Code.LATER_RECORDS, f"the log has {plural(later, 'later record')}, NOT covered by this proof")
+    if found.restart == "other key" and (audited := checked.trust.earlier_audit):
+        yield Caveat(
+            Code.REPLACED_LOG,
+            f"NOT the log of this name that your cache held, which had another key, the size {audited.log.size:,} "
+            f"and the root {audited.log.root.hex()}",
+        )
     if found.resumed_at:
         old = plural(found.resumed_at, "record")
         yield Caveat(Code.NOT_READ_AGAIN, f"the old files, of the first {old}, were NOT read again")
+
+
+def _after_statement(found: Findings) -> int:
+    """Count the records that are known to follow a complete proof's statement. Any of them could be a quarantine."""
+    checked = found.checkpoint
+    if not (found.view.vouched and checked.monitored):
+        return 0
+    audited = checked.trust.earlier_audit
+    cached = audited.log.size if audited and audited.log.origin == checked.head.origin else 0
+    return max(checked.head.size, cached) - checked.monitored.size
 
 
 def claims(found: Findings) -> Claims:

@@ -145,4 +145,5 @@ def check_complete(
     # 11. Nothing else is.
     if due.beside.keys() != {entry.index for entry in beside} or len(due.slots) != len(part.opened):
         raise VerificationError("the proof has a slot or a leaf that it does not need")
-    return Vouched(run, tuple(due.resting)), due.continuations
+    voided = frozenset(each.record.of_run for each in beside if type(each.record) is Informational)
+    return Vouched(run, tuple(due.resting), voided), due.continuations

@@ -12,7 +12,7 @@ from ledger.verify.checkpoint import VerifiedCheckpoint
 from ledger.verify.trust import EarlierAudit
 
 Scope = Literal["receipt", "record", "history", "run", "log"]
-Restart = Literal["no audit", "other log", "other terms", "damage", "older statement"]
+Restart = Literal["no audit", "other log", "other key", "other terms", "damage", "older statement"]
 
 
 class Findings(Struct, frozen=True, kw_only=True):

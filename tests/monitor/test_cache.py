@@ -247,3 +247,12 @@ def test_a_cache_that_the_operator_could_have_made_is_refused(ledger, tmp_path):
     for cache, cause in ((export / "c", "keep it apart"), (tmp_path / "file", "is a file"), ("", "no name")):
         with pytest.raises(InputError, match=cause):
             verify(cache=cache)
+
+
+@pytest.mark.parametrize("origin", ["example.com/loans", "example.com/other"])
+def test_a_new_log_under_the_cached_logs_name_does_not_pass_for_a_change_of_key(tmp_path, origin):
+    for folder, name in (("first", "example.com/loans"), ("second", origin)):
+        with Ledger.create(tmp_path / folder, origin=name) as ledger:
+            ledger.run("case").agent("a").decide(folder)
+            warnings = ledger.verify(ledger.verifier_key, cache=tmp_path / "cache").attribution("case").warnings
+    assert [each.code for each in warnings] == (["replaced_log"] if origin == "example.com/loans" else [])

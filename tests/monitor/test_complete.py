@@ -6,14 +6,14 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from ledger import InputError, VerificationError, make_report, verify_path, verify_proof
+from ledger import AttributionPolicy, InputError, VerificationError, make_report, verify_path, verify_proof
 from ledger.engine.anchors import monitored
 from ledger.engine.anchors.anchor import Anchorer
 from ledger.lineage.caveats import Code
 from ledger.server.monitor import MonitorServer
 from ledger.server.witness import WitnessServer
 from ledger.tlog.checkpoint import Checkpoint
-from ledger.tlog.merkle import prove_subset
+from ledger.tlog.merkle import prove_consistency, prove_subset
 from ledger.verify.proof_file import FORMAT, Leaf, ProvedRecord
 from ledger.verify.statement import Statement
 from tests.anchors.helpers import said
@@ -216,7 +216,7 @@ def test_the_slots_must_be_just_those_that_are_due(ledger, monitor, loan):
 
 @pytest.mark.parametrize("voided", [None, "here", "far away"])
 def test_a_void_exemption_does_not_pass_for_a_valid_one(ledger, monitor, voided):
-    thought = ledger.run("notes").agent(None).propose("An idle thought")
+    thought = idle = ledger.run("notes").agent(None).propose("An idle thought")
     notice = ledger.declare_informational("notes", reason="Nothing rests on it")
     if voided == "far away":
         thought = ledger.run("between").agent("a").propose("Hm", derived_from=[thought])
@@ -235,6 +235,8 @@ def test_a_void_exemption_does_not_pass_for_a_valid_one(ledger, monitor, voided)
         forged = verify_proof(
             with_leaves(ledger, proof, held | {notice.index}, beside), ledger.verifier_key, monitor=monitor.key
         )
+        assert forged.attribution("notes").directive.startswith("WAIT")
+        assert forged.attribution(record=idle).directive.startswith("WAIT")
         assert any("would void its exemption" in each for each in forged.attribution("notes").warnings)
     else:
         refused(ledger, monitor, with_leaves(ledger, proof, held, {notice.index}), "must be among")
@@ -249,6 +251,49 @@ def test_a_void_exemption_stays_out_of_a_proof_that_lacks_the_decision(ledger, m
         ledger.run("resting").agent("a").propose("Hm", derived_from=[thought])
     proved = complete(ledger, monitor, ledger.run("resting") if "rests" in subject else thought)
     assert not proved.attribution(record=thought).proceed
+
+
+@pytest.mark.parametrize("author", [None, "a"])
+def test_an_exemption_that_a_proof_cannot_settle_gives_neither_proceed_nor_a_plain_halt(ledger, monitor, author):
+    thought = ledger.run("notes").agent(author).propose("An idle thought")
+    notice = ledger.declare_informational("notes", reason="Nothing rests on it")
+    ledger.run("between").agent("a").propose("Hm", derived_from=[thought])
+    proved = complete(ledger, monitor, run="notes")
+    assert proved.attribution("notes").directive.startswith("PROCEED" if author else "WAIT")
+    assert proved.attribution("notes", policy=AttributionPolicy(require_full_attribution=False)).proceed
+    assert b"WAIT" in make_report(proved).html or author
+
+    proof = ledger.prove(run="notes")
+    held, beside = ({each.index for each in part} for part in (proof.records, proof.completeness.beside))
+    as_void = with_leaves(ledger, proof, held - {notice.index}, beside | {notice.index})
+    manifest = verify_proof(as_void, ledger.verifier_key, monitor=monitor.key).attribution("notes")
+    assert manifest.exemption is None and Code.OPERATORS_WORD in codes(manifest)
+
+
+def test_answers_warn_of_records_that_are_known_to_follow_the_statement(ledger, monitor, tmp_path):
+    key, fault = ledger.verifier_key, ledger.run("case").agent("a").propose("Wrong")
+    assert not complete(ledger, monitor, run="case").attribution("case").warnings
+    stale = ledger.prove(run="case")
+    ledger.quarantine(fault, reason="Wrong")
+    ledger.verify(key, cache=tmp_path / "cache")
+
+    view = view_of(ledger)
+    path = tuple(prove_consistency(view.size - 1, view.size, view.snapshot.read_node))
+    annex = replace(stale.annex, statements=(replace(stale.annex.statements[0], path=path),))
+    renewed = without(ledger, replace(stale, checkpoint=ledger.checkpoint, annex=annex), ())
+    for proof, options in ((renewed, {}), (stale, {"cache": tmp_path / "cache"})):
+        verified = verify_proof(proof, key, monitor=monitor.key, **options)
+        assert codes(verified.attribution("case")) == {Code.LATER_RECORDS}
+        assert "the log has 1 later record," in verified.summary
+
+
+def test_a_debate_is_not_called_complete_if_another_run_could_answer_it_through_a_set(ledger, monitor):
+    claim = ledger.run("debate").agent("a").message("Ship it", act="assert")
+    assert complete(ledger, monitor, run="debate").argument("debate").complete
+    critic = ledger.run("later").agent("b")
+    critic.message("No", responding_to=critic.group([claim]))
+    assert not ledger.argument("debate").complete
+    assert not complete(ledger, monitor, run="debate").argument("debate").complete
 
 
 def test_a_statement_has_just_its_six_lines():

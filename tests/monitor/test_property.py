@@ -49,6 +49,8 @@ def compare(proved, whole, seen):
                     assert not codes & OMISSIONS or proved._findings.view.vouched.resting
                 if essence(answer) == essence(ask(whole, run, name)):
                     seen["same", question] += 1
+                elif getattr(answer, "directive", "").startswith("WAIT: only an audit"):
+                    assert Code.MISSING_DEPENDANTS in codes
                 elif is_exact:
                     assert question == "impact" and Code.MISSING_DEPENDANTS in codes, (question, run, name)
                 else:

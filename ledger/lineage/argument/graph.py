@@ -93,8 +93,15 @@ class Graph:
 
     def answering_runs(self) -> list[str]:
         """Return the other runs that have a message which answers one of this run's."""
+        return self._runs_downstream("message")
+
+    def may_hide_answers(self) -> bool:
+        """A proof shows a set of another run that holds one of these messages, but not what answers that set."""
+        return self.view.vouched is not None and bool(self._runs_downstream("set"))
+
+    def _runs_downstream(self, kind: str) -> list[str]:
         reached = downstream(self.view, map(self.entries.__getitem__, self.messages), _LINEAGE)
-        runs = (entry.record.run for entry in reached if type(entry.record) is Message)
+        runs = (entry.record.run for entry in reached if entry.record.kind == kind)
         return [run for run in dict.fromkeys(runs) if run != self.run]
 
     def recorded(self, node: int) -> Recorded:

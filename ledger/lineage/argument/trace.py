@@ -67,7 +67,7 @@ class SwarmTrace(Answer):
     def complete(self) -> bool:
         """Whether all of the run's records are here, and no other run is known to continue or to answer it."""
         beyond = (Code.MISSING_RECORDS, Code.CONTINUED, Code.ANSWERED_ELSEWHERE)
-        return not any(each.code in beyond for each in self.warnings)
+        return not any(each.code in beyond for each in self.warnings) and not self._graph.may_hide_answers()
 
     @cached_property
     def messages(self) -> list[Recorded]:

@@ -151,6 +151,12 @@ def judge(source: Source, run: str, record: Entry | None, policy: AttributionPol
         notes.append(f"In quarantine, but corrected, abandoned or unused: {listed(spared, _NAMES_LISTED)}.")
 
     directive = _directive(offences, len(steps), len(agents), exemption)
+    needs_exemption = directive.startswith("PROCEED") and any(required[problem] for _, problem in flaws)
+    if needs_exemption and view.vouched and _may_be_void(view, run, exemption):  # an ordinary proof only warns
+        directive = (
+            f"WAIT: only an audit can show that the run is still informational, and without that: "
+            f"{_described(offences)}."
+        )
     notices = sorted({notice.hash for notice in (*marks.values(), *unchecked.values(), *exemptions)})
     stated = (verdict, directive.partition(":")[0], run, record.id if record else "")
     flags = (policy.require_full_attribution, policy.require_edit_lineage)
@@ -286,11 +292,18 @@ def _unread(count: int) -> list[Caveat]:
     return [Caveat(Code.UNREAD_TEXTS, words)] if count else []
 
 
+def _may_be_void(view: LogView, run: str, exemption: str | None) -> bool:
+    return exemption == "informational" and not rules_out(view, Code.MISSING_DEPENDANTS, run)
+
+
 def _warnings(source: Source, run: str, exemption: str | None) -> list[Caveat]:
     warnings = source.warnings(run, Code.MISSING_NOTICES, Code.MISSING_RECORDS)
-    if exemption == "informational" and not rules_out(source.view, Code.MISSING_DEPENDANTS, run):
+    if _may_be_void(source.view, run, exemption):
         words = "A decision outside this proof may derive from the run, which would void its exemption."
         warnings.append(Caveat(Code.MISSING_DEPENDANTS, words, [run]))
+    if source.view.vouched and run in source.view.vouched.voided:
+        words = "The run was declared informational. That a decision has made this void is the operator's word."
+        warnings.append(Caveat(Code.OPERATORS_WORD, words, [run]))
     if exemption == "rederivation":
         words = "It is the operator's word that those who re-derived had no unnamed part in the original, nor saw it."
         warnings.append(Caveat(Code.OPERATORS_WORD, words))

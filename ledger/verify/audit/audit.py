@@ -172,8 +172,10 @@ def _starting_point(source: LogSource, verified: VerifiedCheckpoint) -> tuple[Ke
     if earlier is None:
         return beginning, "no audit" if trust.cache else None
     keys = [key.public_key for key in verified.key_chain.keys]
-    if earlier.log.origin != verified.head.origin or set(earlier.keys).isdisjoint(keys):
+    if earlier.log.origin != verified.head.origin:
         return beginning, "other log"
+    if set(earlier.keys).isdisjoint(keys):  # a log that changed its key still lists the earlier ones
+        return beginning, "other key"
     if earlier.log.size >= verified.head.size:
         check_extends(earlier.log, verified.head, [])
     verified.earlier.append(earlier.log)  # whatever else is done again, this log must extend it
