@@ -80,6 +80,8 @@ class Home:
             make_folder(self.logs)
         elif not self.logs.is_dir():
             raise StorageError(f"{self.logs} is gone, and without it the {role} would cosign a rollback")
+        elif not (self.folder / "secret").exists():
+            raise InputError(f"the {role}'s secret is missing: put {self.folder / 'secret'} back")
         self.signer = Ed25519Signer(hmac.digest(load_secret(self.folder, create=is_new), domain, "sha256"))
         if is_new and (first_name := name or fallback):
             write_atomic(self.key_file, f"{VerifierKey.of(first_name, algorithm, self.signer.public_key)}\n".encode())

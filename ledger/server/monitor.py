@@ -152,7 +152,7 @@ class Monitor:
         with suppress(FileNotFoundError):
             return 410, (folder / "refused").read_bytes()
         # It is out of the table while it is in use, so that no failure can leave a half-changed one there.
-        reading = self._readings.pop(origin, None) or _Reading(folder, self.logs[origin])
+        reading = self._readings.pop(origin, None) or self._open(folder, origin)
         try:
             reply = _refusal(reading.audit, request, key_chain) or self._read(reading, request, key_chain)
             self._readings[origin] = reading
@@ -167,6 +167,12 @@ class Monitor:
         finally:
             if origin not in self._readings:
                 reading.close()
+
+    def _open(self, folder: Path, origin: str) -> _Reading:
+        try:
+            return _Reading(folder, self.logs[origin])
+        except VerificationError as error:  # all of it passed when it was stored
+            raise StorageError(f"the monitor's own copy in {folder} is damaged, and not the log: {error}") from None
 
     def _read(self, reading: _Reading, request: AddLeaves, key_chain: LogKeyChain) -> Reply:
         reading.add(request.leaves)

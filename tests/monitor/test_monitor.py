@@ -141,7 +141,7 @@ DAMAGE = {
     "cut": (lambda leaves: leaves[:-1], "leaves is damaged"),
     "emptied": (lambda leaves: b"", "leaves is damaged"),
     "garbled": (lambda leaves: leaves[:8] + b"\xff" + leaves[9:], "leaves is damaged"),
-    "changed": (lambda leaves: leaves.replace(b'"name":"e2"', b'"name":"e3"'), "does not cover"),
+    "changed": (lambda leaves: leaves.replace(b'"name":"e2"', b'"name":"e3"'), "own copy .* is damaged"),
     "changed within the rules": (lambda leaves: leaves.replace(b'"name":"@s"', b'"name":"@t"'), "not those that it"),
 }
 
@@ -152,7 +152,7 @@ def test_damaged_leaves_are_never_reset_and_never_blamed_on_the_log(forge, opene
     opened().add_leaves(request(forge))
     change, cause = DAMAGE[damage]
     (opened.folder / "leaves").write_bytes(changed := change((opened.folder / "leaves").read_bytes()))
-    with pytest.raises((StorageError, VerificationError), match=cause):
+    with pytest.raises(StorageError, match=cause):
         opened().add_leaves(request(forge))
     assert (opened.folder / "leaves").read_bytes() == changed and not (opened.folder / "refused").exists()
 
@@ -162,6 +162,16 @@ def test_a_monitor_that_lost_its_checkpoint_does_not_start_afresh(forge, opened)
     (opened.folder / "checkpoint").unlink()
     with pytest.raises(StorageError, match="would vouch for a rollback"):
         opened().add_leaves(request(forge))
+
+
+def test_a_damaged_checkpoint_or_a_lost_secret_is_named_as_the_monitors_own(forge, opened):  # noqa: F811
+    opened().add_leaves(request(forge))
+    (opened.folder / "checkpoint").write_bytes(b"")
+    with pytest.raises(StorageError, match="own copy"):
+        opened().add_leaves(request(forge))
+    (opened.folder.parents[1] / "secret").unlink()
+    with pytest.raises(InputError, match="the monitor's secret is missing"):
+        opened()
 
 
 def test_leaves_go_in_pieces_without_bodies_and_only_once(ledger, monitor, monkeypatch):
