@@ -94,7 +94,7 @@ def anchor_command(
 @click.argument("folder", metavar="FOLDER")
 @click.option("--key", multiple=True, required=True, metavar="KEY", help="A log's vkey, or a file of vkeys.")
 @click.option("--name", metavar="NAME", help="A new witness's permanent name, such as audit.example.com/witness.")
-@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=7380, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one.")
 @json_option
 def witness_command(folder: str, key: tuple[str, ...], name: str | None, host: str, port: int, as_json: bool) -> None:
@@ -123,7 +123,7 @@ def witness_command(folder: str, key: tuple[str, ...], name: str | None, host: s
 @click.argument("folder", metavar="FOLDER")
 @click.option("--key", multiple=True, required=True, metavar="KEY", help="A log's vkey, or a file of vkeys.")
 @click.option("--name", metavar="NAME", help="A new monitor's permanent name, such as audit.example.com/monitor.")
-@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=7381, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one.")
 @json_option
 def monitor_command(folder: str, key: tuple[str, ...], name: str | None, host: str, port: int, as_json: bool) -> None:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 @click.option("--withhold", is_flag=True, help="Leave all bodies out.")
 @click.option("--other-runs", is_flag=True, help="Include the bodies of cited records of other runs.")
 @click.option("--since", metavar="CHECKPOINT", help="Also prove that the log extends this earlier checkpoint.")
-@file_option("-o", "--output", required=True)
+@file_option("-o", "--output", required=True, help="The file to write.")
 @json_option
 def prove_command(
     address: str,

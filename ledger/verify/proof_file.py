@@ -105,6 +105,8 @@ class Completeness(_Part):
 
 
 class Proof(_Part):
+    """A proof file, as `prove` returns it. `save` writes it. It shows nothing until `verify_proof` has checked it."""
+
     format: str
     subject: Subject
     checkpoint: str
