@@ -10,7 +10,7 @@ from ledger.report.cards import IN_SET, Cards
 from ledger.report.graph import COLOURS, LONGEST_LINE, Drawing, Node, legend
 from ledger.report.markup import Html, tag
 from ledger.report.sheet import Sheet
-from ledger.report.speakers import sort_of, speaker
+from ledger.report.speakers import is_transcript_turn, sort_of, speaker
 
 _OPERATOR = ("operator",)  # a lane that no agent's name can take
 _MEMBERS_DRAWN = 6  # the last ones of a set get lines, in its place
@@ -101,5 +101,6 @@ class _Board:
             data_rests=rows(RESTS_ON),
             data_binds=rows(IN_SET if record.kind == "set" else {"evidence"}),
             data_kind=record.kind if record.kind in ("set", "decision") else None,
+            data_turn="" if is_transcript_turn(record) else None,
             data_beyond="" if len(links) < len(record.entry.record.links) else None,
         )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ledger.lineage.attribution.faults import quarantined
+from ledger.lineage.attribution.guard import PROBLEMS, Problem
 from ledger.lineage.phrases import plural
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.text.rewrites import Rewrites
@@ -16,7 +17,7 @@ from ledger.report.markup import Child, Html, facts, flag, name, tag
 from ledger.report.notices import LONGEST_REASON, reason_for, who_and_why
 from ledger.report.origins import Origins
 from ledger.report.sheet import Sheet
-from ledger.report.speakers import agent_name, is_answer, sort_of, title
+from ledger.report.speakers import agent_name, is_answer, is_transcript_turn, sort_of, title
 from ledger.report.summary import RunSummary
 from ledger.report.text import sentence, when
 
@@ -32,6 +33,12 @@ _FIELDS = {
     "duration": "Microseconds",
 }
 _SAID_IN_WORDS = frozenset({"actor", "imported", "inferred", "outcome", "shown", "confidence"})
+_FLAWS: dict[Problem, str] = {
+    "unchecked": "may be a quarantined copy",
+    "unknown_parent": "source not recorded",
+    "no_contributor": "author unknown",
+    "no_lineage": "revision missing",
+}
 _ASSURANCES = {
     "pinned": "A key that you pinned for this agent",
     "operator": "A key that the operator says is this agent's",
@@ -44,7 +51,10 @@ def _label(word: str) -> str:
 
 
 class Cards:
-    """`records` has, by id, the `own` records and those elsewhere that they cite directly."""
+    """`records` has, by id, the `own` records and those elsewhere that they cite directly.
+
+    `offences` are the records at which the attribution guard stops, wherever they stand, each with its problem.
+    """
 
     def __init__(self, sheet: Sheet, summary: RunSummary, own: Sequence[Entry], origins: Origins) -> None:
         self._sheet, self._origins, view = sheet, origins, sheet.view
@@ -66,10 +76,24 @@ class Cards:
         self._cited: dict[bytes, Html] = {}
         self.flags: defaultdict[bytes, list[Html]] = defaultdict(list)
         self._notes: defaultdict[bytes, list[Html]] = defaultdict(list)
-        for entry, tone, word, note in (*self._fates(entries), *self._standing(summary)):
+        self.cautions: defaultdict[bytes, list[Html]] = defaultdict(list)  # the notes that cast doubt on a record
+        is_stopped = summary.findings.attribution.directive not in ("", "PROCEED")
+        self.offences = [
+            (entry, each.problem)
+            for each in (sheet.source.attribution(self.run).offences if is_stopped else ())
+            if each.halts and (entry := view.find(each.run, each.name))
+        ]
+        for entry, tone, word, note in (*self._fates(entries), *self._flaws(), *self._standing(summary)):
             if (shown := flag(tone, word)) not in self.flags[entry.hash]:
                 self.flags[entry.hash].append(shown)
-            self._notes[entry.hash] += [tag(f"p.note.{tone}", note)] if note else []
+            said = [tag(f"p.note.{tone}", note)] if note else []
+            self._notes[entry.hash] += said
+            self.cautions[entry.hash] += said if tone in ("warn", "bad") else []
+
+    def _flaws(self) -> Iterator[tuple[Entry, str, str, Child]]:
+        for entry, problem in self.offences:
+            if problem in _FLAWS:  # a quarantine has its own flag
+                yield entry, "bad", _FLAWS[problem], f"The attribution verdict stops here: {PROBLEMS[problem]}."
 
     def _fates(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, str, str, Child]]:
         """Yield what happened to each record: the tone and the word for its flag, and who did it and why."""
@@ -190,12 +214,12 @@ class Cards:
         if record.kind == "decision" and record.entry.hash in self.own and "evidence" not in related:
             yield tag("h5", "It bound no evidence")
         for relation, links in related.items():
-            is_shown = relation == "evidence" and record.fields.get("shown")
+            is_shown = relation == "evidence" and record.fields.get("shown") and not is_transcript_turn(record)
             label = "What it was shown, which may be more than it relied on" if is_shown else _RELATIONS.get(relation)
             yield tag("h5", label or _label(relation))
             yield tag("ol.cited.bound" if relation == "evidence" else "ol.cited", map(self._target, links))
         if record.fields.get("inferred") and related:
-            yield tag("p.muted", "An importer inferred these links; the agent did not declare them.")
+            yield tag("p.muted", "The program that recorded it inferred these links; the agent did not declare them.")
 
     def _target(self, link: Link) -> Html:
         """It may be far up the graph, so the card says what it is."""
@@ -223,7 +247,8 @@ class Cards:
         if sheet.verified and (existed := sheet.verified.existed_by(entry.index)):
             yield "Existed by", str(existed)
         if isinstance(entry.record, Contribution) and (not sheet.verified or sheet.verified.scope != "receipt"):
-            yield "Signed with", _ASSURANCES[sheet.signatures.assurance(entry)]
+            assurance = sheet.signatures.assurance(entry)
+            yield "Signed with", _ASSURANCES[assurance] if record.agent else "A key that stands for no agent"
         for key, value in fields.items():
             if key not in _SAID_IN_WORDS and value is not None:
                 is_hash = isinstance(getattr(entry.record, key), bytes)

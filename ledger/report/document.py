@@ -110,12 +110,14 @@ def refusal(error: VerificationError, path: str, keys: Sequence[VerifierKey]) ->
     return _document("Not verified", None, parts)
 
 
-def changed(error: VerificationError, again: str) -> bytes:
+def changed(error: VerificationError, again: str, has_grown: bool) -> bytes:
     """Return the viewer's page for a source that fails a check as it is read. `again` has it read anew."""
-    advice = [
-        "The source is damaged, or has changed since it was opened. ",
-        tag("a", "Check it again", href=again),
-        ".",
-    ]
-    parts = _heading("Viewer"), banner("bad", "✕", "Not verified", tag("bdi", sentence(str(error))), advice)
-    return _document("Not verified", None, parts)
+    cause, check = tag("bdi", sentence(f"{error}.")), [tag("a", "Check it again", href=again), "."]
+    if has_grown:
+        advice = "An erasure that was logged since then looks like damage, until the new records are checked too. "
+        headline = "Not verified: the ledger has changed since it was checked"
+        said = banner("warn", "!", headline, [advice, check], cause)
+    else:
+        advice = "The source is damaged, or has changed since it was opened. "
+        said = banner("bad", "✕", "Not verified", cause, [advice, check])
+    return _document("Not verified", None, (_heading("Viewer"), said))

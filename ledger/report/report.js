@@ -99,7 +99,8 @@ class Board {
     const [evidence, others] = [bound, grounds].map((rows) => [...rows].filter((row) => row !== chosen && !this.isSet(row)));
     const beyond = [...grounds].some((row) => "beyond" in this.rows[row].dataset);
     this.status.textContent = this.describe(evidence.length, others.length - evidence.length, beyond);
-    this.converse(evidence);
+    if ("turn" in this.rows[chosen].dataset) this.converse(others.sort((a, b) => a - b), "The conversation before it");
+    else this.converse(evidence);
     this.panel.scrollTop = 0;
     this.reveal();
   }
@@ -114,9 +115,10 @@ class Board {
   }
 
   // Put the evidence itself on the card. In the file, each call's copy of its context would take quadratic room.
-  converse(evidence) {
+  // With a heading the texts are more than the bound evidence, so they stand above its list and not in its place.
+  converse(evidence, heading) {
     this.conversation?.remove();
-    const list = this.cards[this.chosen].querySelector(".bound");
+    const list = this.cards[this.chosen].querySelector(heading ? "h5:has(+ ol.cited)" : ".bound");
     if (!list || !evidence.length) return;
     const turns = evidence.slice(-MOST_TURNS).map((row) => {
       const card = this.cards[row];
@@ -130,6 +132,7 @@ class Board {
     const earlier = evidence.length - turns.length;
     const note = earlier ? [element("p", { className: "muted" }, `${plural(earlier, "earlier record")} are lit in the graph.`)] : [];
     this.conversation = element("div", { className: "cited conversation" }, ...note, element("ol", {}, ...turns));
+    if (heading) this.conversation.prepend(element("h5", {}, heading));
     list.before(this.conversation);
   }
 

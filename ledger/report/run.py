@@ -6,6 +6,7 @@ from ledger.lineage.caveats import Code, could_be_missing
 from ledger.lineage.outcome import RunOutcome
 from ledger.lineage.recorded import Recorded
 from ledger.records.kinds.base import Contribution
+from ledger.records.kinds.retention import holds_in_force
 from ledger.records.names import CONTINUATION
 from ledger.records.view import Entry
 from ledger.report.argument import argument
@@ -14,15 +15,16 @@ from ledger.report.cards import Cards
 from ledger.report.edits import edits
 from ledger.report.findings import TITLES
 from ledger.report.markup import Child, Html, facts, listed, name, tag
-from ledger.report.notices import bearing_on, history
+from ledger.report.notices import bearing_on, history, who_and_why
 from ledger.report.origins import Origins, legend
 from ledger.report.sheet import Sheet
-from ledger.report.speakers import agent_name, is_answer
+from ledger.report.speakers import agent_name, is_answer, title
 from ledger.report.summary import RunSummary, csv_button, no_outcome
 from ledger.report.text import when
 
 _LONG_RUN = 500  # records; of a longer run, the browser lays out only what is in sight
 _REPLACED_NAMED = 4
+_OFFENCES_NAMED = 6
 _OMISSIONS = (Code.MISSING_RECORDS, Code.MISSING_NOTICES, Code.UNCHECKED_RULES)
 _WORDS = {
     "pinned": "Its agent signed it as the outcome, with the key that you pinned.",
@@ -38,14 +40,14 @@ def run_view(
     run, origins = summary.run, Origins(sheet, summary.run)
     cards = Cards(sheet, summary, entries, origins)
     titled = list(zip(TITLES, summary.findings, strict=True))
-    digests = [(f"{title} digest", tag("code", finding.digest)) for title, finding in titled if finding.digest]
+    digests = [(f"{topic} digest", tag("code", finding.digest)) for topic, finding in titled if finding.digest]
     buttons = [tag("button.interactive", "Print this run", data_print=""), csv_button(sheet, [summary], "Save as CSV")]
     return tag(
         "section.view.run.long" if len(entries) > _LONG_RUN else "section.view.run",
         tag("div.controls", tag("h2", "Run ", name(run)), buttons, action),
-        tag("div.result", _result(sheet, summary, origins)),
-        tag("div.findings", (finding.card(title) for title, finding in titled)),
-        facts(_extent(sheet, summary)),
+        tag("div.result", _result(sheet, summary, origins, cards)),
+        tag("div.findings", (finding.card(topic) for topic, finding in titled)),
+        facts([*_obstacles(sheet, cards), *_extent(sheet, summary)]),
         note,
         [board(sheet, cards), edits(sheet, summary, cards), argument(sheet, run, summary.records)] if entries else None,
         tag("h3", "What was logged about this run later"),
@@ -56,7 +58,7 @@ def run_view(
     )
 
 
-def _result(sheet: Sheet, summary: RunSummary, origins: Origins) -> Iterator[Child]:
+def _result(sheet: Sheet, summary: RunSummary, origins: Origins, cards: Cards) -> Iterator[Child]:
     proved, outcome = sheet.proved(summary.run), summary.outcome
     yield tag("h3", "The proof is about" if proved else "Outcome")
     if (kept := proved or outcome) is None:
@@ -73,7 +75,9 @@ def _result(sheet: Sheet, summary: RunSummary, origins: Origins) -> Iterator[Chi
     ]
     word = tag("p.muted", said, outcome and _whose_word(sheet, outcome))
     doubts = [tag("p.muted", tag("bdi", each)) for each in origins.warnings if each not in summary.warnings]
-    left = tag("div", tag("div.text", text, tabindex=0), word, values and legend())
+    left = tag(
+        "div", tag("div.text", text, tabindex=0), cards.cautions.get(record.entry.hash), word, values and legend()
+    )
     yield tag("div.halves", left, values and tag("div", values, doubts))
 
 
@@ -86,6 +90,22 @@ def _whose_word(sheet: Sheet, outcome: RunOutcome) -> Child:
         "It is the outcome on the operator's word: no agent signed that." if outcome.mark else _WORDS[outcome.word],
         tag("b.caution", " It replaced ", replaced, f" and {more:,} earlier." if more else ".") if last else None,
     ]
+
+
+def _obstacles(sheet: Sheet, cards: Cards) -> Iterator[tuple[Child, Child]]:
+    """Link to the records that the attribution verdict gives only by name, and say if the run is on hold."""
+    entries = list({entry.hash: entry for entry, _ in cards.offences}.values())
+    links = [
+        sheet.link(each, title(Recorded(sheet.view, each), sheet.may_quote(each.record.run)))
+        for each in entries[:_OFFENCES_NAMED]
+    ]
+    if links:
+        rest = len(entries) - len(links)
+        yield "Attribution stops at", [listed(links), f" and {rest:,} more" if rest else None]
+    if holds := holds_in_force(sheet.view, cards.run).get(cards.run):
+        is_unsure = could_be_missing(sheet.view, cards.run, Code.MISSING_NOTICES)
+        standing = "This proof cannot show that it still stands." if is_unsure else "In force."
+        yield "Legal hold", [standing, " Placed ", who_and_why(sheet, holds[-1], cards.run)]
 
 
 def _extent(sheet: Sheet, summary: RunSummary) -> Iterator[tuple[Child, Child]]:

@@ -6,6 +6,7 @@ import socketserver
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
@@ -52,6 +53,7 @@ class ViewServer(socketserver.ThreadingTCPServer):
         self._token = secrets.token_urlsafe(24)
         self._viewer = Viewer(viewed.read(), self._token)
         self._refused: str | None = None
+        self._has_failed_afresh = False  # then no new record explains the failure
         self._lock = threading.Lock()  # the caches of a view are for one thread
         try:
             super().__init__(("127.0.0.1", port), _Handler)
@@ -84,9 +86,17 @@ class ViewServer(socketserver.ThreadingTCPServer):
             except VerificationError as error:
                 # No page may say "Verified" again until the source has passed once more.
                 self._refused = str(error) if isinstance(self.source, Verified) else None
-                return Reply(HTTPStatus.CONFLICT, changed(error, self._viewer.address(verify=1)), _HTML)
+                self._has_failed_afresh |= "verify" in query
+                has_grown = not self._has_failed_afresh and self._has_grown()
+                return Reply(HTTPStatus.CONFLICT, changed(error, self._viewer.address(verify=1), has_grown), _HTML)
             except (LedgerError, OSError) as error:
                 return Reply(HTTPStatus.SERVICE_UNAVAILABLE, f"The source cannot be read: {error}.\n".encode())
+
+    def _has_grown(self) -> bool:
+        with suppress(LedgerError, OSError):
+            if self._viewed.size and isinstance(self.source, Verified):
+                return self._viewed.size() > self.source.checkpoint.size
+        return False
 
     def _answer(self, query: Query) -> Reply:
         viewed, viewer = self._viewed, self._viewer
@@ -94,6 +104,7 @@ class ViewServer(socketserver.ThreadingTCPServer):
             return Reply(HTTPStatus.OK, b"%d" % viewed.size() if viewed.size else b"")
         if "verify" in query:
             self._viewer, self._refused = Viewer(viewed.read(), self._token), None
+            self._has_failed_afresh = False
             return Reply(HTTPStatus.SEE_OTHER, b"", {"Location": viewer.address()})
         if self._refused:
             raise VerificationError(self._refused)

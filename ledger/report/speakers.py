@@ -44,6 +44,12 @@ def is_answer(record: Recorded) -> bool:
     return record.kind != "evidence" or sort_of(record) == "answer"
 
 
+def is_transcript_turn(record: Recorded) -> bool:
+    """A transcript's answer links only to the latest turns, and through them to the conversation before it."""
+    is_inferred = bool(record.fields.get("imported") and record.fields.get("inferred"))
+    return is_inferred and record.body == "present" and sort_of(record) in ("step", "decision")
+
+
 def source_named(record: Recorded) -> str | None:
     source, facts = record.details.get("source"), facts_of(record.details)
     if source in ("tool", "failure"):  # a result that was seen only in a context, or an error

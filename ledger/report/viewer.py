@@ -73,8 +73,8 @@ class Viewer:
         if "history" in query:
             notices = history(sheet, sheet.view.run_entries(NO_RUN), None)
             return self._framed(sheet, query, "history", tag("section.view", tag("h2", "History"), notices))
-        if "q" in query:
-            return self._framed(sheet, query, "search", self._hits(sheet, query["q"], _number(query, "skip") or 0))
+        if words := query.get("q", "").strip():  # pasted words often bring a space
+            return self._framed(sheet, query, "search", self._hits(sheet, words, _number(query, "skip") or 0))
         return self._framed(sheet, query, sheet.view.origin, self._overview(sheet, query))
 
     def error(self, query: Query, cause: object) -> bytes:
@@ -177,6 +177,7 @@ class Viewer:
         more = tag("a", "all such runs", href=self.address(name=words)) if len(runs) > PAGE_RUNS else None
         found = sheet.source.records(grep=words)
         hits = list(islice(found, skip, skip + PAGE_HITS + 1))
+        by_agent = tag("a", "runs that have an agent of this name", href=self.address(agent=words))
         further = tag("a", "Further results", href=self.address(q=words, skip=skip + PAGE_HITS))
         return tag(
             "section.view",
@@ -186,6 +187,7 @@ class Viewer:
             else None,
             tag("ol.hits", (self._hit(each, words) for each in hits[:PAGE_HITS]), start=skip + 1),
             tag("p", further if len(hits) > PAGE_HITS else "No further text has it." if hits else "No text has it."),
+            tag("p.muted", "Only texts and the names of runs were searched. See also the ", by_agent, "."),
             _limits(found),
         )
 

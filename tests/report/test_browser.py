@@ -1,5 +1,6 @@
 """The report, opened as a file, and the viewer, as a reader meets them in headless Chromium."""
 
+import json
 import re
 
 import pytest
@@ -270,7 +271,9 @@ def test_the_largest_transcript(ledger, visit, data):
     assert {each.name for each in ledger.outcome(run).linked("evidence")} <= {
         each for each in lit if lit[each] == "direct"
     }
-    assert "An importer inferred these links" in page.inner_text(".card:visible") and fits_the_window(page)
+    assert "The program that recorded it inferred these links" in page.inner_text(".card:visible") and fits_the_window(
+        page
+    )
     page.set_viewport_size({"width": 390, "height": 800})
     assert fits_the_window(page)
 
@@ -284,3 +287,14 @@ def test_a_long_run(ledger, visit):
     chosen = page.locator(".row[data-lit=chosen]")
     assert "Finding 117." in chosen.text_content() and is_seen(chosen)
     assert page.evaluate("document.documentElement.scrollHeight") < 8_000
+
+
+def test_an_answer_in_a_transcript_has_both_sides_of_the_conversation(ledger, visit, tmp_path):
+    said = ["Book a flight", "One way?", "Yes", "Which class?", "Economy", "Booked"]
+    messages = [{"role": ("user", "assistant")[number % 2], "content": each} for number, each in enumerate(said)]
+    (path := tmp_path / "chat.json").write_text(json.dumps(messages))
+    import_file(ledger, path)
+    page = visit(ledger)
+    for answer in ("Booked", "Which class?"):
+        row(page, answer).click()
+        assert page.locator(".conversation .quote").all_inner_texts() == said[: said.index(answer)]

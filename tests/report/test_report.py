@@ -288,3 +288,47 @@ def test_a_monitored_proof_is_called_complete(ledger, tmp_path):
     with MonitorServer(tmp_path / "monitor", ledger.verifier_key) as monitor:
         text = words(complete(ledger, monitor, ledger.run("loan")))
     assert "left out. A monitor that you trust" in text and "The run is not sealed" in text
+
+
+def part(source, start, end):
+    return plain(make_report(source).html.decode().partition(start)[2].partition(end)[0])
+
+
+def test_the_outcome_says_what_casts_doubt_on_it(ledger):
+    agent = ledger.run("loan").agent("clerk")
+    evidence = [agent.evidence("Income 41,000", source="payroll"), agent.evidence("Score 612", source="bureau")]
+    decision = agent.decide("Decline at 41,000 and 612", evidence=evidence, outcome=True)
+    bounds = '<div class="result">', '<div class="findings">'
+    assert "quarantine" not in part(ledger, *bounds)
+    ledger.quarantine(evidence[1], reason="Wrong customer")
+    assert re.search(
+        r"612evidence from bureau +in quarantine.*41,000evidence from payroll +clerk", part(ledger, *bounds)
+    )
+    assert set(re.findall(r'faulty"[^>]*>([^<]*)', make_report(ledger).html.decode())) == {"612"}
+    ledger.quarantine(decision, reason="Made in error", by="Risk desk")
+    ledger.erase(decision, reason="Request 7", by="Privacy desk")
+    result = part(ledger, *bounds)
+    assert "faulty by Risk desk" in result and "erased by Privacy desk" in result and "Request 7" in result
+
+
+def test_a_halt_leads_to_the_record_that_causes_it(ledger):
+    run = ledger.run("loan")
+    hint = run.agent(None).propose("Looks risky")
+    run.agent("clerk").decide("Decline", derived_from=hint, outcome=True)
+    page = make_report(audited(ledger)).html.decode()
+    assert re.search(rf'Attribution stops at</dt><dd><a href="#r{hint.index}"', page)
+    assert "author unknown Looks risky" in plain(page) and "on whose word the agent is named" not in plain(page)
+
+
+def test_a_legal_hold_stands_at_the_top_while_it_is_in_force(ledger, address, cli):
+    record_loan(ledger)
+    assert cli("hold", address, "--run", "loan", "--reason", "Case 12").code == 0
+    assert re.search("Legal holdIn force.*Case 12.*Completeness", words(audited(ledger)))
+    assert cli("hold", address, "--run", "loan", "--release", "--reason", "Settled").code == 0
+    assert "In force" not in words(audited(ledger))
+
+
+def test_links_that_were_inferred_live_are_not_put_down_to_an_importer(ledger):
+    agent = ledger.run("loan").agent("clerk")
+    agent.propose("Risky", derived_from=agent.evidence("Score 612"), inferred=True)
+    assert "The program that recorded it inferred these links" in words(ledger)

@@ -10,8 +10,8 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from ledger import verify_proof
-from ledger.report import viewer
+from ledger import VerificationError, verify_proof
+from ledger.report import serving, viewer
 from tests.report.stories import plain, record_debate
 from tests.support import ROOT, record_loan
 
@@ -159,3 +159,25 @@ def test_the_command_needs_no_database_no_posix_and_no_extra(ledger, cli, tmp_pa
             assert taken.code == 3
         finally:
             process.terminate()
+
+
+def test_an_erasure_after_the_check_is_not_called_damage(ledger, address, serve, monkeypatch):
+    loan, url = record_loan(ledger), serve(address, ledger.verifier_key)
+    ledger.erase(loan.score, reason="Request 7")
+    reply = ask(url, run="loan")
+    assert reply.status == 409 and "has changed since it was checked" in reply.text and "is damaged" not in reply.text
+
+    def fail(*_):
+        raise VerificationError("a text was altered")
+
+    monkeypatch.setattr(serving, "Viewer", fail)
+    assert all("is damaged" in ask(url, **query).text for query in ({"verify": 1}, {"run": "loan"}))
+
+
+def test_a_search_ignores_outer_spaces_and_leads_to_an_agent(ledger, address, serve):
+    record_loan(ledger)
+    record_debate(ledger)
+    url = serve(address)
+    assert "Credit score 612" in plain(ask(url, q=" score 612 ").text)
+    assert runs_on(ask(url, q=" ")) == ["appeal", "loan"]
+    assert runs_on(follow(url, ask(url, q="skeptic"), "runs that have an agent")) == ["appeal"]
