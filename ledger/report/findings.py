@@ -107,11 +107,11 @@ def _attribution(sheet: Sheet, run: str) -> Finding:
     elif any(offence.problem == "unchecked" for offence in manifest.offences):
         brief, headline = "unchecked", "It may rest on a document that is marked as faulty"
     elif any(each.code is Code.REPLACED_OUTCOME for each in manifest.warnings):
-        tone, brief, headline = "warn", "outcome replaced", "The operator replaced an agent's outcome"
+        tone, brief, headline = "warn", "outcome replaced", "An agent's outcome was replaced"
     if manifest.record:
         brief, headline = f"{brief}, for one record", f"{headline}, for this record"
     word, reason = _directive(manifest.directive)
-    details = [reason, *manifest.notes]
+    details = [each for each in (reason, *manifest.notes) if each != f"{headline}."]
     tone = tone if manifest.proceed else "bad"
     return Finding(tone, brief, headline, details, manifest.verdict, word, manifest.manifest_digest, manifest.not_shown)
 
@@ -145,7 +145,7 @@ def _objections(sheet: Sheet, run: str) -> Finding:
         reason = f"No synthesis, which weighs both sides, followed from {still_open:,} of {plural(made, 'objection')}."
         found = Finding("warn", f"{still_open:,} unresolved", "Not every objection was resolved", [reason])
     elif not trace.complete:
-        here = f"There are {made:,} here, and none that is unresolved."
+        here = f"These records have {plural(made, 'objection')}, and none that is unresolved."
         found = Finding("warn", "not known", "An objection may stand elsewhere", [here])
     elif not trace.has_discourse:
         found = Finding("neutral", "not recorded", "No stances were recorded")

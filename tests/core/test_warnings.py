@@ -169,7 +169,7 @@ def test_an_outcome_says_whose_word_it_is_and_what_it_replaced(ledger):
     assert (row["outcome_word"], row["outcome_replaced"]) == ("operator", "signed")
     for answer in (outcome, verified.attribution(run), verified.lineage(run)):
         assert Code.REPLACED_OUTCOME in codes(answer)
-    assert "The operator replaced an agent's outcome" in page_of(verified)
+    assert "An agent's outcome was replaced" in page_of(verified)
 
 
 @pytest.mark.parametrize("by", ["a mark", "another agent", "its name", "the judge"])

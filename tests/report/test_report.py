@@ -285,9 +285,11 @@ def test_the_quarantine_of_a_document_is_told_with_a_later_copy(ledger):
 
 def test_a_monitored_proof_is_called_complete(ledger, tmp_path):
     record_loan(ledger, seal=False)
+    ledger.hold("loan", reason="Case 12")
     with MonitorServer(tmp_path / "monitor", ledger.verifier_key) as monitor:
         text = words(complete(ledger, monitor, ledger.run("loan")))
     assert "left out. A monitor that you trust" in text and "The run is not sealed" in text
+    assert "Legal holdIn force" in text
 
 
 def part(source, start, end):
@@ -332,3 +334,11 @@ def test_links_that_were_inferred_live_are_not_put_down_to_an_importer(ledger):
     agent = ledger.run("loan").agent("clerk")
     agent.propose("Risky", derived_from=agent.evidence("Score 612"), inferred=True)
     assert "The program that recorded it inferred these links" in words(ledger)
+
+
+def test_the_operator_is_not_blamed_when_an_agent_replaces_an_outcome(ledger):
+    run = ledger.run("loan")
+    run.agent("clerk").decide("Approve", outcome=True)
+    run.agent("manager").decide("Decline", outcome=True)
+    text = words(audited(ledger))
+    assert "An agent's outcome was replaced" in text and "The operator replaced" not in text
