@@ -15,7 +15,7 @@ from ledger.errors import InputError
 from ledger.lineage.caveats import Code, Listing, could_be_missing
 from ledger.lineage.dispute import Dispute, settle
 from ledger.lineage.outcome import RunOutcome, outcome_of
-from ledger.lineage.reading import Criteria, Found, Records, RunRef, find_record, run_name
+from ledger.lineage.reading import Criteria, Found, Records, RunLike, RunRef, find_record, run_name
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.runs import RunCriteria, Runs
 from ledger.lineage.source import Source
@@ -113,11 +113,11 @@ class Queries(ABC):
         source = self._source()
         return settle(source, find_record(source.view, decision, run), evidence)
 
-    def trace(self, run: RunRef, record: Ref | None = None, *, value: str | float | None = None) -> Trace:
+    def trace(self, run: RunRef | Ref, record: Ref | None = None, *, value: str | float | None = None) -> Trace:
         """Say where each identifier, number, date, address and passage came from, and who passed it on.
 
         Args:
-            run: The run.
+            run: The run. A handle in its place is taken as `record`.
             record: Trace only this record. By default, all that the run's agents said.
             value: Follow only this value, however it is written, or these words.
 
@@ -127,8 +127,13 @@ class Queries(ABC):
         from ledger.lineage.text.trace import trace
 
         source = self._source()
-        entry = None if record is None else find_record(source.view, record, run)
-        return trace(source, entry.record.run if entry else run_name(run), entry, value)
+        if record is not None:
+            entry = find_record(source.view, record, run_name(run))
+        elif isinstance(run, str | RunLike):
+            return trace(source, run_name(run), None, value)
+        else:
+            entry = find_record(source.view, run, None)
+        return trace(source, entry.record.run, entry, value)
 
     # Attribution
 

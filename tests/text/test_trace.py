@@ -39,6 +39,7 @@ def test_evidence_a_model_and_those_who_passed_it_on(ledger, run):
     one = ledger.trace(run, decision)
     assert origins(one) == [("18300", "model", "review"), ("20 May", "evidence", "file")]
     assert one.values[1].passed_on_by == ["drafter", "reviewer", "chair"]
+    assert origins(ledger.trace(decision)) == origins(one)
     (figure,) = ledger.trace(run, value="$18,300.00").values
     assert (figure.first.agent, [each.name for each in figure.shown]) == ("reviewer", ["draft"])
     assert origins(ledger.trace(run, value="a BURST pipe")) == [("a burst pipe", "evidence", "file")]
