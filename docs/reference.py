@@ -8,6 +8,35 @@ import pdoc
 
 PACKAGES = ["ledger", "ledger.importers"]
 ADAPTERS = [f"ledger.integrations.{name}" for name in ("functions", "langchain", "openai_agents", "otel")]
+# What the calls return. A program does not import these, so their pages show nothing else of their modules.
+RESULTS = {
+    "engine.anchors.anchor": ["Anchored", "Anchoring"],
+    "engine.backup": ["Copied"],
+    "engine.export": ["Exported"],
+    "engine.keys.recovery": ["Recovered"],
+    "engine.keys.rotation": ["Rotated"],
+    "engine.retention.compress": ["Compressed"],
+    "engine.retention.erase": ["ErasureReceipt"],
+    "engine.seal": ["Sealed"],
+    "engine.status": ["Status"],
+    "lineage.argument.contradictions": ["Contradiction"],
+    "lineage.argument.toulmin": ["Move"],
+    "lineage.attribution.credit": ["Credit"],
+    "lineage.attribution.guard": ["AttributionManifest"],
+    "lineage.attribution.history": ["StepHistory"],
+    "lineage.attribution.reach": ["Blame", "Impact"],
+    "lineage.attribution.receipts": ["ConfidenceReceipt", "ContributionReceipt", "EditLineage"],
+    "lineage.caveats": ["Caveat", "Listing"],
+    "lineage.dispute": ["Dispute"],
+    "lineage.outcome": ["RunOutcome"],
+    "lineage.preservation.attestation": ["Attestation"],
+    "lineage.preservation.manifest": ["LineageManifest"],
+    "lineage.runs": ["RunSummary"],
+    "lineage.text.trace": ["Occurrence", "Trace", "Value"],
+}
+for module, names in RESULTS.items():
+    import_module(f"ledger.{module}").__all__ = names
+    PACKAGES.append(f"ledger.{module}")
 
 for package in map(import_module, PACKAGES):
     for name in package.__all__:

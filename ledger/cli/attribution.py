@@ -351,7 +351,7 @@ def _list_quarantines(notices: list[Recorded], as_json: bool) -> None:
 @click.option("--informational", is_flag=True, help="No action depends on the run.")
 @click.option("--record", metavar="NAME", help="The conclusion that was re-derived.")
 @click.option("--rederived", nargs=2, metavar="RUN NAME", help="Where other agents reached the same conclusion.")
-@click.option("--reason", required=True, metavar="TEXT")
+@click.option("--reason", required=True, metavar="TEXT", help="Why. It is logged, and can be erased.")
 @_by_option
 @json_option
 def exempt_command(

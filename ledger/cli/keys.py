@@ -68,7 +68,7 @@ def rotate_command(
 
 @click.command("revoke")
 @ledger_argument
-@click.option("--agent", required=True, metavar="AGENT")
+@click.option("--agent", required=True, metavar="AGENT", help="The agent whose key ends.")
 @json_option
 def revoke_command(address: str, agent: str, as_json: bool) -> None:
     """Revoke an agent's key. The agent can record nothing until `rotate --agent` gives it another."""

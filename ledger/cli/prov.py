@@ -14,7 +14,7 @@ from ledger.util.files import write_private
 @source_argument
 @run_option
 @click.option("--withhold", is_flag=True, help="Leave all recorded text out.")
-@file_option("-o", "--output", required=True)
+@file_option("-o", "--output", required=True, help="The file to write.")
 @json_option
 def prov_command(source: Queries, run: str, withhold: bool, output: str, as_json: bool) -> None:
     """Write a run as W3C PROV-JSON, for other provenance tools. The file proves nothing."""

@@ -17,8 +17,8 @@ from ledger.verified.result import Verified
 
 @click.command("log")
 @source_argument
-@click.option("--run", metavar="RUN")
-@click.option("--agent", metavar="AGENT")
+@click.option("--run", metavar="RUN", help="Only this run's records.")
+@click.option("--agent", metavar="AGENT", help="Only this agent's records.")
 @click.option("--kind", metavar="KIND", help="Such as evidence, step, edit, decision, message or seal.")
 @click.option("--grep", metavar="TEXT", help="Text in the body, in any letter case.")
 @click.option("--subject", metavar="PERSON", help="Only runs that concern this person.")

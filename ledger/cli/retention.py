@@ -150,7 +150,7 @@ def scrub_command(address: str, as_json: bool) -> None:
 @click.option("--run", metavar="RUN", help="Block erasing and pruning all that this run holds or rests on.")
 @click.option("--release", is_flag=True, help="Lift the run's holds.")
 @click.option("--list", "listing", is_flag=True, help="List the holds that are in force.")
-@click.option("--reason", metavar="TEXT")
+@click.option("--reason", metavar="TEXT", help="Why. It is logged, and can be erased.")
 @_by_option
 @json_option
 def hold_command(address: str, run: str | None, release: bool, listing: bool, as_json: bool, **why: str | None) -> None:

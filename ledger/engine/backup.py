@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 
 class Copied(NamedTuple):
+    """The audited copy that a backup or a move made."""
+
     place: str
     records: int
 

@@ -1,7 +1,5 @@
 """What an import understood of its input."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple

@@ -44,7 +44,10 @@ class Answer(Struct, frozen=True):
 
 
 class Anchored(Struct, frozen=True):
-    """`complete` means that the quorum cosigned (all witnesses, if there is none) and all others answered."""
+    """The result of one round of anchoring.
+
+    `complete` means that the quorum cosigned (all witnesses, if there is none) and all others answered.
+    """
 
     size: int
     complete: bool

@@ -17,7 +17,10 @@ NOTHING = -1  # the target of a message that contradicts and responds to none
 
 
 class Contradiction(Struct, frozen=True):
-    """`direct` says that `resolved_by` answers the message itself. `link` is the record that declared it, if any."""
+    """One message's contradiction of another.
+
+    `direct` says that `resolved_by` answers the message itself. `link` is the record that declared it, if any.
+    """
 
     message: Recorded
     contradicts: Recorded | None

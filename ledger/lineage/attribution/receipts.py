@@ -20,7 +20,7 @@ class Act(Struct, frozen=True):
 
 
 class ContributionReceipt(Result):
-    """`per_step_contribution_receipt`. `proposal` is None if the step's first revision was not recorded."""
+    """Who proposed a step, and who edited it. `proposal` is None if its first revision was not recorded."""
 
     run: str
     step: str
@@ -43,7 +43,7 @@ class SignedRevision(Struct, frozen=True):
 
 
 class EditLineage(Result):
-    """`collaborative_edit_lineage_signature`. `root` is the step's leaf in the tree of the `attribution_dag_hash`.
+    """A step's signed revisions. `root` is the step's leaf in the tree of the `attribution_dag_hash`.
 
     `whole` is False if the first revision was not recorded, or if a proof cannot show that no edit is left out.
     """
@@ -67,7 +67,7 @@ class Belief(Struct, frozen=True):
 
 
 class ConfidenceReceipt(Result):
-    """`contribution_confidence_receipt`. Only a decision has a `chain_confidence`, and it is never computed."""
+    """Each contributor's confidence. Only a decision has a `chain_confidence`, and it is never computed."""
 
     contributions: list[Belief]
     chain_confidence: float | None

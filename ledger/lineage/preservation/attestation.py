@@ -19,6 +19,8 @@ from ledger.tlog.keys import Ed25519Signer, Signer
 
 
 class Attestation(Struct, frozen=True, forbid_unknown_fields=True):
+    """A second party's signature that a compression was read back and lost nothing."""
+
     receipt: str  # its name
     key: Hash
     post_compression_verification_signature: Signature
