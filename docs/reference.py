@@ -8,8 +8,8 @@ import pdoc
 
 PACKAGES = ["ledger", "ledger.importers"]
 ADAPTERS = [f"ledger.integrations.{name}" for name in ("functions", "langchain", "openai_agents", "otel")]
-# What the calls return. A program does not import these, so their pages show nothing else of their modules.
-RESULTS = {
+# What the calls return, and the adapters' base. Their pages show nothing else of their modules.
+CLASSES = {
     "engine.anchors.anchor": ["Anchored", "Anchoring"],
     "engine.backup": ["Copied"],
     "engine.export": ["Exported"],
@@ -19,6 +19,7 @@ RESULTS = {
     "engine.retention.erase": ["ErasureReceipt"],
     "engine.seal": ["Sealed"],
     "engine.status": ["Status"],
+    "integrations.recorder": ["LossError", "Recorder"],
     "lineage.argument.contradictions": ["Contradiction"],
     "lineage.argument.toulmin": ["Move"],
     "lineage.attribution.credit": ["Credit"],
@@ -34,7 +35,7 @@ RESULTS = {
     "lineage.runs": ["RunSummary"],
     "lineage.text.trace": ["Occurrence", "Trace", "Value"],
 }
-for module, names in RESULTS.items():
+for module, names in CLASSES.items():
     import_module(f"ledger.{module}").__all__ = names
     PACKAGES.append(f"ledger.{module}")
 

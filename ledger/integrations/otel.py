@@ -13,7 +13,7 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from time import monotonic
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar, Unpack
 
 from msgspec.structs import replace
 
@@ -26,7 +26,7 @@ from ledger.importers.traces.recording import Recording
 from ledger.importers.traces.span import Event, Log, Span, content_log
 from ledger.importers.traces.tree import Node, Tree
 from ledger.importers.traces.waiting import Packer, raw_content
-from ledger.integrations.recorder import Begun, LossError, Recorder
+from ledger.integrations.recorder import Begun, LossError, Recorder, RecorderOptions
 from ledger.limits import MAX_OPEN_CALLS
 from ledger.mapping.mapper import Mapper
 from ledger.mapping.raw_spans import LIVE, draft_raw, draft_waited, mapped_into
@@ -165,7 +165,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         *,
         keep: Callable[[ReadableSpan], bool] | None = None,
         buffer: int = 16_384,
-        **options: Any,
+        **options: Unpack[RecorderOptions],
     ) -> None:
         self._keep = keep
         self._capacity = max(buffer, 1)

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Container, Iterable, Mapping
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 from weakref import WeakSet, ref
 
 from ledger.errors import InputError, NotFoundError
@@ -30,12 +30,23 @@ from ledger.records.refs import Ref, locate
 from ledger.tlog.keys import Signer
 from ledger.util.locks import REENTERED, Mutex, holds_a_mutex
 
-__all__ = ["Begun", "LossError", "Recorder"]
+__all__ = ["Begun", "LossError", "Recorder", "RecorderOptions"]
 
 log = logging.getLogger("ledger")
 
 _GRACE_SECONDS = 60.0  # for a program to add to a finished run, or to end it in its own way
 _SEALS_AT_ONCE = 4  # by one invocation, which waits for them
+
+
+class RecorderOptions(TypedDict, total=False):
+    """The options that every adapter takes. `Recorder` describes them."""
+
+    subjects: str | Iterable[str] | None
+    redact: Redact | None
+    discourse: Discourse | None
+    on_error: OnError
+    keys: Mapping[str, Signer] | None
+    keep_open: bool
 
 
 class Recorder(Committer):

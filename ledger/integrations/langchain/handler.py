@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
@@ -23,7 +23,7 @@ from ledger.integrations.langchain import events
 from ledger.integrations.langchain.objects import callers_metadata, commands_in, is_graph, read_all, read_context
 from ledger.integrations.langchain.span import INNER_NODE, Invoked, Span, node_path
 from ledger.integrations.langchain.state import wordings
-from ledger.integrations.recorder import Recorder
+from ledger.integrations.recorder import Recorder, RecorderOptions
 from ledger.limits import MAX_OPEN_CALLS
 from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef
 from ledger.mapping.messages import texts_in
@@ -52,7 +52,9 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
     those of `Recorder`.
     """
 
-    def __init__(self, ledger: Any, run: str | None = None, *, agent: str = "agent", **options: Any) -> None:
+    def __init__(
+        self, ledger: Any, run: str | None = None, *, agent: str = "agent", **options: Unpack[RecorderOptions]
+    ) -> None:
         super().__init__(ledger, run, **options)
         self.raise_error = self.on_error == "raise"
         self._agent = agent

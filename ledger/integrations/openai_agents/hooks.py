@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 from weakref import WeakKeyDictionary, finalize
 
 from agents import (
@@ -28,7 +28,7 @@ from ledger.integrations.openai_agents.watching import (
     watch_models,
     watch_runner,
 )
-from ledger.integrations.recorder import Recorder
+from ledger.integrations.recorder import Recorder, RecorderOptions
 from ledger.mapping.json_text import as_data
 from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef, ToolCall
 from ledger.recording.adapters import bystanders
@@ -54,7 +54,12 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
     """
 
     def __init__(
-        self, ledger: Any, run: str | None = None, *, approver: str | Callable[[Any], str] | None = None, **options: Any
+        self,
+        ledger: Any,
+        run: str | None = None,
+        *,
+        approver: str | Callable[[Any], str] | None = None,
+        **options: Unpack[RecorderOptions],
     ) -> None:
         super().__init__(ledger, run, **options)
         self._approver = approver
