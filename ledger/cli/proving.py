@@ -57,6 +57,8 @@ def prove_command(
         say(f"Wrote {output}. Records: {records:,}; texts: {bodies:,}.")
         if is_complete:
             say("It carries a monitor's statement that nothing was left out.")
+        elif not (receipt or history):
+            say("To show also that nothing was left out, run `ledger anchor --monitor URL` and prove again.")
 
 
 def print_verified(verified: Verified) -> None:

@@ -437,3 +437,14 @@ def test_a_statement_that_arrives_after_a_later_audit_does_not_restart_it(ledger
     resumed, whole = ledger.verify(ledger.verifier_key, cache=tmp_path / "cache"), ledger.verify(ledger.verifier_key)
     assert resumed.checked == 0 and said(resumed.not_shown, "older than your cache")
     assert said(whole.shown, "1 statement", "true") and not said(resumed.shown, "statement")
+
+
+def test_all_of_a_runs_proof_is_judged_as_that_run(ledger, monitor):
+    run = ledger.run("only")
+    run.agent("clerk").decide("Pay", outcome=True)
+    run.seal()
+    ledger.anchor(monitor=monitor.url)
+    proof = ledger.prove(run)
+    assert codes(verify_proof(proof, ledger.verifier_key, monitor=monitor.key).lineage()) == set()
+    ordinary = codes(verify_proof(proof, ledger.verifier_key).lineage())
+    assert Code.MISSING_NOTICES in ordinary and Code.MISSING_RECORDS not in ordinary

@@ -190,6 +190,8 @@ def _directive(verdict: LineageVerdict, reason: str, policy: LineagePolicy, dama
 
 def _warnings(survey: Survey, compressed: bool) -> Iterator[Caveat]:
     view, run = survey.view, survey.run
+    if run is None and not view.complete and len(runs := view.runs()) == 1 and view.holds_whole(runs[0]):
+        run = runs[0]  # to judge all of this proof is to judge that run
     if survey.malformed:
         words = f"Bodies that are malformed: {len(survey.malformed):,}, first that of {survey.malformed[0]}."
         yield Caveat(Code.UNREAD_TEXTS, words)
