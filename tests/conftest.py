@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +16,8 @@ from tests.support import needs
 
 settings.register_profile("untimed", deadline=None)
 settings.load_profile("untimed")
+# A background job ignores Ctrl-C, and so would the commands that tests start and then interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
