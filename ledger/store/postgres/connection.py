@@ -30,9 +30,11 @@ _DEFAULTS = {
     "keepalives_count": 4,
     "fallback_application_name": "lineage-ledger",
 }
+# A plan is kept once made. One that was made for a new ledger would scan all keys for ever, if it were allowed to.
 _SETTINGS = """
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4;
     SET default_transaction_isolation = 'read committed'; SET jit = off; SET client_min_messages = warning;
+    SET enable_seqscan = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'
 """
 
