@@ -18,7 +18,7 @@ from ledger.report.notices import LONGEST_REASON, reason_for, who_and_why
 from ledger.report.origins import Origins
 from ledger.report.sheet import Sheet
 from ledger.report.speakers import agent_name, is_answer, is_transcript_turn, sort_of, title
-from ledger.report.summary import RunSummary
+from ledger.report.summary import RunDigest
 from ledger.report.text import sentence, when
 
 IN_SET = frozenset({"member", "subset"})
@@ -56,7 +56,7 @@ class Cards:
     `offences` are the records at which the attribution guard stops, wherever they stand, each with its problem.
     """
 
-    def __init__(self, sheet: Sheet, summary: RunSummary, own: Sequence[Entry], origins: Origins) -> None:
+    def __init__(self, sheet: Sheet, summary: RunDigest, own: Sequence[Entry], origins: Origins) -> None:
         self._sheet, self._origins, view = sheet, origins, sheet.view
         self.run, self.own = summary.run, {entry.hash for entry in own}
         links = {link.id: link for entry in own for link in entry.record.links if link.id not in self.own}
@@ -129,7 +129,7 @@ class Cards:
                     ["It mostly repeats ", earlier, ". That is inferred from the wording."],
                 )
 
-    def _standing(self, summary: RunSummary) -> Iterator[tuple[Entry, str, str, Child]]:
+    def _standing(self, summary: RunDigest) -> Iterator[tuple[Entry, str, str, Child]]:
         """Likewise for its place among the outcomes and in the argument."""
         sheet = self._sheet
         if outcome := summary.outcome:

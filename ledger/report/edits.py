@@ -13,13 +13,13 @@ from ledger.report.markup import Child, Html, flag, listed, name, tag
 from ledger.report.notices import reason_for
 from ledger.report.sheet import Sheet
 from ledger.report.speakers import agent_name
-from ledger.report.summary import RunSummary
+from ledger.report.summary import RunDigest
 
 _WORD = re.compile(r"\w+(?:[.,]\d+)*|\s+|.")
 _OPEN = 6  # revisions; more are folded
 
 
-def edits(sheet: Sheet, summary: RunSummary, cards: Cards) -> Html | None:
+def edits(sheet: Sheet, summary: RunDigest, cards: Cards) -> Html | None:
     own = [record for key, record in cards.records.items() if key in cards.own]
     pairs: list[tuple[Recorded, Recorded]] = []
     for record in own:
@@ -39,7 +39,7 @@ def edits(sheet: Sheet, summary: RunSummary, cards: Cards) -> Html | None:
     )
 
 
-def _cautions(sheet: Sheet, summary: RunSummary, step: str) -> Iterator[Html]:
+def _cautions(sheet: Sheet, summary: RunDigest, step: str) -> Iterator[Html]:
     try:
         history = sheet.source.step_history(step, run=summary.run)
     except InputError as error:

@@ -8,7 +8,7 @@ from ledger.report.findings import TITLES, Finding
 from ledger.report.markup import Child, Html, flag, listed, table, tag
 from ledger.report.sheet import Sheet
 from ledger.report.speakers import agent_name
-from ledger.report.summary import RunSummary, no_outcome
+from ledger.report.summary import RunDigest, no_outcome
 from ledger.report.text import when
 
 _NAMED = 8
@@ -16,7 +16,7 @@ _COLUMNS = ("Run", "Outcome", "Decided by", "On (UTC)", "Records", *TITLES)
 _RANKS = {"bad": 0, "warn": 1, "neutral": 2, "good": 3}
 
 
-def attention(sheet: Sheet, summaries: Sequence[RunSummary], flagged: int, among: str) -> Html:
+def attention(sheet: Sheet, summaries: Sequence[RunDigest], flagged: int, among: str) -> Html:
     """Name the most urgent of the `flagged` runs. `among` says how many were looked at."""
     urgent = sorted((each for each in summaries if each.urgency), key=lambda each: -each.urgency)[:_NAMED]
     if not urgent:
@@ -42,7 +42,7 @@ def _cell(title: str, finding: Finding) -> Html:
     return tag("td", flag(finding.tone, finding.brief + halt), data_label=title, data_order=_RANKS[finding.tone])
 
 
-def row(sheet: Sheet, summary: RunSummary) -> Html:
+def row(sheet: Sheet, summary: RunDigest) -> Html:
     outcome = summary.outcome and Recorded(sheet.view, summary.outcome.entry)
     result: Child = tag("span.absent", no_outcome(sheet, summary.run))
     if outcome and summary.outcome:

@@ -20,7 +20,7 @@ from ledger.report.notices import bearing_on, history
 from ledger.report.overview import attention, outcomes, row
 from ledger.report.run import run_view
 from ledger.report.sheet import Sheet
-from ledger.report.summary import CSV_START, RunSummary, csv_button, csv_line, summarise
+from ledger.report.summary import CSV_START, RunDigest, csv_button, csv_line, summarise
 from ledger.util.files import PathLike, write_private
 
 MAX_DRAWN_RECORDS = 20_000  # in all runs together; a browser slows down beyond
@@ -117,7 +117,7 @@ class _Survey:
         self.csv = bytearray(CSV_START)
         self.warnings = dict.fromkeys(sheet.warnings)
         self.flagged = 0
-        kept: list[RunSummary] = []
+        kept: list[RunDigest] = []
         for run in runs:
             kept.append(summary := summarise(sheet, run))
             self.csv += csv_line(sheet, summary)

@@ -19,7 +19,7 @@ from ledger.report.notices import bearing_on, history, who_and_why
 from ledger.report.origins import Origins, legend
 from ledger.report.sheet import Sheet
 from ledger.report.speakers import agent_name, is_answer, title
-from ledger.report.summary import RunSummary, csv_button, no_outcome
+from ledger.report.summary import RunDigest, csv_button, no_outcome
 from ledger.report.text import when
 
 _LONG_RUN = 500  # records; of a longer run, the browser lays out only what is in sight
@@ -34,7 +34,7 @@ _WORDS = {
 
 
 def run_view(
-    sheet: Sheet, summary: RunSummary, entries: Sequence[Entry], note: Child = None, action: Child = None
+    sheet: Sheet, summary: RunDigest, entries: Sequence[Entry], note: Child = None, action: Child = None
 ) -> Html:
     """Draw `entries`, which the sheet has placed. `note` says so if they are not the whole run."""
     run, origins = summary.run, Origins(sheet, summary.run)
@@ -58,7 +58,7 @@ def run_view(
     )
 
 
-def _result(sheet: Sheet, summary: RunSummary, origins: Origins, cards: Cards) -> Iterator[Child]:
+def _result(sheet: Sheet, summary: RunDigest, origins: Origins, cards: Cards) -> Iterator[Child]:
     proved, outcome = sheet.proved(summary.run), summary.outcome
     yield tag("h3", "The proof is about" if proved else "Outcome")
     if (kept := proved or outcome) is None:
@@ -108,7 +108,7 @@ def _obstacles(sheet: Sheet, cards: Cards) -> Iterator[tuple[Child, Child]]:
         yield "Legal hold", [standing, " Placed ", who_and_why(sheet, holds[-1], cards.run)]
 
 
-def _extent(sheet: Sheet, summary: RunSummary) -> Iterator[tuple[Child, Child]]:
+def _extent(sheet: Sheet, summary: RunDigest) -> Iterator[tuple[Child, Child]]:
     """Say whether this is all that the log has about the run, and which runs belong with it."""
     view = sheet.view
     if could_be_missing(view, summary.run, *_OMISSIONS):

@@ -30,7 +30,7 @@ _COLUMNS = (
 )
 
 
-class RunSummary(NamedTuple):
+class RunDigest(NamedTuple):
     """`outcome` is None also if only a part of the run is here, since a later one may have replaced it."""
 
     run: str
@@ -49,7 +49,7 @@ class RunSummary(NamedTuple):
         return [later for each in self.warnings if each.code is Code.CONTINUED for later in each.runs]
 
 
-def summarise(sheet: Sheet, run: str) -> RunSummary:
+def summarise(sheet: Sheet, run: str) -> RunDigest:
     outcome = None
     if sheet.view.holds_whole(run):
         with suppress(InputError):  # the proof of an open run, with no outcome so far
@@ -57,7 +57,7 @@ def summarise(sheet: Sheet, run: str) -> RunSummary:
     findings = findings_on(sheet, run)
     found = (each for finding in findings for each in finding.warnings)
     warnings = list(dict.fromkeys([*sheet.warnings, *found, *(outcome.warnings if outcome else ())]))
-    return RunSummary(run, sum(1 for _ in sheet.view.run_entries(run)), outcome, findings, warnings)
+    return RunDigest(run, sum(1 for _ in sheet.view.run_entries(run)), outcome, findings, warnings)
 
 
 def no_outcome(sheet: Sheet, run: str) -> str:
@@ -74,7 +74,7 @@ def _line(values: Iterable[object]) -> bytes:
 CSV_START = "\ufeff".encode() + _line(_COLUMNS)  # without the byte-order mark, Excel does not read UTF-8
 
 
-def csv_line(sheet: Sheet, summary: RunSummary) -> bytes:
+def csv_line(sheet: Sheet, summary: RunDigest) -> bytes:
     run, records, kept, (_, attribution, evidence, objections), warnings = summary
     outcome = kept and Recorded(sheet.view, kept.entry)  # a fresh one, so that its text is not held
     decided: list[object] = [None] * 5
@@ -93,6 +93,6 @@ def csv_line(sheet: Sheet, summary: RunSummary) -> bytes:
     return _line([*row, ", ".join(summary.continued_in), " | ".join(warnings)])
 
 
-def csv_button(sheet: Sheet, summaries: Iterable[RunSummary], label: str) -> Html:
+def csv_button(sheet: Sheet, summaries: Iterable[RunDigest], label: str) -> Html:
     table = CSV_START + b"".join(csv_line(sheet, each) for each in summaries)
     return tag("button.interactive", label, data_csv=b64encode(table).decode())

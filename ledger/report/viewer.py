@@ -21,7 +21,7 @@ from ledger.report.overview import attention, outcomes, row
 from ledger.report.run import run_view
 from ledger.report.sheet import Sheet
 from ledger.report.speakers import title
-from ledger.report.summary import RunSummary, csv_button, summarise
+from ledger.report.summary import RunDigest, csv_button, summarise
 from ledger.report.text import one_line, sentence
 
 PAGE_RUNS = 25
@@ -110,7 +110,7 @@ class Viewer:
             "start": _number(query, "start"),
         }
         found = Runs(source_of(sheet.source), cast(RunCriteria, criteria))
-        summaries: list[RunSummary] = []
+        summaries: list[RunDigest] = []
         long: list[Html] = []
         older, room = None, PAGE_RECORDS
         for each in found:

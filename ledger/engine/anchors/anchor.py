@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from ledger.engine.anchors.clients import Ahead, AuthorityClient, Kind, MonitorClient, WitnessClient
 from ledger.engine.anchors.monitored import IndexUpdate
-from ledger.engine.anchors.stored import Attestation, Attestations
+from ledger.engine.anchors.stored import StoredAnchor, StoredAnchors
 from ledger.engine.engine import Engine
 from ledger.errors import InputError, LedgerError, RollbackError, StorageError, VerificationError
 from ledger.recording.adapters import attach
@@ -28,7 +28,7 @@ from ledger.verify.statement import Statement
 from ledger.verify.trust import Files, load_policy, load_time_roots
 
 Client = WitnessClient | AuthorityClient | MonitorClient
-Outcome = Attestation | LedgerError | None
+Outcome = StoredAnchor | LedgerError | None
 
 _DONE = {"witness": "cosigned", "authority": "stamped", "monitor": "read and vouched for"}
 
@@ -64,7 +64,7 @@ class _Question(threading.Thread):
     def __init__(self, client: Client, snapshot: Snapshot) -> None:
         super().__init__(name="ledger-anchor", daemon=True)
         self.outcome: Outcome = StorageError("no answer in time")
-        self._asked = client, snapshot, Attestations.by(snapshot.reader, client.filed_as).last
+        self._asked = client, snapshot, StoredAnchors.by(snapshot.reader, client.filed_as).last
         self.start()
 
     def run(self) -> None:
@@ -109,7 +109,7 @@ class Anchorer:
     def round(self, snapshot: Snapshot | None = None) -> Anchored:
         snapshot = snapshot or self.engine.view().snapshot
         outcomes = self._ask_all(snapshot)
-        given = {client: each for client, each in outcomes.items() if isinstance(each, Attestation)}
+        given = {client: each for client, each in outcomes.items() if isinstance(each, StoredAnchor)}
         statements = {client: given.pop(client).checkpoint for client in list(given) if client.kind == "monitor"}
         self._store(given)
         outcomes.update(self._store_statements(snapshot, statements) if statements else {})
@@ -120,7 +120,7 @@ class Anchorer:
             cosigned = [
                 Cosignature(client.key, 0)
                 for client, outcome in outcomes.items()
-                if isinstance(client, WitnessClient) and isinstance(outcome, Attestation)
+                if isinstance(client, WitnessClient) and isinstance(outcome, StoredAnchor)
             ]
             met = self._policy.quorum_time(cosigned) is not None
             needed = tuple(answer for answer in answers if answer.kind != "witness")
@@ -149,10 +149,10 @@ class Anchorer:
         busy = StorageError("it is still answering an earlier request")
         return {client: asked[client].outcome if client in asked else busy for client in self._clients}
 
-    def _store(self, attestations: dict[Client, Attestation]) -> None:
+    def _store(self, attestations: dict[Client, StoredAnchor]) -> None:
         def store(txn: Transaction, _: object) -> None:
             for client, attestation in attestations.items():
-                Attestations.by(txn, client.filed_as).add(txn, attestation)
+                StoredAnchors.by(txn, client.filed_as).add(txn, attestation)
             txn.commit()
 
         if attestations:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 from urllib import request
 from urllib.parse import unquote, urlsplit
 
-from ledger.engine.anchors.stored import Attestation, key_changes
+from ledger.engine.anchors.stored import StoredAnchor, key_changes
 from ledger.errors import InputError, RollbackError, StorageError, VerificationError
 from ledger.limits import MAX_MONITOR_BYTES, MAX_MONITOR_LEAVES
 from ledger.store.source import StoredSource
@@ -103,7 +103,7 @@ class WitnessClient:
         self.key = witness.key
         self._endpoint = Endpoint(witness.url.rstrip("/") + "/add-checkpoint", timeout)
 
-    def ask(self, snapshot: Snapshot, last: Attestation | None) -> Attestation | None:
+    def ask(self, snapshot: Snapshot, last: StoredAnchor | None) -> StoredAnchor | None:
         """It is asked even if the log has not grown, since the new time shows that nothing was cut off."""
         old_size = last.size if last and last.size <= snapshot.size else 0
         for _ in range(_ATTEMPTS):
@@ -111,7 +111,7 @@ class WitnessClient:
             body = bytes(AddCheckpoint(old_size, proof, snapshot.checkpoint))
             status, answer = self._endpoint.post(body, "text/plain; charset=utf-8")
             if status == 200:
-                return Attestation(snapshot.size, add_cosignatures(snapshot.checkpoint, answer, [self.key]))
+                return StoredAnchor(snapshot.size, add_cosignatures(snapshot.checkpoint, answer, [self.key]))
             if status not in (409, 422):
                 raise _failure(status, answer)
             seen = _size_in(answer) if status == 409 else None
@@ -137,7 +137,7 @@ class MonitorClient:
         self.endpoint = Endpoint(url.rstrip("/") + "/add-leaves", timeout)
         self.name = self.filed_as = self.endpoint.url.removesuffix("/add-leaves")
 
-    def ask(self, snapshot: Snapshot, last: Attestation | None) -> Attestation | None:
+    def ask(self, snapshot: Snapshot, last: StoredAnchor | None) -> StoredAnchor | None:
         """Send the leaves that the monitor lacks. The first request has none, and finds out which those are."""
         checkpoint, source = Checkpoint.unverified(snapshot.checkpoint), StoredSource("", snapshot)
         keys, start, surprises = key_changes(StoredView(checkpoint.origin, snapshot)), snapshot.size, 0
@@ -151,7 +151,7 @@ class MonitorClient:
             if status == 200:
                 if Statement.open(answer)[0].log != checkpoint:
                     raise VerificationError("its statement is about another checkpoint")
-                return Attestation(snapshot.size, answer)
+                return StoredAnchor(snapshot.size, answer)
             if status == 202 and leaves:
                 start = stop
             elif status == 409 and (seen := _size_in(answer)) is not None:
@@ -177,7 +177,7 @@ class AuthorityClient:
         self._roots = roots
         self.name = self.filed_as = self._endpoint.url
 
-    def ask(self, snapshot: Snapshot, last: Attestation | None) -> Attestation | None:
+    def ask(self, snapshot: Snapshot, last: StoredAnchor | None) -> StoredAnchor | None:
         """Return None if there is nothing new to stamp. Only a record's first token says anything."""
         if snapshot.size <= (last.size if last else 0):
             return None
@@ -189,4 +189,4 @@ class AuthorityClient:
         query.check_answer(token)
         if self._roots:
             self._timestamps.check_token(token, text, self._roots)
-        return Attestation(snapshot.size, snapshot.checkpoint, token)
+        return StoredAnchor(snapshot.size, snapshot.checkpoint, token)

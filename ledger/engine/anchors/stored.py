@@ -30,7 +30,7 @@ _HEADS = b"Wh"
 _CARRIED = MAX_ANCHORS // 4  # beyond this an annex takes an even sample, which can only make a time later
 
 
-class Attestation(msgspec.Struct, frozen=True, array_like=True):
+class StoredAnchor(msgspec.Struct, frozen=True, array_like=True):
     size: int
     checkpoint: bytes  # signed by the log, and by the attester if that is a witness; or a monitor's statement
     token: bytes | None = None
@@ -38,10 +38,10 @@ class Attestation(msgspec.Struct, frozen=True, array_like=True):
 
 class _Head(msgspec.Struct, array_like=True):
     count: int = 0
-    repeat: Attestation | None = None
+    repeat: StoredAnchor | None = None
 
 
-class Attestations:
+class StoredAnchors:
     """One attester's attestations, as a sequence that is read on demand."""
 
     def __init__(self, reader: Reader, attester: bytes) -> None:
@@ -54,7 +54,7 @@ class Attestations:
             raise VerificationError("the ledger's list of anchors is damaged") from None
 
     @classmethod
-    def by(cls, reader: Reader, name: str) -> Attestations:
+    def by(cls, reader: Reader, name: str) -> StoredAnchors:
         return cls(reader, bytes.fromhex(topic(name)))
 
     def _key(self, number: int) -> bytes:
@@ -63,17 +63,17 @@ class Attestations:
     def __len__(self) -> int:
         return self._head.count
 
-    def __getitem__(self, number: int) -> Attestation:
+    def __getitem__(self, number: int) -> StoredAnchor:
         try:
-            return msgspec.msgpack.decode(self._reader.get(self._key(number)) or b"", type=Attestation)
+            return msgspec.msgpack.decode(self._reader.get(self._key(number)) or b"", type=StoredAnchor)
         except msgspec.DecodeError:
             raise VerificationError("one of the ledger's anchors is missing or damaged") from None
 
     @property
-    def last(self) -> Attestation | None:
+    def last(self) -> StoredAnchor | None:
         return self[len(self) - 1] if self else None
 
-    def add(self, txn: Transaction, new: Attestation) -> None:
+    def add(self, txn: Transaction, new: StoredAnchor) -> None:
         """The first attestation of a size dates its records, and the latest shows that the log had not grown since."""
         last, head = self.last, self._head
         if last is None or new.size > last.size:
@@ -86,7 +86,7 @@ class Attestations:
     def _count_up_to(self, size: int) -> int:
         return bisect_right(self, size, key=lambda attestation: attestation.size)
 
-    def select(self, size: int, indexes: Sequence[int] | None, most: int) -> list[Attestation]:
+    def select(self, size: int, indexes: Sequence[int] | None, most: int) -> list[StoredAnchor]:
         """Return the first to cover each of the sorted `indexes`, or all; and the latest of a log of `size`."""
         count = self._count_up_to(size)  # the store may have grown since the snapshot
         if count == 0:
@@ -117,8 +117,8 @@ def annex_of(view: StoredView, indexes: Iterable[int] | None = None) -> Annex:
     """Return what travels beside the view's checkpoint: for the records at `indexes`, or for the whole log."""
     snapshot = view.snapshot
     read, wanted = snapshot.read_node, None if indexes is None else sorted(indexes)
-    attesters = [Attestations(snapshot.reader, key[len(_HEADS) :]) for key in sorted(snapshot.reader.scan(_HEADS))]
-    by_size: dict[int, list[Attestation]] = {}
+    attesters = [StoredAnchors(snapshot.reader, key[len(_HEADS) :]) for key in sorted(snapshot.reader.scan(_HEADS))]
+    by_size: dict[int, list[StoredAnchor]] = {}
     for attester in attesters:
         for attestation in attester.select(view.size, wanted, _CARRIED // len(attesters) + 1):
             by_size.setdefault(attestation.size, []).append(attestation)
@@ -154,7 +154,7 @@ class AnnexedSource(StoredSource):
         self.annex = whole_annex(view)
 
 
-def _merge(attestations: list[Attestation], path: tuple[bytes, ...]) -> list[Anchor]:
+def _merge(attestations: list[StoredAnchor], path: tuple[bytes, ...]) -> list[Anchor]:
     """Some verifiers refuse two lines by one key in a note, so repeated cosignatures make a second anchor."""
     notes = [Note.parse(attestation.checkpoint) for attestation in attestations]
     lines = [((line.name, line.key_id), line) for note in notes for line in note.signatures]
