@@ -47,29 +47,34 @@ def _is_signed(outcomes: Outcomes) -> bool:
     return declared[-1:] == [outcomes[-1][0].hash]
 
 
-def overruled(outcomes: Outcomes, assurance: Callable[[Entry], Assurance] = unpinned) -> list[Entry]:
-    """Return the decisions that an agent declared as its run's outcome, and that someone else has replaced.
+def _can_withdraw(new: Entry, old: Entry, assurance: Callable[[Entry], Assurance]) -> bool:
+    """Tell whether one declared outcome may take the place of another that is before it in the log.
 
-    An agent replaces its own by declaring another, and a pinned one only with a pinned key.
+    The operator chooses the log's order, and can record under any name. So a pinned agent's outcome gives way only
+    to one that a pinned agent signed, with a time that is no earlier.
     """
+    return assurance(old) != "pinned" or (assurance(new) == "pinned" and new.record.time >= old.record.time)
+
+
+def overruled(outcomes: Outcomes, assurance: Callable[[Entry], Assurance] = unpinned) -> list[Entry]:
+    """Return the decisions that an agent declared as its run's outcome, and did not itself withdraw, but the last."""
     final = {decision.record.run: decision.hash for decision, _ in outcomes}
     declared: dict[tuple[str, str | None], list[Entry]] = {}
     for decision, made_by in outcomes:
         if made_by is decision:
             own = declared.setdefault((decision.record.run, decision.record.agent), [])
-            is_weaker = bool(own) and assurance(own[0]) == "pinned" != assurance(decision)
-            own[1 if is_weaker else 0 :] = [decision]
+            while own and _can_withdraw(decision, own[-1], assurance):
+                own.pop()
+            own.append(decision)
     return [each for own in declared.values() for each in own if each.hash != final[each.record.run]]
 
 
 def not_withdrawn(outcomes: Outcomes, assurance: Callable[[Entry], Assurance]) -> list[Entry]:
-    """Return the replaced outcomes that still count: those of pinned agents, unless a pinned agent signed the last.
-
-    Otherwise the operator could take back an agent's word by a mark, or by recording under a new name.
-    """
-    if not outcomes or (_is_signed(outcomes) and assurance(outcomes[-1][0]) == "pinned"):
-        return []
-    return [each for each in overruled(outcomes, assurance) if assurance(each) == "pinned"]
+    """Return the replaced outcomes of pinned agents that still count. A mark of the operator's withdraws none."""
+    pinned = [each for each in overruled(outcomes, assurance) if assurance(each) == "pinned"]
+    if pinned and _is_signed(outcomes):
+        return [each for each in pinned if not _can_withdraw(outcomes[-1][0], each, assurance)]
+    return pinned
 
 
 def replacement(outcomes: Outcomes, assurance: Callable[[Entry], Assurance] = unpinned) -> Iterator[Caveat]:
@@ -83,6 +88,8 @@ def replacement(outcomes: Outcomes, assurance: Callable[[Entry], Assurance] = un
             f"{who} {new.record.name!r} as the outcome, and so replaced {old.name!r}, which agent {old.agent!r} "
             f"recorded as the outcome{key}."
         )
+        if key and made_by is new and new.record.time < old.time:
+            words += f" By the times that they were signed with, {old.name!r} is the later of the two."
         yield Caveat(Code.REPLACED_OUTCOME, words, [old.run])
 
 

@@ -195,6 +195,23 @@ def test_a_pinned_outcome_is_withdrawn_only_with_a_pinned_key(ledger, by):
     assert (Code.REPLACED_OUTCOME in codes(verified.lineage(run))) == (by in ("a mark", "another agent"))
 
 
+@pytest.mark.parametrize("second", ["judge", "reviewer"])
+@pytest.mark.parametrize("is_reordered", [False, True])
+def test_the_order_of_pinned_outcomes_is_that_of_their_signed_times(ledger, second, is_reordered):
+    run, signers = ledger.run("r"), {name: Ed25519Signer.generate() for name in ("judge", second)}
+    pins = {name: VerifierKey.ed25519(name, signer.public_key) for name, signer in signers.items()}
+    judge, other = (run.agent(name, key=signers[name]) for name in ("judge", second))
+    judge.decide("Decline", name="faulty", evidence=[judge.evidence("Rumour", name="rumour")], outcome=True)
+    with run.batch():
+        sound = other.decide("Approve", name="sound", outcome=True)
+        if is_reordered:  # as if it had been signed first, and the operator had held it back
+            sound.draft.time -= 60_000_000
+    ledger.quarantine("rumour", run=run, reason="False")
+    manifest = ledger.verify(ledger.verifier_key, pins=pins).attribution(run)
+    assert (manifest.proceed, manifest.affected) == (not is_reordered, ["faulty"] * is_reordered)
+    assert any("'faulty' is the later of the two" in each for each in manifest.warnings) == is_reordered
+
+
 @pytest.mark.parametrize("made", ["signed", "marked", None])
 def test_an_exempt_decision_that_is_the_outcome_needs_its_evidence(made):
     forge = Forge()
