@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from ledger.lineage.preservation.manifest import LineageVerdict as LineageVerdict
     from ledger.lineage.recorded import Recorded as Recorded
     from ledger.recording.handle import Handle as Handle
+    from ledger.recording.proof import Proof as Proof
     from ledger.recording.receipt import Receipt as Receipt
     from ledger.recording.run import Agent as Agent
     from ledger.recording.run import AsyncAgent as AsyncAgent
@@ -45,7 +46,6 @@ if TYPE_CHECKING:
     from ledger.tlog.keys import VerifierKey as VerifierKey
     from ledger.verified.proofs import verify_proof as verify_proof
     from ledger.verified.result import Verified as Verified
-    from ledger.verify.proof_file import Proof as Proof
     from ledger.verify.trust import Trust as Trust
 
 _MODULES = {
@@ -63,7 +63,7 @@ _MODULES = {
     "recording.handle": ["Handle"],
     "report.page": ["make_report"],
     "tlog.keys": ["Ed25519Signer", "Signer", "VerifierKey"],
-    "verify.proof_file": ["Proof"],
+    "recording.proof": ["Proof"],
     "recording.receipt": ["Receipt"],
     "verified.result": ["Verified"],
     "verify.trust": ["Trust"],

@@ -4,6 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from ledger.recording.proof import Proof
 from ledger.records.body import commitment, pack_body
 from ledger.records.codec import encode
 from ledger.records.hashing import counted_root
@@ -22,7 +23,7 @@ from ledger.verify.annex import Annex
 from ledger.verify.audit import audit as auditing
 from ledger.verify.audit import chunks, view
 from ledger.verify.audit.audit import audit
-from ledger.verify.proof_file import FORMAT, Proof, ProvedRecord, Subject
+from ledger.verify.proof_file import FORMAT, ProvedRecord, Subject
 from ledger.verify.trust import Trust
 
 ORIGIN = "example.com/forged"

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from ledger.lineage.recorded import Recorded
     from ledger.lineage.selection import Moment
     from ledger.recording.handle import Handle
+    from ledger.recording.proof import Proof
     from ledger.recording.receipt import Receipt
     from ledger.records.refs import Ref
     from ledger.store.address import Address
@@ -56,7 +57,6 @@ if TYPE_CHECKING:
     from ledger.tlog.policy import Policy
     from ledger.util.durations import Duration
     from ledger.verify.audit.audit import Progress
-    from ledger.verify.proof_file import Proof
     from ledger.verify.trust import Files, Keys, TrustOptions
 
 DEFAULT_LEVEL = 12  # the last of zstd's levels before its speed drops to a third

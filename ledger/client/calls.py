@@ -21,6 +21,7 @@ from ledger.lineage.recorded import Recorded
 from ledger.lineage.runs import RunCriteria, written_where
 from ledger.recording.batch import Batch, Destination
 from ledger.recording.handle import Handle
+from ledger.recording.proof import Proof
 from ledger.recording.receipt import Receipt
 from ledger.recording.run import Run
 from ledger.records.names import NO_RUN
@@ -29,7 +30,6 @@ from ledger.records.view import LogView
 from ledger.store.address import Address
 from ledger.tlog.keys import Signer, VerifierKey
 from ledger.verified.proofs import verify_proof
-from ledger.verify.proof_file import Proof
 from ledger.verify.trust import Keys, load_checkpoint, load_keys
 from ledger.wire import ListedRun, RunsPage
 

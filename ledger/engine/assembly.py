@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ledger.errors import InputError
 from ledger.lineage.reading import RunLike, RunRef, find_record, run_name
 from ledger.lineage.walk import in_log_order, upstream
+from ledger.recording.proof import Proof
 from ledger.records.codec import KINDS
 from ledger.records.kinds.base import Contribution, Notice
 from ledger.records.kinds.compression import Compression, compressions_of, decision_leaves
@@ -30,7 +31,6 @@ from ledger.verify.proof_file import (
     FORMAT,
     Completeness,
     Membership,
-    Proof,
     ProvedRecord,
     Subject,
     Tree,

@@ -11,6 +11,7 @@ from ledger.engine.anchors.stored import annex_of, cosigned_checkpoint
 from ledger.engine.assembly import Request, Signed, assemble
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.reading import RunRef, find_record
+from ledger.recording.proof import Proof
 from ledger.recording.receipt import Receipt
 from ledger.records.refs import Ref
 from ledger.store.address import Address
@@ -19,7 +20,6 @@ from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.merkle import prove_consistency
 from ledger.verify.proof_file import (
     Consistency,
-    Proof,
 )
 from ledger.verify.trust import load_checkpoint
 

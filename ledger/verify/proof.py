@@ -41,7 +41,7 @@ from ledger.verify.annex import Annex
 from ledger.verify.checkpoint import VerifiedCheckpoint
 from ledger.verify.completeness import check_complete
 from ledger.verify.findings import Findings
-from ledger.verify.proof_file import Consistency, Leaf, Membership, Proof, Subject
+from ledger.verify.proof_file import Consistency, Leaf, Membership, ProofFile, Subject
 from ledger.verify.trust import Trust
 
 
@@ -72,7 +72,7 @@ def check_proof(raw: bytes, trust: Trust) -> Findings:
             if len(raw) > MAX_KEY_FILE_BYTES:
                 raise VerificationError(f"the receipt is larger than the limit of {MAX_KEY_FILE_BYTES:,} bytes")
             return _check_receipt(TlogProof.parse(raw), trust)
-        return _check_proof_file(Proof.parse(raw), trust)
+        return _check_proof_file(ProofFile.parse(raw), trust)
     except InputError as error:  # by now, whatever is wrong is wrong with the proof
         raise VerificationError(f"the proof is incomplete or breaks a rule: {error}") from None
 
@@ -107,7 +107,7 @@ def _check_receipt(receipt: TlogProof, trust: Trust) -> Findings:
     )
 
 
-def _check_proof_file(proof: Proof, trust: Trust) -> Findings:
+def _check_proof_file(proof: ProofFile, trust: Trust) -> Findings:
     # 1. The checkpoint, the annex, and the link to each earlier checkpoint.
     verified = VerifiedCheckpoint(trust, proof.checkpoint.encode(), proof.annex or Annex())
     _check_since(verified, proof.consistency)
@@ -175,7 +175,7 @@ def _explain_other_root(entries: list[Entry]) -> str:
     return f"the records are not those in the signed log: one was changed, moved or dropped{suspect}"
 
 
-def _apply_rules(proof: Proof, entries: list[Entry], checkpoint: Checkpoint) -> ProofView:
+def _apply_rules(proof: ProofFile, entries: list[Entry], checkpoint: Checkpoint) -> ProofView:
     subject = proof.subject
     view = ProofView(checkpoint.origin)
     view.whole_run = subject.run if subject.scope == "run" else None
@@ -232,7 +232,7 @@ def _check_membership(
         raise VerificationError(failure)
 
 
-def _check_signatures(proof: Proof, view: ProofView, trust: Trust) -> Signers:
+def _check_signatures(proof: ProofFile, view: ProofView, trust: Trust) -> Signers:
     signers, unused = Signers(trust), dict(proof.signed)
     waiting: dict[tuple[str, str | None], list[Entry]] = {}
     for entry in view.added:
@@ -279,7 +279,7 @@ def _check_bodies(view: ProofView) -> tuple[Counter[BodyState], Entry | None]:
     return bodies, malformed
 
 
-def _check_subject(proof: Proof, view: ProofView) -> tuple[Entry, list[Entry]]:
+def _check_subject(proof: ProofFile, view: ProofView) -> tuple[Entry, list[Entry]]:
     """Check that the proof holds what it is about, and that the seal agrees. Return the subject and the own records."""
     subject = proof.subject
     entry = view.find(subject.run, subject.name)
@@ -294,7 +294,9 @@ def _check_subject(proof: Proof, view: ProofView) -> tuple[Entry, list[Entry]]:
     return entry, own
 
 
-def _check_record_scope(proof: Proof, view: ProofView, entry: Entry, seal: Seal | None) -> tuple[list[Entry], set[str]]:
+def _check_record_scope(
+    proof: ProofFile, view: ProofView, entry: Entry, seal: Seal | None
+) -> tuple[list[Entry], set[str]]:
     record, paths = entry.record, proof.sealed
     if seal is None or seal is record:  # a compression's receipt gives the decisions of an open run their tree
         receipts = _receipts_of(view, entry)
@@ -320,7 +322,7 @@ def _receipts_of(view: ProofView, entry: Entry) -> list[tuple[Entry, Compression
 
 
 def _check_history_scope(
-    proof: Proof, view: ProofView, entry: Entry, seal: Seal | None
+    proof: ProofFile, view: ProofView, entry: Entry, seal: Seal | None
 ) -> tuple[list[Entry], set[str]]:
     run, name = entry.record.run, entry.record.name
     if seal is None or entry.record.kind not in ("step", "gap"):
@@ -334,7 +336,9 @@ def _check_history_scope(
     return [entry, *edits], {"steps"}
 
 
-def _check_run_scope(proof: Proof, view: ProofView, entry: Entry, seal: Seal | None) -> tuple[list[Entry], set[str]]:
+def _check_run_scope(
+    proof: ProofFile, view: ProofView, entry: Entry, seal: Seal | None
+) -> tuple[list[Entry], set[str]]:
     """The rules have recomputed the seal's roots. But the operator makes the seal, and agents count too."""
     run = entry.record.run
     entries = list(view.run_entries(run))

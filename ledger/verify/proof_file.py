@@ -1,8 +1,8 @@
-"""The proof file: one JSON document. docs/format.md specifies it."""
+"""The proof file: one JSON document. docs/format-files.md specifies it."""
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import msgspec
 from msgspec import Meta, Struct
@@ -10,7 +10,6 @@ from msgspec import Meta, Struct
 from ledger.errors import InputError, VerificationError
 from ledger.limits import MAX_PROOF_BYTES, MAX_PROOF_RECORDS
 from ledger.records.kinds.base import Count, Hash
-from ledger.util.files import PathLike, write_private
 from ledger.verify.annex import Annex
 from ledger.verify.slots import Key, Kind, Slot, chained
 
@@ -104,8 +103,8 @@ class Completeness(_Part):
     beside: list[Leaf] = []
 
 
-class Proof(_Part):
-    """A proof file, as `prove` returns it. `save` writes it. It shows nothing until `verify_proof` has checked it."""
+class ProofFile(_Part):
+    """The fields of a proof file."""
 
     format: str
     subject: Subject
@@ -119,13 +118,13 @@ class Proof(_Part):
     completeness: Completeness | None = None
 
     @classmethod
-    def parse(cls, raw: bytes) -> Proof:
+    def parse(cls, raw: bytes) -> Self:
         """Read a proof file without verifying it. Raises VerificationError if it is malformed."""
         raw = raw.removeprefix(b"\xef\xbb\xbf")
         if raw.count(b'"index"') > MAX_PROOF_RECORDS:  # the decoder would count them only once it holds them all
             raise VerificationError(f"the proof has more than the limit of {MAX_PROOF_RECORDS:,} records")
         try:
-            proof = _decode(raw)
+            proof = msgspec.json.decode(raw, type=cls)
         except (ValueError, RecursionError) as error:
             _refuse_other_format(raw)
             raise VerificationError(f"this is not a well-formed proof: {error}") from None
@@ -145,16 +144,11 @@ class Proof(_Part):
             raise InputError("the proof is too large to verify: withhold the bodies, or export the log instead")
         return raw
 
-    def save(self, path: PathLike) -> None:
-        """Write the proof to a file that only its owner can read, since it holds recorded text."""
-        write_private(path, bytes(self))
-
 
 class _Versioned(Struct):
     format: str
 
 
-_decode = msgspec.json.Decoder(Proof).decode
 _encode = msgspec.json.Encoder().encode
 
 

@@ -16,7 +16,7 @@ from ledger.tlog.keys import ED25519, VerifierKey
 from ledger.tlog.proof import HEADER, TlogProof
 from ledger.util.durations import Duration, parse_duration
 from ledger.util.files import PathLike, read_limited, read_lines
-from ledger.verify.proof_file import Proof
+from ledger.verify.proof_file import ProofFile
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
@@ -76,7 +76,7 @@ def load_statements(proofs: Files | None) -> list[bytes]:
     statements: list[bytes] = []
     for path in [proofs] if isinstance(proofs, str | os.PathLike) else proofs or ():
         try:
-            annex = Proof.parse(read_limited(path, MAX_PROOF_BYTES, "proof")).annex
+            annex = ProofFile.parse(read_limited(path, MAX_PROOF_BYTES, "proof")).annex
         except VerificationError as error:
             raise InputError(f"{os.fspath(path)} cannot be read: {error}") from None
         if annex is None or not annex.statements:
@@ -122,7 +122,7 @@ class Trust:
         max_age: How long ago the quorum may have cosigned, and the monitor have signed.
         time_roots: Files with the root certificates of time-stamp authorities.
         monitor: A monitor's vkey, or several, of which one must vouch that nothing was left out.
-        statements_in: Proof files. An audit checks that the monitors' statements in them are true.
+        statements_in: ProofFile files. An audit checks that the monitors' statements in them are true.
         cache: A folder in which an audit is kept. The next one checks only what is new, and must extend it.
 
     Raises:
