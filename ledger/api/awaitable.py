@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextlib import suppress
-from functools import cached_property, partial, wraps
+from functools import cache, cached_property, partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from ledger.errors import LedgerError
+from ledger.lineage.packed import PackedRecords
 from ledger.lineage.recorded import Recorded
 from ledger.recording.batch import Batch, Destination
 from ledger.recording.run import AsyncRun
@@ -26,32 +28,39 @@ async def off_loop(call: Callable[[], T]) -> T:
 
     def call_and_read() -> T:
         result = call()
-        _read_ahead(result, {})
+        _read_ahead(result)
         return result
 
     return await to_thread(call_and_read)
 
 
-def _read_ahead(result: object, seen: dict[int, object]) -> None:
-    """Answers read the store when an attribute is first asked for, and that would be on the event loop."""
-    waiting = [result]
+def _read_ahead(result: object) -> None:
+    """Ask for every attribute of an answer that reads the store on first use, which would be on the event loop."""
+    waiting, seen = [result], dict[int, object]()
     while waiting:
         item = waiting.pop()
-        kind = type(item)
+        kind: type = type(item)
         if id(item) in seen:
             continue
         seen[id(item)] = item
-        if isinstance(item, dict | list | tuple):
+        if isinstance(item, PackedRecords):
+            item.unpack()
+        if isinstance(item, dict | list | tuple | PackedRecords):
             waiting += item.values() if isinstance(item, dict) else item
-        elif kind.__module__.startswith(("ledger.lineage.", "ledger.engine.retention.")):
-            lazy = [name for name in dir(kind) if isinstance(getattr(kind, name, None), cached_property)]
-            for name in (*(item.__struct_fields__ if isinstance(item, Struct) else ()), *lazy):
-                with suppress(LedgerError):  # it is raised again for whoever asks
-                    getattr(item, name)
+        if kind.__module__.startswith(("ledger.lineage.", "ledger.engine.retention.")):
             if isinstance(item, Struct):
-                waiting += [getattr(item, name) for name in item.__struct_fields__]
-            elif not isinstance(item, Recorded):
+                waiting += astuple(item)
+            for name in ["body"] if kind is Recorded else _properties(kind):
+                with suppress(LedgerError):  # it is raised again for whoever asks
+                    waiting.append(getattr(item, name))
+            if kind is not Recorded:
                 waiting += [value for name, value in getattr(item, "__dict__", {}).items() if name[0] != "_"]
+
+
+@cache
+def _properties(kind: type) -> list[str]:
+    members = (member for each in kind.__mro__ for member in vars(each).items())
+    return [name for name, value in members if isinstance(value, property | cached_property) and name[0] != "_"]
 
 
 def awaitable(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:

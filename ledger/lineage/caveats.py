@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum, auto
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 from msgspec import Struct
@@ -177,6 +178,6 @@ class Listing(list[Item], Answer, Generic[Item]):
         super().__init__(items)
         self._warnings = warnings
 
-    @property
+    @cached_property
     def warnings(self) -> list[Caveat]:  # type: ignore[override]
         return self._warnings() if callable(self._warnings) else self._warnings

@@ -42,6 +42,10 @@ class PackedRecords(Sequence[Recorded]):
             self._starts += [self._starts[-1] + start for start in other._starts[1:]]
         self._rest += other._rest
 
+    def unpack(self) -> None:
+        """Keep every record as it is handed out, so that what it reads is read once."""
+        self._rest, self._blocks, self._starts = list(self), [], [0]
+
     def _pack(self) -> None:
         self._blocks.append(zstd.compress(msgspec.msgpack.encode([(e.index, e.entry.leaf) for e in self._rest]), 1))
         self._starts.append(len(self))

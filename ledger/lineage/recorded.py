@@ -5,12 +5,14 @@ from __future__ import annotations
 from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from ledger.records.body import Body, BodyState
+from ledger.records.kinds.base import Actor
+from ledger.records.kinds.reasoning import Action, Exemption
 from ledger.records.refs import HandedOut
 from ledger.records.view import Entry, LogView
 
@@ -22,8 +24,38 @@ class Recorded(HandedOut):
     """A record as queries return it.
 
     `content` and `details` are read when first asked for, and are empty unless `body` is "present". The
-    fields of its kind, such as `outcome` or `action`, are attributes too.
+    fields of its kind are in `fields`, and are attributes too. One that its kind lacks raises AttributeError.
     """
+
+    # Of every contribution
+    actor: Actor
+    imported: bool
+    inferred: bool
+    # Of steps, edits and decisions
+    confidence: float | None
+    action: Action
+    step: str
+    decision_evidence_binding_hash: str
+    outcome: bool
+    exemption: Exemption | None
+    shown: bool
+    # Of messages, links and turns
+    act: str | None
+    relationship: str | None
+    status: Literal["completed", "failed"]
+    duration: int
+    prompt_commitment: str | None
+    output_commitment: str | None
+    # Of seals
+    records: int
+    records_root: str
+    steps: int
+    attribution_dag_hash: str
+    decisions: int
+    evidence_aggregation_tree: str
+    # Of notices. A type checker finds their other fields only in `fields`.
+    of_run: str
+    of_agent: str
 
     def __init__(self, view: LogView, entry: Entry) -> None:
         record = entry.record
@@ -75,10 +107,12 @@ class Recorded(HandedOut):
             own["confidence"] /= 1_000_000
         return {name: value.hex() if isinstance(value, bytes) else to_builtins(value) for name, value in own.items()}
 
-    def __getattr__(self, name: str) -> Any:
-        if name != "entry" and name in self.entry.record.__struct_fields__ and name not in _COMMON:
-            return self.fields[name]
-        raise AttributeError(f"this record has no field {name!r}")
+    if not TYPE_CHECKING:  # or a type checker would pass any misspelt name
+
+        def __getattr__(self, name: str) -> Any:
+            if name != "entry" and name in self.entry.record.__struct_fields__ and name not in _COMMON:
+                return self.fields[name]
+            raise AttributeError(f"this record has no field {name!r}")
 
     def linked(self, relation: str) -> list[Recorded]:
         """Return the records that it links to by `relation`, such as "evidence", with sets expanded."""

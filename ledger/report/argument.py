@@ -109,5 +109,5 @@ def _dispute(sheet: Sheet, each: Contradiction) -> Html:
         how = "Answered directly by " if each.direct else "Answered only through other messages, by "
         resolution = [how, _cited(sheet, each.resolved_by)]
     target = _cited(sheet, each.contradicts) if each.contradicts else "No recorded message"
-    declared = each.link and tag("span.muted", " (declared afterwards by ", agent_name(each.link.agent), ")")
+    declared = tag("span.muted", " (declared afterwards by ", agent_name(each.link.agent), ")") if each.link else None
     return cells([_cited(sheet, each.message), declared], target, resolution)

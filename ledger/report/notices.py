@@ -116,8 +116,8 @@ def _row(sheet: Sheet, notice: Recorded, run: str | None) -> Html:
         event = "Agent's key revoked"
     elif notice.fields.get("release"):
         event = "Legal hold released"
-    elif notice.fields.get("lost_size"):
-        event = f"Restored from an old copy, giving up a signed state of {plural(notice.lost_size, 'record')}"
+    elif lost := notice.fields.get("lost_size"):
+        event = f"Restored from an old copy, giving up a signed state of {plural(lost, 'record')}"
     return cells(
         [tag("time", when(notice.time)), tag("p.muted", f"record {notice.index}")],
         tag("b", event),

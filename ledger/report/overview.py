@@ -53,7 +53,7 @@ def row(sheet: Sheet, summary: RunDigest) -> Html:
         "tr",
         tag("th", sheet.link_to_run(summary.run), scope="row"),
         tag("td", result),
-        tag("td", outcome and agent_name(outcome.agent), data_label="Decided by"),
+        tag("td", agent_name(outcome.agent) if outcome else None, data_label="Decided by"),
         tag("td", tag("time", when(time)[:10]) if time else None, data_label="On", data_order=when(time)),
         tag("td", f"{summary.records:,}", data_label="Records", data_order=summary.records),
         map(_cell, TITLES, summary.findings),

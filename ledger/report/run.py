@@ -73,7 +73,7 @@ def _result(sheet: Sheet, summary: RunDigest, origins: Origins, cards: Cards) ->
         f", {when(record.time)}" if record.time else None,
         ". ",
     ]
-    word = tag("p.muted", said, outcome and _whose_word(sheet, outcome))
+    word = tag("p.muted", said, _whose_word(sheet, outcome) if outcome else None)
     doubts = [tag("p.muted", tag("bdi", each)) for each in origins.warnings if each not in summary.warnings]
     left = tag(
         "div", tag("div.text", text, tabindex=0), cards.cautions.get(record.entry.hash), word, values and legend()

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
 import grimp
@@ -37,7 +38,10 @@ async def main(ledger: Ledger) -> str:
         wrong: int = await opened.agent_key("a")  # refused
         handle = await opened.run("r").agent("a").evidence("x")
         (await client.prove(handle)).save("p")
-        return (await opened.get(handle)).name
+        found = await opened.get(handle)
+        found.contnet  # refused
+        sure: str = found.confidence  # refused
+        return found.action if found.kind == "edit" else found.name
 """
 
 
@@ -68,13 +72,30 @@ def test_every_public_name_says_what_it_is():
     assert not " ".join(name for name, value in named.items() if not inspect.getdoc(value))
 
 
+def look_at(answer, depth=3):
+    """Ask for every public attribute of an answer, and of its parts."""
+    if isinstance(answer, Sequence) and not isinstance(answer, str | bytes):
+        for part in answer[:2]:
+            look_at(part, depth)
+    if depth and type(answer).__module__.startswith("ledger.lineage."):
+        for name in public(answer):
+            look_at(getattr(answer, name, None), depth - 1)
+
+
 def test_the_awaitable_ledger_reads_nothing_on_the_loop(ledger, address, monkeypatch):
     loan, key, on_loop = record_loan(ledger), ledger.verifier_key, []
+    debate = ledger.run("debate")
+    with debate.batch():
+        claim = debate.agent("a").message("Lend", act="assert", derived_from=[loan.score])
+        for number in range(300):  # more than a block of `PackedRecords`
+            debate.agent("b").message(f"No {number}", trigger=claim, act="challenge", relationship="contradicts")
+    ledger.quarantine(loan.score, reason="Stale")
     backend = type(ledger._engine.backend)
 
     def watched(real):
         def call(*arguments):
             on_loop.append(threading.current_thread() is threading.main_thread())
+            assert not on_loop[-1]
             return real(*arguments)
 
         return call
@@ -86,6 +107,12 @@ def test_the_awaitable_ledger_reads_nothing_on_the_loop(ledger, address, monkeyp
             assert (await reader.outcome(loan.run)).content == "Decline"
             assert "Risk is high" in [each.content for each in (await reader.blame(loan.decision)).records]
             assert (await reader.records(kind="evidence"))[1].content == {"income": 41000}
+            for call in (reader.impact, reader.blame, reader.trace, reader.get_argument_chain, reader.impact_analysis):
+                look_at(await call(loan.score if call == reader.impact else claim))
+            for call in (reader.argument, reader.attribution, reader.lineage, reader.find_contradictions):
+                look_at(await call("debate"))
+            look_at([await reader.dispute(loan.decision, loan.score), await reader.quarantines()])
+            assert "No 0" in [each.content for each in (await reader.impact(loan.score)).records]
             rotated = await ledger.aio.rotate_key()
             assert (ledger.aio.verifier_key, ledger.aio.size, reader.verifier_key) == (rotated.key, size + 1, key)
             await reader.refresh()

@@ -93,24 +93,25 @@ class SwarmTrace(Answer):
     def _conflicts(self) -> Conflicts:
         return Conflicts(self._graph)
 
-    def _from_seal(self, field: str) -> Any:
+    @cached_property
+    def _seal_content(self) -> dict[str, Any]:
         body = self._view.body(self._seal) if self._seal else None
-        return body.content.get(field) if body and isinstance(body.content, dict) else None
+        return body.content if body and isinstance(body.content, dict) else {}
 
     @property
     def swarm_name(self) -> Any:
         """This and the next two are in the seal's body, and None without it."""
-        return self._from_seal("swarm_name")
+        return self._seal_content.get("swarm_name")
 
     @property
     def convergence_reason(self) -> Any:
         """Why the swarm stopped, as its seal says."""
-        return self._from_seal("convergence_reason")
+        return self._seal_content.get("convergence_reason")
 
     @property
     def agents(self) -> Any:
         """The agents that took part."""
-        return self._from_seal("agents")
+        return self._seal_content.get("agents")
 
     def _ancestry(self, record: Ref) -> tuple[SwarmTrace, list[int]]:
         """Return a trace that holds the record's lineage, and the nodes of that lineage."""

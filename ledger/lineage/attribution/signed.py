@@ -53,7 +53,7 @@ class Attributed(Recorded):
         return "propose" if self.kind == "step" else str(getattr(self.entry.record, "action", self.kind))
 
     @property
-    def confidence(self) -> float | None:
+    def confidence(self) -> float | None:  # type: ignore[override]
         millionths: int | None = getattr(self.entry.record, "confidence", None)
         return None if millionths is None else millionths / 1_000_000
 

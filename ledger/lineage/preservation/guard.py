@@ -101,7 +101,7 @@ def _conclude(
     if not survey.damage:
         sound.update((each.record.entry.hash, each) for each in receipts)
     pending = sum(
-        not each.verified_by or not {signed.key for signed in each.verified_by}.issuperset(required)
+        not each.verified_by or not {signed.fields["key"] for signed in each.verified_by}.issuperset(required)
         for each in receipts
     )
     verdict, reason = _decide(survey, len(receipts), pending, lacks_receipt)
