@@ -11,15 +11,10 @@ from itertools import islice
 from typing import TYPE_CHECKING, Self, Unpack
 
 from ledger.api.awaitable import AsyncTwin, awaitable, awaitable_function, off_loop, opening
-from ledger.engine import prove, quarantine
-from ledger.engine.anchors.monitored import retry_if_outdated
-from ledger.engine.assembly import Request
 from ledger.engine.create import create
 from ledger.engine.engine import Engine
-from ledger.engine.keys import rotation
 from ledger.engine.keys.keyring import log_key_series
 from ledger.engine.keys.signers import choose_signer
-from ledger.engine.retention.hold import log_hold
 from ledger.errors import ConflictError, InputError
 from ledger.lineage.caveats import Listing
 from ledger.lineage.queries import Queries
@@ -30,8 +25,6 @@ from ledger.recording.batch import Batch, Destination
 from ledger.recording.run import Run
 from ledger.store.backend import UNFINISHED_KEY
 from ledger.store.scan import ScanView
-from ledger.verified.result import Verified, verify_with
-from ledger.verify.trust import Trust
 
 if TYPE_CHECKING:
     from ledger.engine.anchors.anchor import Anchored, Anchoring
@@ -56,8 +49,9 @@ if TYPE_CHECKING:
     from ledger.tlog.keys import Signer, VerifierKey
     from ledger.tlog.policy import Policy
     from ledger.util.durations import Duration
+    from ledger.verified.result import Verified
     from ledger.verify.audit.audit import Progress
-    from ledger.verify.trust import Files, Keys, TrustOptions
+    from ledger.verify.trust import Files, Keys, Trust, TrustOptions
 
 DEFAULT_LEVEL = 12  # the last of zstd's levels before its speed drops to a third
 
@@ -246,7 +240,9 @@ class Ledger(Queries, Destination):
 
     def receipt(self, record: Ref, *, run: RunRef | None = None) -> Receipt:
         """Return a record's receipt, at the latest checkpoint that witnesses cosigned if that holds the record."""
-        return prove.receipt(self._engine.view(), record, run)
+        from ledger.engine.prove import receipt
+
+        return receipt(self._engine.view(), record, run)
 
     def prove(
         self,
@@ -273,8 +269,12 @@ class Ledger(Queries, Destination):
         Raises:
             NotFoundError: There is no such run or record.
         """
+        from ledger.engine.anchors.monitored import retry_if_outdated
+        from ledger.engine.assembly import Request
+        from ledger.engine.prove import prove
+
         request = Request.of(record, run, history)
-        return retry_if_outdated(lambda: prove.prove(self._engine.view(), request, withhold, other_runs, since))
+        return retry_if_outdated(lambda: prove(self._engine.view(), request, withhold, other_runs, since))
 
     def verify(
         self,
@@ -296,6 +296,8 @@ class Ledger(Queries, Destination):
             VerificationError: It does not verify.
         """
         from ledger.engine.audit import audit_store
+        from ledger.verified.result import verify_with
+        from ledger.verify.trust import Trust
 
         return verify_with(Trust.of(key, **options), lambda trust: audit_store(self._engine, trust, progress, cores))
 
@@ -326,7 +328,9 @@ class Ledger(Queries, Destination):
         Raises:
             NotFoundError: Nothing that has been recorded matches.
         """
-        return quarantine.place(self._engine, quarantine.Target(record, run, agent, source, grep), reason, by)
+        from ledger.engine.quarantine import Target, place
+
+        return place(self._engine, Target(record, run, agent, source, grep), reason, by)
 
     def lift_quarantine(
         self,
@@ -344,7 +348,9 @@ class Ledger(Queries, Destination):
         Raises:
             NotFoundError: No such quarantine is in force.
         """
-        return quarantine.lift(self._engine, quarantine.Target(record, run, agent, source, grep), reason, by)
+        from ledger.engine.quarantine import Target, lift
+
+        return lift(self._engine, Target(record, run, agent, source, grep), reason, by)
 
     def declare_informational(self, run: RunRef, *, reason: str, by: str | None = None) -> Handle:
         """Declare that no action depends on a run. The declaration is void once a decision derives from the run.
@@ -352,7 +358,9 @@ class Ledger(Queries, Destination):
         Raises:
             ConflictError: A decision derives from it already.
         """
-        return quarantine.declare_informational(self._engine, run, reason, by)
+        from ledger.engine.quarantine import declare_informational
+
+        return declare_informational(self._engine, run, reason, by)
 
     def declare_rederived(
         self, original: Ref, again: Ref, *, reason: str = "Re-derived independently", by: str | None = None
@@ -362,7 +370,9 @@ class Ledger(Queries, Destination):
         Raises:
             InputError: The two differ, or are not independent.
         """
-        return quarantine.declare_rederived(self._engine, original, again, reason, by)
+        from ledger.engine.quarantine import declare_rederived
+
+        return declare_rederived(self._engine, original, again, reason, by)
 
     # Compression, erasure and holds
 
@@ -470,10 +480,14 @@ class Ledger(Queries, Destination):
 
     def hold(self, run: RunRef, *, reason: str | None = None, by: str | None = None) -> Handle:
         """Place a legal hold: nothing that the run holds or rests on can be erased or pruned until `release`."""
+        from ledger.engine.retention.hold import log_hold
+
         return log_hold(self._engine, run, reason, by, release=False)
 
     def release(self, run: RunRef, *, reason: str | None = None, by: str | None = None) -> Handle:
         """Lift every hold on the run. Raises ConflictError if there is none."""
+        from ledger.engine.retention.hold import log_hold
+
         return log_hold(self._engine, run, reason, by, release=True)
 
     # Exports and copies
@@ -601,11 +615,15 @@ class Ledger(Queries, Destination):
 
     def rotate_key(self, signer: Signer | None = None, *, secret: Address | None = None) -> Rotated:
         """Hand the log over to a new key: `signer`'s, or that of the file `secret`, or of a secret that is made now."""
-        return rotation.hand_over(self._engine, signer, secret)
+        from ledger.engine.keys.rotation import hand_over
+
+        return hand_over(self._engine, signer, secret)
 
     def agent_key(self, agent: str) -> str:
         """Return, as a vkey, the key that the log has for an agent. Raises NotFoundError if it has none."""
-        return rotation.agent_vkey(self._engine.view(), agent)
+        from ledger.engine.keys.rotation import agent_vkey
+
+        return agent_vkey(self._engine.view(), agent)
 
     def rotate_agent_key(
         self, agent: str, key: Signer | VerifierKey | str | None = None, *, old: Signer | None = None
@@ -620,11 +638,15 @@ class Ledger(Queries, Destination):
         Raises:
             ConflictError: The present key is not at hand.
         """
-        return rotation.rotate_agent(self._engine, agent, key, old)
+        from ledger.engine.keys.rotation import rotate_agent
+
+        return rotate_agent(self._engine, agent, key, old)
 
     def revoke_agent_key(self, agent: str) -> Handle:
         """End an agent's key. What it has signed stands, and the agent records nothing until it gets another."""
-        return rotation.revoke_agent(self._engine, agent)
+        from ledger.engine.keys.rotation import revoke_agent
+
+        return revoke_agent(self._engine, agent)
 
     @staticmethod
     def recover(
