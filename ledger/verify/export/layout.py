@@ -1,4 +1,4 @@
-"""The files of an export. docs/format.md specifies them.
+"""The files of an export. docs/format-files.md specifies them.
 
 export.json     the manifest
 checkpoint      and tile/...: the log, as c2sp.org/tlog-tiles lays it out
