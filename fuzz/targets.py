@@ -51,6 +51,7 @@ from ledger.tlog.policy import Policy
 from ledger.tlog.proof import TlogProof
 from ledger.verify import export, timestamps  # noqa: F401
 from ledger.verify.statement import AddLeaves, Statement
+from ledger.verify.witnesses import Witnessing
 from tests.forge import ORIGIN, Forge
 from tests.format import second_verifier
 from tests.format.sample import record_every_kind
@@ -148,9 +149,13 @@ def keys(_):
     return [str(LOG_KEY).encode(), str(WITNESS_KEY).encode()], check
 
 
+def _quorum(policy, signed):
+    return Witnessing(policy, [(1, Note.parse(signed))]).quorum()
+
+
 @target(InputError, VerificationError)
 def policies(_):
-    return [POLICY], lambda data: Policy.parse(data).open(SIGNED + COSIGNATURE)
+    return [POLICY], lambda data: _quorum(Policy.parse(data), SIGNED + COSIGNATURE)
 
 
 @target(VerificationError)
@@ -160,7 +165,7 @@ def cosignatures(_):
     def check(answer):
         with suppress(VerificationError):
             tlog_witness.parse_conflict(answer)
-        return policy.open(tlog_witness.add_cosignatures(SIGNED, answer, [WITNESS_KEY]))
+        return _quorum(policy, tlog_witness.add_cosignatures(SIGNED, answer, [WITNESS_KEY]))
 
     return [COSIGNATURE, COSIGNATURE * 2], check
 

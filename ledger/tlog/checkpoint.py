@@ -16,7 +16,7 @@ from ledger.tlog.note import Note, check_signatures, text_fault
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
-    """What a checkpoint says. It is trustworthy only when it came from `open_checkpoint` or `Policy.open`."""
+    """What a checkpoint says. It is trustworthy only when it came from `open_checkpoint`."""
 
     origin: str
     size: int

@@ -59,13 +59,6 @@ class Note(msgspec.Struct, frozen=True):
         return b"".join([self.text, b"\n", *map(bytes, self.signatures)])
 
 
-class OpenedNote(msgspec.Struct, frozen=True):
-    """A note's text, and the trusted keys that signed it."""
-
-    text: bytes
-    keys: tuple[VerifierKey, ...]
-
-
 def signature_line(key: VerifierKey, signature: bytes) -> bytes:
     """Return the line, with its newline, that adds this signature to a note."""
     return _line(key.name, key.key_id + signature)
@@ -78,12 +71,6 @@ def sign_note(text: bytes, key: VerifierKey, signer: Signer) -> bytes:
     if fault := text_fault(text):
         raise InputError(f"the text to sign {fault}")
     return text + b"\n" + signature_line(key, signer.sign(text))
-
-
-def open_note(raw: bytes, keys: Iterable[VerifierKey]) -> OpenedNote:
-    """Return the note's text and signers, or raise VerificationError. See `check_signatures`."""
-    note = Note.parse(raw)
-    return OpenedNote(note.text, check_signatures(note, keys))
 
 
 def check_signatures(note: Note, keys: Iterable[VerifierKey]) -> tuple[VerifierKey, ...]:

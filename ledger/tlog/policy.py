@@ -16,10 +16,8 @@ from typing import Self
 import msgspec
 
 from ledger.errors import InputError, VerificationError
-from ledger.tlog.checkpoint import Checkpoint, open_parsed_checkpoint
-from ledger.tlog.cosignature import Cosignature, check_cosignatures, witness_key
+from ledger.tlog.cosignature import Cosignature, witness_key
 from ledger.tlog.keys import LOG_ALGORITHMS, VerifierKey
-from ledger.tlog.note import Note
 
 _NONE = "none"
 _FIELD = re.compile(r"[^ \t]+")
@@ -52,14 +50,6 @@ class Group(msgspec.Struct, frozen=True):
     members: tuple[str, ...]
 
 
-class WitnessedCheckpoint(msgspec.Struct, frozen=True):
-    """A checkpoint that satisfies a policy. `time` is from `Policy.quorum_time`, so None under `quorum none`."""
-
-    checkpoint: Checkpoint
-    cosignatures: tuple[Cosignature, ...]
-    time: int | None
-
-
 class Policy(msgspec.Struct, frozen=True):
     """`quorum` names a witness or a group, or is None when no cosignature is needed."""
 
@@ -89,18 +79,6 @@ class Policy(msgspec.Struct, frozen=True):
             raise InputError("the policy has no quorum line; write 'quorum none' if no witness is needed")
         quorum = None if draft.quorum == _NONE else draft.quorum
         return cls(tuple(draft.logs), tuple(draft.witnesses), tuple(draft.groups), quorum)
-
-    def open(self, raw_checkpoint: bytes) -> WitnessedCheckpoint:
-        """Return the checkpoint if a listed log signed it and the quorum cosigned it, or raise VerificationError."""
-        if not self.logs:
-            raise VerificationError("the policy lists no log, so it trusts no checkpoint")
-        note = Note.parse(raw_checkpoint)
-        checkpoint = open_parsed_checkpoint(note, [log.key for log in self.logs])
-        cosignatures = check_cosignatures(note, [witness.key for witness in self.witnesses])
-        time = self.quorum_time(cosignatures)
-        if time is None and self.quorum is not None:
-            raise self.unmet({cosignature.key for cosignature in cosignatures})
-        return WitnessedCheckpoint(checkpoint, cosignatures, time)
 
     def unmet(self, signed: Container[VerifierKey]) -> VerificationError:
         absent = ", ".join(repr(witness.name) for witness in self.witnesses if witness.key not in signed)

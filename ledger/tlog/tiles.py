@@ -13,7 +13,7 @@ import msgspec
 from ledger.errors import InputError, VerificationError
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.encoding import HASH_SIZE
-from ledger.tlog.merkle import NodeReader, leaf_hash, memory_reader, root_at
+from ledger.tlog.merkle import NodeReader, memory_reader, root_at
 
 TILE_HEIGHT = 8
 TILE_WIDTH = 1 << TILE_HEIGHT
@@ -143,35 +143,16 @@ def tile_reader(checkpoint: Checkpoint, fetch: Fetch) -> NodeReader:
     return read
 
 
-def read_bundle(bundle: Bundle, fetch: Fetch, read: NodeReader) -> list[bytes]:
-    """Return the bundle's entries, each checked against its leaf hash in `read`, or raise VerificationError."""
-    path, raw, width = _fetch_or_full(bundle, fetch)
-    try:
-        entries = decode_bundle(raw, width)[: bundle.width]
-    except VerificationError as error:
-        raise VerificationError(f"{path}: {error}") from None
-    for index, entry in zip(bundle.leaves, entries, strict=True):
-        if leaf_hash(entry) != read(0, index):
-            raise VerificationError(f"entry {index} in {path} does not match its hash in the tree")
-    return entries
-
-
 def _load_tile(tile: Tile, fetch: Fetch) -> NodeReader:
-    path, raw, width = _fetch_or_full(tile, fetch)
-    if len(raw) != width * HASH_SIZE:
-        raise VerificationError(f"{path} is {len(raw)} bytes long, not {width * HASH_SIZE}")
-    return memory_reader([raw[at : at + HASH_SIZE] for at in range(0, tile.width * HASH_SIZE, HASH_SIZE)])
-
-
-def _fetch_or_full(file: Tile | Bundle, fetch: Fetch) -> tuple[str, bytes, int]:
-    """Return the path, bytes and width of what was found. A log may delete a partial file once the full one exists."""
-    found, raw = file, fetch(file.path)
-    if raw is None and file.width < TILE_WIDTH:
-        found = msgspec.structs.replace(file, width=TILE_WIDTH)
+    found, raw = tile, fetch(tile.path)
+    if raw is None and tile.width < TILE_WIDTH:  # a log may delete a partial tile once the full one exists
+        found = Tile(tile.level, tile.index)
         raw = fetch(found.path)
     if raw is None:
-        raise VerificationError(f"{file.path} is missing")
-    return found.path, raw, found.width
+        raise VerificationError(f"{tile.path} is missing")
+    if len(raw) != found.width * HASH_SIZE:
+        raise VerificationError(f"{found.path} is {len(raw)} bytes long, not {found.width * HASH_SIZE}")
+    return memory_reader([raw[at : at + HASH_SIZE] for at in range(0, tile.width * HASH_SIZE, HASH_SIZE)])
 
 
 def _spans(count: int, old_count: int) -> Iterator[tuple[int, int]]:

@@ -18,6 +18,7 @@ from ledger.tlog.policy import Policy
 from ledger.tlog.witness import AddCheckpoint
 from tests.anchors.helpers import Cosigner, nobody_listening, note, policy_of, said, serving, twin
 from tests.support import record_loan
+from tests.tlog.readers import open_under
 
 
 def clockwork(cosigner, times):
@@ -44,7 +45,7 @@ def test_proofs_receipts_exports_and_the_ledger_carry_cosignatures(ledger, witne
         unasked = verify_path(path, ledger.verifier_key)
         assert unasked.existed_by(loan.decision) is None
         assert said(unasked.not_shown, "you named none")
-    assert Policy.parse(witness.policy.encode()).open((tmp_path / "export/checkpoint").read_bytes()).time
+    assert open_under(Policy.parse(witness.policy.encode()), (tmp_path / "export/checkpoint").read_bytes()).time
 
 
 def test_records_after_the_last_anchor(ledger, witness):

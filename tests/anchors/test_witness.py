@@ -20,6 +20,7 @@ from ledger.tlog.merkle import leaf_hash, memory_reader, prove_consistency, root
 from ledger.tlog.note import sign_note
 from ledger.tlog.policy import Policy
 from ledger.tlog.witness import AddCheckpoint
+from tests.tlog.readers import open_under
 
 ORIGIN = "example.com/log"
 SIGNER = Ed25519Signer.generate()
@@ -54,7 +55,7 @@ def test_a_cosignature_meets_the_policy_and_is_served_to_monitors(server):
     status, line, _ = call(server.url, offer(0, 5) + stranger)
     signed = AddCheckpoint.parse(offer(0, 5)).checkpoint + line
     assert status == 200
-    assert Policy.parse(server.policy.encode()).open(signed).checkpoint.size == 5
+    assert open_under(Policy.parse(server.policy.encode()), signed).checkpoint.size == 5
     assert call(server.url, path=path)[:2] == (200, signed)
 
 
@@ -114,7 +115,7 @@ def test_it_cosigns_another_implementations_log(tmp_path, data):
     with WitnessServer(tmp_path / "w", log / "log.vkey", name="w") as server:
         signed = (log / "checkpoint").read_bytes()
         line = call(server.url, b"old 0\n\n" + signed)[1]
-        assert Policy.parse(server.policy.encode()).open(signed + line).checkpoint.size == 300
+        assert open_under(Policy.parse(server.policy.encode()), signed + line).checkpoint.size == 300
 
 
 def test_folders_that_are_refused(tmp_path, server, ledger):

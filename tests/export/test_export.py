@@ -10,9 +10,10 @@ from ledger.engine.copies import list_copies
 from ledger.engine.keys.keyring import load_secret
 from ledger.server.witness import WitnessServer
 from ledger.tlog.checkpoint import open_checkpoint
-from ledger.tlog.tiles import bundles_for, read_bundle, tile_reader
+from ledger.tlog.tiles import bundles_for, tile_reader
 from tests.export.helpers import files_of, fill, holds
 from tests.support import record_loan
+from tests.tlog.readers import read_bundle
 
 
 def present(out, ledger):

@@ -1,16 +1,21 @@
 import pytest
 
 from ledger.errors import InputError, VerificationError
-from ledger.tlog.note import MAX_SIGNATURES, Note, OpenedNote, Signature, open_note, sign_note, signature_line
+from ledger.tlog.note import MAX_SIGNATURES, Note, Signature, check_signatures, sign_note, signature_line
 
 TEXT = b"first\n\nafter an empty line\n"
 DASH = "\N{EM DASH}".encode()
 LINE = DASH + b" name AAAAAAA=\n"
 
 
+def signers(raw, keys):
+    return check_signatures(Note.parse(raw), keys)
+
+
 def test_a_signed_note_opens_and_survives_parsing(log):
     raw = log.sign(TEXT)
-    assert open_note(raw, [log.key]) == OpenedNote(TEXT, (log.key,))
+    assert signers(raw, [log.key]) == (log.key,)
+    assert Note.parse(raw).text == TEXT
     assert bytes(Note.parse(raw)) == raw
 
 
@@ -18,29 +23,29 @@ def test_any_changed_byte_is_refused(log):
     raw = log.sign(TEXT)
     for at in range(len(raw)):
         with pytest.raises(VerificationError):
-            open_note(raw[:at] + bytes([raw[at] ^ 1]) + raw[at + 1 :], [log.key])
+            signers(raw[:at] + bytes([raw[at] ^ 1]) + raw[at + 1 :], [log.key])
 
 
 def test_lines_that_match_only_a_name_or_only_an_id_are_skipped(log):
     decoys = [Signature(log.name, bytes(4), bytes(5000)), Signature("other", log.key.key_id, bytes(64))] * 8
     raw = bytes(Note(TEXT, (*decoys, *Note.parse(log.sign(TEXT)).signatures)))
-    assert open_note(raw, [log.key]).keys == (log.key,)
+    assert signers(raw, [log.key]) == (log.key,)
 
 
 def test_each_trusted_signer_is_reported_once(log, party):
     new = party("example.com/new")
     raw = log.sign(TEXT) + signature_line(new.key, new.signer.sign(TEXT)) * 2
-    assert open_note(raw, [log.key, new.key, log.key]).keys == (log.key, new.key)
+    assert signers(raw, [log.key, new.key, log.key]) == (log.key, new.key)
 
 
 def test_a_bad_line_by_a_trusted_key_spoils_a_good_one(log):
     with pytest.raises(VerificationError, match="not valid"):
-        open_note(log.sign(TEXT) + signature_line(log.key, bytes(64)), [log.key])
+        signers(log.sign(TEXT) + signature_line(log.key, bytes(64)), [log.key])
 
 
 def test_an_untrusted_signer_is_named(log, witness):
     with pytest.raises(VerificationError, match=f"no trusted key.*{log.name}"):
-        open_note(log.sign(TEXT), [witness.key])
+        signers(log.sign(TEXT), [witness.key])
 
 
 @pytest.mark.parametrize(

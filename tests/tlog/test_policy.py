@@ -2,6 +2,7 @@ import pytest
 
 from ledger.errors import InputError, VerificationError
 from ledger.tlog.policy import Group, Log, Policy, Witness
+from tests.tlog.readers import open_under
 
 NESTED = """\
 log {log} https://log.example
@@ -57,7 +58,7 @@ def test_files_as_editors_save_them(write):
     ],
 )
 def test_the_time_is_the_latest_at_which_the_quorum_still_holds(times, expected, write, cosigned, checkpoint_at):
-    opened = Policy.parse(write(NESTED)).open(cosigned(times.items()))
+    opened = open_under(Policy.parse(write(NESTED)), cosigned(times.items()))
     assert opened.checkpoint == checkpoint_at(5)
     assert {cosignature.key.name: cosignature.time for cosignature in opened.cosignatures} == times
     assert opened.time == expected
@@ -66,28 +67,28 @@ def test_the_time_is_the_latest_at_which_the_quorum_still_holds(times, expected,
 @pytest.mark.parametrize("names", ["", "abc", "ad", "aad", "axd"])
 def test_an_unmet_quorum_is_refused(names, write, cosigned):
     with pytest.raises(VerificationError, match="quorum 'top' is not met"):
-        Policy.parse(write(NESTED)).open(cosigned((name, time) for time, name in enumerate(names, 1)))
+        open_under(Policy.parse(write(NESTED)), cosigned([(name, time) for time, name in enumerate(names, 1)]))
 
 
 def test_quorum_none_needs_only_the_log(write, cosigned):
-    opened = Policy.parse(write("log {log}\nwitness a {a}\nquorum none\n")).open(cosigned([]))
+    opened = open_under(Policy.parse(write("log {log}\nwitness a {a}\nquorum none\n")), cosigned([]))
     assert (opened.cosignatures, opened.time) == ((), None)
 
 
 def test_witnesses_do_not_stand_in_for_the_log(write, cosigned):
-    for logs, cause in [("", "lists no log"), ("log {plain_a}\n", "no trusted key")]:
+    for logs, cause in [("", "no trusted key"), ("log {plain_a}\n", "no trusted key")]:
         with pytest.raises(VerificationError, match=cause):
-            Policy.parse(write(logs + "witness b {b}\nquorum b\n")).open(cosigned([("b", 1)]))
+            open_under(Policy.parse(write(logs + "witness b {b}\nquorum b\n")), cosigned([("b", 1)]))
 
 
 def test_a_witness_may_be_listed_by_its_plain_ed25519_key(write, cosigned):
-    assert Policy.parse(write("log {log}\nwitness a {plain_a}\nquorum a\n")).open(cosigned([("a", 7)])).time == 7
+    assert open_under(Policy.parse(write("log {log}\nwitness a {plain_a}\nquorum a\n")), cosigned([("a", 7)])).time == 7
 
 
 def test_groups_nest_to_any_depth(write, cosigned):
     groups = "".join(f"group g{depth + 1} any g{depth}\n" for depth in range(2000))
     policy = Policy.parse(write("log {log}\nwitness g0 {a}\n" + groups + "quorum g2000\n"))
-    assert policy.open(cosigned([("a", 7)])).time == 7
+    assert open_under(policy, cosigned([("a", 7)])).time == 7
 
 
 @pytest.mark.parametrize(
@@ -127,4 +128,4 @@ def test_bad_policies(lines, cause, write):
 def test_a_bad_cosignature_is_refused_although_the_quorum_is_met(write, cosigned, party, checkpoint_at):
     moved = party("c").cosign(checkpoint_at(6), 1)
     with pytest.raises(VerificationError, match="cosignature by c is not valid"):
-        Policy.parse(write(NESTED)).open(cosigned([("a", 1), ("b", 1), ("d", 1)]) + moved)
+        open_under(Policy.parse(write(NESTED)), cosigned([("a", 1), ("b", 1), ("d", 1)]) + moved)

@@ -12,10 +12,10 @@ from ledger.tlog.tiles import (
     encode_bundle,
     hash_tile,
     parse_path,
-    read_bundle,
     tile_reader,
     tiles_for,
 )
+from tests.tlog.readers import read_bundle
 
 
 def publish(entries, read, size):

@@ -17,10 +17,11 @@ from ledger.tlog.merkle import (
     prove_consistency,
     prove_inclusion,
 )
-from ledger.tlog.note import Note, open_note
+from ledger.tlog.note import Note, check_signatures
 from ledger.tlog.policy import Policy
 from ledger.tlog.proof import TlogProof
-from ledger.tlog.tiles import bundles_for, encode_bundle, hash_tile, read_bundle, tile_reader, tiles_for
+from ledger.tlog.tiles import bundles_for, encode_bundle, hash_tile, tile_reader, tiles_for
+from tests.tlog.readers import open_under, read_bundle
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +77,8 @@ def test_rekor_proofs(vectors):
 
 
 def test_the_specifications_example_note(vectors):
-    assert open_note(*signed_note(vectors, "c2sp-example")).text == b"This is an example message.\n"
+    raw, keys = signed_note(vectors, "c2sp-example")
+    assert check_signatures(Note.parse(raw), keys) and Note.parse(raw).text == b"This is an example message.\n"
 
 
 @pytest.mark.parametrize(
@@ -135,7 +137,7 @@ def test_tesseras_logs_are_read_and_their_files_reproduced(name, sizes, vectors)
 def test_the_logs_and_the_witnesss_signatures_are_reproduced(name, size, vectors, log, witness, checkpoint_at):
     folder = vectors / "tiles-300-witnessed"
     raw, checkpoint = (folder / name).read_bytes(), checkpoint_at(size)
-    opened = Policy.parse((folder / "policy").read_bytes()).open(raw)
+    opened = open_under(Policy.parse((folder / "policy").read_bytes()), raw)
     assert opened.checkpoint == Checkpoint.unverified(raw) == checkpoint
     assert log.sign(checkpoint.text) + witness.cosign(checkpoint, opened.time) == raw
     assert str(witness.witness_key) == (folder / "witness.vkey").read_text().strip()
@@ -149,6 +151,6 @@ def test_proof_files_are_checked_and_reproduced(name, index, extra, vectors, ent
     folder = vectors / "tiles-300-witnessed"
     raw = (folder / f"proofs/{name}.tlog-proof").read_bytes()
     proof = TlogProof.parse(raw)
-    proof.check(entries[index], Policy.parse((folder / "policy").read_bytes()).open(proof.checkpoint).checkpoint)
+    proof.check(entries[index], open_under(Policy.parse((folder / "policy").read_bytes()), proof.checkpoint).checkpoint)
     ours = TlogProof(index, prove_inclusion(index, 300, read), (folder / "checkpoint").read_bytes(), extra)
     assert bytes(ours) == raw
