@@ -7,19 +7,21 @@ import msgspec
 
 from ledger.errors import InputError
 from ledger.limits import MAX_LEAF_BYTES
-from ledger.records.kinds import log_key, retention, review
 from ledger.records.kinds.argument import Message, MessageLink, Turn
 from ledger.records.kinds.base import Record
+from ledger.records.kinds.compression import Compression, Verification
+from ledger.records.kinds.log_key import LogKey
 from ledger.records.kinds.reasoning import Decision, Edit, Evidence, Gap, Set, Step
+from ledger.records.kinds.retention import Erasure, Hold, Summary
+from ledger.records.kinds.review import Informational, Lift, Quarantine, Rederivation
 from ledger.records.kinds.run import Continuation, Outcome, Seal, Subjects
 from ledger.records.kinds.signing import AgentKey, AgentSignature
 
 KINDS: tuple[type[Record], ...] = (
     *(Evidence, Step, Edit, Decision, Set, Gap, Message, MessageLink, Turn),
     *(Subjects, Continuation, Outcome, Seal, AgentKey, AgentSignature),
-    *review.KINDS,
-    *retention.KINDS,
-    *log_key.KINDS,
+    *(Quarantine, Lift, Informational, Rederivation),
+    *(Hold, Erasure, Summary, Compression, Verification, LogKey),
 )
 for _class in KINDS:  # plain attributes, since the rules read them for every record
     _class.kind = str(_class.__struct_config__.tag)

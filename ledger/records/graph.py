@@ -1,13 +1,9 @@
 """What a record rests on, and what rests on it. No walk recurses, and each takes time in proportion to its reach."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Iterable
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ledger.records.view import Entry, LogView
+from ledger.records.kinds.base import Entry, RuleView
 
 # The relations by which a record depends on another. The rest only describe or mark their targets.
 RESTS_ON = frozenset({"evidence", "derived_from", "revises", "trigger", "responding_to", "member", "subset"})
@@ -18,7 +14,7 @@ def in_log_order(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(entries, key=attrgetter("index"))
 
 
-def upstream(view: LogView, starts: Iterable[Entry], relations: Container[str] | None = RESTS_ON) -> list[Entry]:
+def upstream(view: RuleView, starts: Iterable[Entry], relations: Container[str] | None = RESTS_ON) -> list[Entry]:
     """Return `starts` and all that they reach by `relations` (None for every link), sets included."""
     found = {entry.hash: entry for entry in starts}
     waiting = list(found.values())
@@ -30,7 +26,7 @@ def upstream(view: LogView, starts: Iterable[Entry], relations: Container[str] |
     return in_log_order(found.values())
 
 
-def downstream(view: LogView, starts: Iterable[Entry], relations: Container[str] = RESTS_ON) -> list[Entry]:
+def downstream(view: RuleView, starts: Iterable[Entry], relations: Container[str] = RESTS_ON) -> list[Entry]:
     """Return `starts` and all that reaches them by `relations`, in any run, sets included."""
     found = {entry.hash: entry for entry in starts}
     waiting = list(found.values())
@@ -45,7 +41,7 @@ def downstream(view: LogView, starts: Iterable[Entry], relations: Container[str]
     return in_log_order(found.values())
 
 
-def continued(view: LogView, runs: Iterable[str], follows: Callable[[str], bool] = bool) -> list[str]:
+def continued(view: RuleView, runs: Iterable[str], follows: Callable[[str], bool] = bool) -> list[str]:
     """Return `runs` and the runs that continue them, as far as `follows` accepts those."""
     found = list(dict.fromkeys(runs))
     seen = set(found)

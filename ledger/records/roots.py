@@ -1,16 +1,11 @@
 """The three Merkle trees that a seal commits to. An open run has them too."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from ledger.records.hashing import counted_root, tag
+from ledger.records.kinds.base import Entry
 from ledger.records.kinds.reasoning import Decision, Edit
 from ledger.tlog.merkle import leaf_hash, root_of
-
-if TYPE_CHECKING:
-    from ledger.records.view import Entry
 
 RECORDS = tag("run-records")
 ATTRIBUTION = tag("attribution-dag")

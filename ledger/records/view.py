@@ -13,29 +13,13 @@ from ledger.errors import InputError, NotFoundError, VerificationError
 from ledger.limits import MAX_EXPANSION
 from ledger.records.body import Body, BodyState, commitment, is_bare_ascii, unpack_body
 from ledger.records.expansion import NO_IDS, member_ids_of, members_of
+from ledger.records.kinds.base import Entry as Entry
 from ledger.records.kinds.base import Link, Notice, Record
+from ledger.records.kinds.base import describe as describe
 from ledger.records.names import NO_RUN, SEAL, as_id
 from ledger.tlog.encoding import HASH_SIZE
 
 Assurance = Literal["pinned", "operator", "importer"]  # on whose word a contribution is its agent's
-
-
-class Entry(Struct, frozen=True, gc=False):
-    """A record at its place in the log. `hash` is its leaf hash, and `id` the same in hex."""
-
-    index: int
-    hash: bytes
-    leaf: bytes
-    record: Record
-
-    @property
-    def id(self) -> str:
-        return self.hash.hex()
-
-    def __str__(self) -> str:
-        return f"record {self.index} ({describe(self.record)})"
-
-
 BodyTest = Callable[[bytes], bool]  # of a stored body; it may err toward True
 
 
@@ -47,11 +31,6 @@ class Narrowing(Struct, frozen=True):
     after: int | None = None  # microseconds since 1970
     before: int | None = None
     body: BodyTest | None = None
-
-
-def describe(record: Record) -> str:
-    name = f" {record.name!r}" if record.name else ""
-    return f"{record.kind}{name}" + (f" in run {record.run!r}" if record.run else "")
 
 
 def read_body(stored: bytes) -> Body:

@@ -1,15 +1,10 @@
 """Messages, the links between them, and agents' turns."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from ledger.errors import InputError
-from ledger.records.kinds.base import Contribution, Count, Hash, Record, Relation
+from ledger.records.kinds.base import Contribution, Count, Hash, Record, Relation, RuleView
 from ledger.records.kinds.reasoning import CITATIONS
-
-if TYPE_CHECKING:
-    from ledger.records.view import LogView
 
 # Each word that swarms write, and what it means. The leaf keeps the word as it was given.
 _QUALIFYING = dict.fromkeys(("refine", "extends", "narrows"), "qualifies")  # swarms write these in either place
@@ -50,7 +45,7 @@ class Message(Contribution, tag="message"):
         "turn": Relation(frozenset({"turn"}), same_run=True, most=1),  # if it was published after its turn ended
     }
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         if self.act is not None:
             meaning(self.act, ACTS, "act")
         if self.relationship is not None:
@@ -70,7 +65,7 @@ class MessageLink(Contribution, tag="link"):
     RELATIONS: ClassVar = {"from": _ONE_MESSAGE, "to": _ONE_MESSAGE}
     BODY = "optional"
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         meaning(self.relationship, RELATIONSHIPS, "relationship")
 
 
@@ -84,7 +79,7 @@ class Turn(Contribution, tag="turn"):
 
     RELATIONS: ClassVar = {"trigger": Relation(_MESSAGES, most=1), "produced": Relation(frozenset({"message", "set"}))}
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         for link in view.expand(self, "produced").values():
             self.check_product(view.target(link).record)
 

@@ -1,9 +1,10 @@
-"""What all records have, and their three families: contributions, the operator's records in a run, and notices."""
+"""What all records have, and their three families: contributions, the operator's records in a run, and notices.
 
-from __future__ import annotations
+No module of kinds postpones its annotations: msgspec would have to evaluate them, which costs every command 10 ms.
+"""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
 from msgspec import Meta, Struct
 
@@ -11,10 +12,6 @@ from ledger.errors import InputError
 from ledger.limits import MAX_INTEGER
 from ledger.records.hashing import topic
 from ledger.records.names import NO_RUN, check_name
-
-# `view.LogView` and `view.Entry` are defined on the classes here. The kinds that override these rules name them.
-AnyView: TypeAlias = Any
-AnyEntry: TypeAlias = Any
 
 Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Signature = Annotated[bytes, Meta(min_length=64, max_length=64)]
@@ -64,12 +61,54 @@ class Record(Struct, tag_field="kind", kw_only=True, omit_defaults=True, forbid_
     counted: ClassVar[tuple[tuple[str, Relation], ...]]  # the relations with a least or a most; `codec` sets it
     has_rules: ClassVar[bool]  # whether it overrides `check` or `derive`; `codec` sets it
 
-    def check(self, view: AnyView) -> None:
+    def check(self, view: "RuleView") -> None:
         """Raise InputError if this record may not follow the records in `view`. Its links are already checked."""
 
-    def derive(self, view: AnyView) -> Mapping[str, Any] | None:
+    def derive(self, view: "RuleView") -> Mapping[str, Any] | None:
         """Return the fields that follow from earlier records. The writer fills them in; the verifier compares."""
         return None
+
+
+class Entry(Struct, frozen=True, gc=False):
+    """A record at its place in the log. `hash` is its leaf hash, and `id` the same in hex."""
+
+    index: int
+    hash: bytes
+    leaf: bytes
+    record: Record
+
+    @property
+    def id(self) -> str:
+        return self.hash.hex()
+
+    def __str__(self) -> str:
+        return f"record {self.index} ({describe(self.record)})"
+
+
+def describe(record: Record) -> str:
+    name = f" {record.name!r}" if record.name else ""
+    return f"{record.kind}{name}" + (f" in run {record.run!r}" if record.run else "")
+
+
+class RuleView(Protocol):
+    """All that a kind's rules may read of a log. `records.view.LogView` implements it, and describes each member."""
+
+    origin: str
+    size: int
+    complete: bool
+
+    def find(self, run: str, name: str) -> Entry | None: ...
+    def target(self, link: Link) -> Entry: ...
+    def entries(self, start: int = 0, stop: int | None = None) -> Iterator[Entry]: ...
+    def run_entries(self, run: str, prefix: str = "") -> Iterable[Entry]: ...
+    def notices(self, kind: "type[Notice]", about: str | None = None) -> list[Entry]: ...
+    def dependants(self, entry: Entry) -> list[Entry]: ...
+    def continuations(self, run: str) -> list[str]: ...
+    def removal(self, index: int) -> Entry | None: ...
+    def holds_whole(self, run: str) -> bool: ...
+    def require_run(self, run: str) -> None: ...
+    def expand(self, record: Record, relation: str) -> dict[bytes, Link]: ...
+    def expanded_ids(self, record: Record, relation: str) -> bytes: ...
 
 
 class Contribution(Record, kw_only=True):
@@ -104,11 +143,11 @@ class Notice(Record):
         return f"{cls.kind}/" if about is None else f"{cls.kind}/{topic(about)}/"
 
     @classmethod
-    def bearing_on(cls, view: AnyView, entries: Sequence[AnyEntry]) -> Iterable[AnyEntry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         """Return the notices of this kind that a proof of `entries` carries."""
         return ()
 
-    def check(self, view: AnyView) -> None:
+    def check(self, view: RuleView) -> None:
         if self.about:
             check_name(self.about, "name of the target")
         if not self.name.startswith(self.prefix(self.about)):

@@ -1,22 +1,19 @@
 """The receipt of a lossless compression, and the signatures of those who checked a compression afterwards."""
 
-from __future__ import annotations
-
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from ledger.errors import InputError, VerificationError
+from ledger.errors import InputError
 from ledger.limits import MAX_RECEIPT_RECORDS
 from ledger.records.hashing import counted_root, message, tag
-from ledger.records.kinds.base import Count, Hash, Notice, Relation, Signature
+from ledger.records.kinds.base import Count, Entry, Hash, Notice, Relation, RuleView, Signature
+from ledger.records.kinds.numbered import last_numbered
 from ledger.records.kinds.reasoning import Decision
+from ledger.records.kinds.signing import check_safe
 from ledger.records.names import NO_RUN
 from ledger.records.roots import AGGREGATION, decision_leaf
-from ledger.tlog.keys import Signer, check_public_key, verify_ed25519
-
-if TYPE_CHECKING:
-    from ledger.records.view import Entry, LogView
+from ledger.tlog.keys import Signer, verify_ed25519
 
 _RECORDS = tag("compressed-records")
 _VERIFICATION = tag("post-compression-verification")
@@ -64,11 +61,11 @@ class Compression(Notice, tag="compression_transformation_receipt"):
         return f"{cls.prefix('')}{number}"
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         indexes = sorted(entry.index for entry in entries if entry.record.body and entry.record.run)
         return compressions_of(view, indexes)
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         if self.name != self.name_of(self.number):
             raise InputError(f"a receipt must be named after its number, {self.number}")
         if not self.start < self.stop <= min(view.size, self.start + MAX_RECEIPT_RECORDS):
@@ -76,31 +73,25 @@ class Compression(Notice, tag="compression_transformation_receipt"):
         if view.complete and self.start != (compression(view, self.number - 1)[1].stop if self.number else 0):
             raise InputError("it must start where the receipt before it stops")
 
-    def derive(self, view: LogView) -> Mapping[str, Any] | None:
+    def derive(self, view: RuleView) -> Mapping[str, Any] | None:
         covered = list(view.entries(self.start, min(self.stop, self.start + MAX_RECEIPT_RECORDS)))
         return receipt_roots(covered, covered) if view.complete else None
 
 
-def compression(view: LogView, number: int) -> tuple[Entry, Compression]:
+def compression(view: RuleView, number: int) -> tuple[Entry, Compression]:
     entry = view.find(NO_RUN, Compression.name_of(number))
     if entry is None or not isinstance(entry.record, Compression):
         raise InputError(f"there is no compression receipt number {number}")
     return entry, entry.record
 
 
-def count_compressions(view: LogView) -> int:
+def count_compressions(view: RuleView) -> int:
     """Count the receipts of a whole log, reading a logarithmic number of them."""
-
-    def is_free(number: int) -> bool:
-        return view.find(NO_RUN, Compression.name_of(number)) is None
-
-    bound = 0
-    while not is_free(bound):
-        bound = 2 * bound + 1
-    return bisect_left(range(bound), True, key=is_free)
+    last = last_numbered(view, Compression.name_of)
+    return last.record.number + 1 if last and type(last.record) is Compression else 0
 
 
-def compressions_of(view: LogView, indexes: Sequence[int]) -> Iterator[Entry]:
+def compressions_of(view: RuleView, indexes: Sequence[int]) -> Iterator[Entry]:
     """Yield the receipts that cover any of the ascending `indexes`."""
     if not view.complete:
         for entry in view.notices(Compression):
@@ -141,19 +132,16 @@ class Verification(Notice, tag="verification"):
         return signer.sign(message(_VERIFICATION, origin, receipt.id))
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         kinds = cls.RELATIONS["verifies"].kinds
         return [
             each for entry in entries if entry.record.kind in kinds for each in view.notices(cls, entry.record.name)
         ]
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         if self.name != self.name_of(self.about, self.key):
             raise InputError("a verification must be named after its receipt and its key")
-        try:
-            check_public_key(self.key)
-        except VerificationError as error:
-            raise InputError(f"its key is unsafe: {error}") from None
+        check_safe(self.key, "its key")
         text = message(_VERIFICATION, view.origin, self.links[0].id.hex())
         if not verify_ed25519(self.key, self.post_compression_verification_signature, text):
             raise InputError("its post_compression_verification_signature is not valid")

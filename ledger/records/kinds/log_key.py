@@ -1,19 +1,13 @@
 """The notice that changes the log's key."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from itertools import count, takewhile
-from typing import TYPE_CHECKING
 
-from ledger.errors import InputError, VerificationError
+from ledger.errors import InputError
 from ledger.records.hashing import message, tag
-from ledger.records.kinds.base import Count, Hash, Notice, Record, Signature
-from ledger.records.names import NO_RUN
-from ledger.tlog.keys import check_public_key, verify_ed25519
-
-if TYPE_CHECKING:
-    from ledger.records.view import Entry, LogView
+from ledger.records.kinds.base import Count, Entry, Hash, Notice, RuleView, Signature
+from ledger.records.kinds.numbered import all_numbered
+from ledger.records.kinds.signing import check_safe
+from ledger.tlog.keys import verify_ed25519
 
 MAX_LOG_KEYS = 4_096  # every proof carries all changes
 
@@ -40,17 +34,17 @@ class LogKey(Notice, tag="log_key"):
         return f"{cls.prefix('')}{generation}"
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         return log_key_history(view) if any(type(entry.record) is cls for entry in entries) else ()
 
     def endorsed_text(self, origin: str) -> bytes:
         lost = str(self.lost_size), (self.lost_root or b"").hex()
         return message(_HANDOVER, origin, str(self.generation), str(self.position), self.key.hex(), *lost)
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         self.check_follows(log_keys(view), view.origin, view.size)
 
-    def check_follows(self, earlier: Sequence[LogKey], origin: str, index: int) -> None:
+    def check_follows(self, earlier: Sequence["LogKey"], origin: str, index: int) -> None:
         """Raise InputError unless this change may stand at `index`, after all the `earlier` ones."""
         expected = len(earlier) + 1
         if self.generation != expected or self.name != self.name_of(expected):
@@ -71,21 +65,14 @@ class LogKey(Notice, tag="log_key"):
             raise InputError("the key that hands the log over is not the log's key")
         if self.key == self.previous or any(self.key == change.previous for change in earlier):
             raise InputError("the log has had this key before, and a retired key never returns")
-        try:
-            check_public_key(self.key)
-        except VerificationError as error:
-            raise InputError(f"the log's new key is unsafe: {error}") from None
+        check_safe(self.key, "the log's new key")
         if not verify_ed25519(self.previous, self.endorsement, self.endorsed_text(origin)):
             raise InputError("the log's previous key did not sign this change")
 
 
-def log_key_history(view: LogView) -> list[Entry]:
-    found = (view.find(NO_RUN, LogKey.name_of(generation)) for generation in count(1))
-    return [entry for entry in takewhile(bool, found) if entry]
+def log_key_history(view: RuleView) -> list[Entry]:
+    return all_numbered(view, LogKey.name_of, 1)
 
 
-def log_keys(view: LogView) -> list[LogKey]:
+def log_keys(view: RuleView) -> list[LogKey]:
     return [entry.record for entry in log_key_history(view) if isinstance(entry.record, LogKey)]
-
-
-KINDS: tuple[type[Record], ...] = (LogKey,)

@@ -1,19 +1,14 @@
 """Evidence, steps, edits and decisions, with the sets and gaps that they may cite."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
 from ledger.errors import InputError
 from ledger.limits import MAX_DIRECT_LINKS
 from ledger.records.hashing import tag, tagged_hash
-from ledger.records.kinds.base import Contribution, Hash, Relation
-
-if TYPE_CHECKING:
-    from ledger.records.view import LogView
+from ledger.records.kinds.base import Contribution, Hash, Relation, RuleView
 
 Millionths = Annotated[int, Meta(ge=0, le=1_000_000)]
 Action = Literal["refine", "correct", "reframe"]
@@ -54,7 +49,7 @@ class Edit(Contribution, tag="edit"):
         "derived_from": CITATIONS,
     }
 
-    def derive(self, view: LogView) -> Mapping[str, Any]:
+    def derive(self, view: RuleView) -> Mapping[str, Any]:
         revised = [view.target(link).record for link in self.links if link.relation == "revises"]
         steps = {record.step if isinstance(record, Edit) else record.name for record in revised}
         if len(steps) > 1:
@@ -71,11 +66,11 @@ class Decision(Contribution, tag="decision"):
 
     RELATIONS: ClassVar = {"evidence": CITATIONS, "derived_from": CITATIONS}
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         if self.exemption == "reverifiable" and any(link.relation == "evidence" for link in self.links):
             raise InputError("a decision that binds evidence depends on it, so it cannot be declared reverifiable")
 
-    def derive(self, view: LogView) -> Mapping[str, Any]:
+    def derive(self, view: RuleView) -> Mapping[str, Any]:
         return {"decision_evidence_binding_hash": binding_hash(view.expanded_ids(self, "evidence"))}
 
 

@@ -1,17 +1,12 @@
 """What erasing and pruning have in common: a notice that accounts for absent bodies."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from ledger.errors import InputError
-from ledger.records.kinds.base import Count, Notice
+from ledger.records.kinds.base import Count, Entry, Notice, RuleView
 from ledger.records.names import NO_RUN
-
-if TYPE_CHECKING:
-    from ledger.records.view import Entry, LogView
 
 Ranges = tuple[tuple[Count, Count], ...]
 
@@ -57,7 +52,7 @@ class Removal(Notice):
         for start, stop in self.targets:
             yield from range(start, stop)
 
-    def removed(self, view: LogView) -> Iterator[Entry]:
+    def removed(self, view: RuleView) -> Iterator[Entry]:
         """Yield those of its targets that the view holds."""
         for start, stop in self.targets:
             yield from view.entries(start, stop)
@@ -69,12 +64,12 @@ class Removal(Notice):
         return earlier is None or (self.STATE == "erased" and earlier.record.STATE != "erased")
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         if next(iter(view.run_entries(NO_RUN, cls.prefix())), None) is None:
             return ()
         removals = (view.removal(entry.index) for entry in entries if entry.record.body)
         return [removal for removal in removals if removal and type(removal.record) is cls]
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         super().check(view)
         check_ranges(self.targets, view.size)

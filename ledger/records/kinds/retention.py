@@ -1,20 +1,15 @@
 """Notices of legal holds, of erasure and of summarising."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from ledger.errors import ConflictError, InputError
 from ledger.records.graph import continued, downstream, in_log_order, upstream
-from ledger.records.kinds.base import Contribution, Count, Hash, Notice, Record, Relation
-from ledger.records.kinds.compression import Compression, Verification, receipt_roots
+from ledger.records.kinds.base import Contribution, Count, Entry, Hash, Notice, Record, Relation, RuleView
+from ledger.records.kinds.compression import receipt_roots
 from ledger.records.kinds.reasoning import Decision
 from ledger.records.kinds.removal import Removal
 from ledger.records.names import NO_RUN
-
-if TYPE_CHECKING:
-    from ledger.records.view import Entry, LogView
 
 
 class Hold(Notice, tag="hold"):
@@ -29,7 +24,7 @@ class Hold(Notice, tag="hold"):
     def about(self) -> str:
         return self.of_run
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         super().check(view)
         if not view.complete:
             return
@@ -38,7 +33,7 @@ class Hold(Notice, tag="hold"):
             raise ConflictError(f"run {self.of_run!r} is not on hold")
 
 
-def holds_in_force(view: LogView, run: str | None = None) -> dict[str, list[Entry]]:
+def holds_in_force(view: RuleView, run: str | None = None) -> dict[str, list[Entry]]:
     """Return, by run, the holds that no release has followed."""
     held: dict[str, list[Entry]] = {}
     for entry in view.notices(Hold, run):
@@ -55,7 +50,7 @@ def run_of(record: Record) -> str:
     return record.run or getattr(record, "of_run", NO_RUN)
 
 
-def on_hold(view: LogView, entries: Iterable[Entry]) -> dict[int, str]:
+def on_hold(view: RuleView, entries: Iterable[Entry]) -> dict[int, str]:
     """Return, by index, a held run for each of `entries` that is in one, is about one, or that one rests on.
 
     A hold reaches the run's continuations, which hold what arrived after its seal.
@@ -71,10 +66,10 @@ def on_hold(view: LogView, entries: Iterable[Entry]) -> dict[int, str]:
     return {entry.index: run for run in reached for entry in upstream(view, reached[run]) if entry.index in wanted}
 
 
-def _check_unheld(view: LogView, removal: Removal) -> None:
+def _check_unheld(view: RuleView, removal: Removal) -> None:
     """A proof is not judged: it may show a hold without its release."""
     for index, run in on_hold(view, removal.removed(view)).items() if view.complete else ():
-        raise ConflictError(f"{view.entry(index)} is under the legal hold on run {run!r}")
+        raise ConflictError(f"{next(view.entries(index))} is under the legal hold on run {run!r}")
 
 
 def is_disputable(record: Record) -> bool:
@@ -93,10 +88,10 @@ class Erasure(Removal, tag="erasure"):
     def about(self) -> str:
         return self.of_run
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         super().check(view)
         for index in self.indexes() if view.complete else ():  # or repeats could make an audit take for ever
-            if view.removed_state(index) == "erased":
+            if (earlier := view.removal(index)) and type(earlier.record) is Erasure:
                 raise InputError(f"record {index} was erased already")
         for entry in self.removed(view) if self.of_run else ():
             if run_of(entry.record) != self.of_run:
@@ -124,14 +119,14 @@ class Summary(Removal, tag="summary"):
         return self.of_run
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         """Those that pruned any of the records, and those whose tree holds one of the decisions."""
         runs = {entry.record.run for entry in entries if type(entry.record) is Decision}
         found = [*cls.covering(view, entries), *(notice for run in runs for notice in view.notices(cls, run))]
         return {notice.index: notice for notice in found}.values()
 
     @classmethod
-    def covering(cls, view: LogView, entries: Sequence[Entry]) -> list[Entry]:
+    def covering(cls, view: RuleView, entries: Sequence[Entry]) -> list[Entry]:
         """Also where an erasure came later, or erasing would hide that a decision cited a body that was pruned."""
         indexes: dict[str, list[int]] = {}
         for entry in entries:
@@ -144,7 +139,7 @@ class Summary(Removal, tag="summary"):
             if isinstance(notice.record, cls) and any(map(notice.record.covers, indexes[run]))
         ]
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         super().check(view)
         if self.links[0].run != self.of_run:
             raise InputError(f"it must link to the seal of run {self.of_run!r}")
@@ -157,19 +152,16 @@ class Summary(Removal, tag="summary"):
                 raise ConflictError(f"LINEAGE_LOST: it prunes a body that {entry} needs")
         _check_unheld(view, self)
 
-    def derive(self, view: LogView) -> Mapping[str, Any] | None:
+    def derive(self, view: RuleView) -> Mapping[str, Any] | None:
         return self.roots(view, view.size) if view.complete else None
 
-    def roots(self, view: LogView, position: int) -> dict[str, Any]:
+    def roots(self, view: RuleView, position: int) -> dict[str, Any]:
         """Its tree holds the run's decisions, and those of other runs that rested on a pruned body at `position`."""
         pruned = list(self.removed(view))
         affected = {entry.index: entry for entry in (*view.run_entries(self.of_run), *downstream(view, pruned))}
         return receipt_roots(pruned, in_log_order(entry for entry in affected.values() if entry.index < position))
 
 
-def is_prunable(view: LogView, entry: Entry) -> bool:
+def is_prunable(view: RuleView, entry: Entry) -> bool:
     """The list of subjects is not, since an erasure needs it to find the run."""
     return isinstance(entry.record, Contribution) and entry.record.body is not None and not view.removal(entry.index)
-
-
-KINDS: tuple[type[Record], ...] = (Hold, Erasure, Summary, Compression, Verification)

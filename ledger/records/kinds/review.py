@@ -1,18 +1,13 @@
 """Notices that judge contributions: quarantines, and declarations about a chain."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar, Self
 
 from ledger.errors import InputError
 from ledger.records.graph import downstream, upstream
-from ledger.records.kinds.base import Contribution, Notice, Record, Relation
+from ledger.records.kinds.base import Contribution, Entry, Notice, Relation, RuleView
 from ledger.records.kinds.reasoning import CITABLE
 from ledger.records.names import NO_RUN, check_name
-
-if TYPE_CHECKING:
-    from ledger.records.view import Entry, LogView
 
 REASONING = frozenset({"step", "edit", "decision", "message"})
 
@@ -32,7 +27,7 @@ class Review(Notice):
     def about(self) -> str:
         return self.of_run or self.of_agent
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         super().check(view)
         if not self.about:
             raise InputError(f"a {self.kind} record must name what it is about")
@@ -45,7 +40,7 @@ class Quarantine(Review, tag="quarantine"):
 
     RELATIONS: ClassVar = {"faulty": Relation(CITABLE, most=1)}
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         super().check(view)
         if bool(self.links) == bool(self.of_agent):
             raise InputError("a quarantine is of either one record or one agent")
@@ -58,7 +53,7 @@ class Quarantine(Review, tag="quarantine"):
         return self.name.removeprefix(self.prefix(self.about)).partition("/")[0]
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         return [notice for notice, _ in quarantines_on(view, entries)]
 
 
@@ -68,26 +63,26 @@ class Lift(Review, tag="lift"):
     RELATIONS: ClassVar = {"lifts": Relation(frozenset({"quarantine"}), least=1, most=1)}
 
     @classmethod
-    def of(cls, quarantine: Entry) -> Lift:
+    def of(cls, quarantine: Entry) -> Self:
         lifted = quarantine.record
         assert isinstance(lifted, Quarantine)
         return cls(lifted.of_run, lifted.of_agent, v=1, name=cls.prefix(lifted.about) + quarantine.id)
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         due = self.of(view.target(self.links[0]))
         if (self.name, self.of_run, self.of_agent) != (due.name, due.of_run, due.of_agent):
             raise InputError("a lift must be named after the quarantine that it ends, and have the same run and agent")
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         return [lift for entry in entries if type(entry.record) is Quarantine and (lift := lift_of(view, entry))]
 
 
-def lift_of(view: LogView, quarantine: Entry) -> Entry | None:
+def lift_of(view: RuleView, quarantine: Entry) -> Entry | None:
     return view.find(NO_RUN, Lift.of(quarantine).name)
 
 
-def quarantines_on(view: LogView, entries: Sequence[Entry]) -> Iterator[tuple[Entry, list[Entry]]]:
+def quarantines_on(view: RuleView, entries: Sequence[Entry]) -> Iterator[tuple[Entry, list[Entry]]]:
     """Yield each quarantine, lifted or not, that marks some of `entries`, and those that it marks."""
     records = [entry.record for entry in entries]
     topics = {record.run for record in records} | {record.agent for record in records}
@@ -109,19 +104,19 @@ def quarantines_on(view: LogView, entries: Sequence[Entry]) -> Iterator[tuple[En
 class Informational(Review, tag="informational"):
     """Declares that no action depends on a run. It is void once a decision derives from the run."""
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         super().check(view)
         if self.of_agent:
             raise InputError("only a run can be declared informational")
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         """A void one stays behind, since the proof need not hold the decision that would show it to be void."""
         declared = {run: view.notices(cls, run) for run in {entry.record.run for entry in entries} if run}
         return [notices[0] for run, notices in declared.items() if notices and decision_from(view, run) is None]
 
 
-def decision_from(view: LogView, run: str) -> Entry | None:
+def decision_from(view: RuleView, run: str) -> Entry | None:
     """Return the first decision that is in `run` or rests on any of its records."""
     return next((entry for entry in downstream(view, view.run_entries(run)) if entry.record.kind == "decision"), None)
 
@@ -134,11 +129,11 @@ class Rederivation(Review, tag="rederivation"):
         "rederived": Relation(REASONING, least=1, most=1),
     }
 
-    def conclusions(self, view: LogView) -> tuple[Entry, Entry]:
+    def conclusions(self, view: RuleView) -> tuple[Entry, Entry]:
         found = {link.relation: view.target(link) for link in self.links}
         return found["original"], found["rederived"]
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         super().check(view)
         original, again = self.conclusions(view)
         if self.of_agent or self.of_run != original.record.run:
@@ -149,7 +144,7 @@ class Rederivation(Review, tag="rederivation"):
             raise InputError(f"the second chain is not independent: {flaw}")
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         ids = {entry.hash for entry in entries}
         return [
             notice
@@ -174,6 +169,3 @@ def dependence(first: Sequence[Entry], second: Sequence[Entry]) -> str | None:
         if record.agent in involved:
             return f"agent {record.agent!r}, who made {record.name!r}, had a part in the first"
     return None
-
-
-KINDS: tuple[type[Record], ...] = (Quarantine, Lift, Informational, Rederivation)

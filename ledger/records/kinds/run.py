@@ -1,16 +1,11 @@
 """The operator's records inside a run: whom it concerns, what it continues, its outcome and its seal."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from ledger.errors import InputError
-from ledger.records.kinds.base import UNSET_HASH, Count, Hash, Relation, RunMark
+from ledger.records.kinds.base import UNSET_HASH, Count, Hash, Relation, RuleView, RunMark
 from ledger.records.roots import RunTrees
-
-if TYPE_CHECKING:
-    from ledger.records.view import LogView
 
 
 class Subjects(RunMark, tag="subjects"):
@@ -42,10 +37,10 @@ class Seal(RunMark, tag="seal"):
     BODY = "optional"
 
     @classmethod
-    def draft(cls) -> Seal:
+    def draft(cls) -> Self:
         return cls(0, UNSET_HASH, 0, UNSET_HASH, 0, UNSET_HASH, v=1)
 
-    def derive(self, view: LogView) -> Mapping[str, Any] | None:
+    def derive(self, view: RuleView) -> Mapping[str, Any] | None:
         if not view.holds_whole(self.run):
             return None
         trees = RunTrees(view.run_entries(self.run))

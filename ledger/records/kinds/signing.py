@@ -1,20 +1,13 @@
 """Agents' keys and signatures. The agent None is the importer, whose key signs for agents that it only names."""
 
-from __future__ import annotations
-
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from functools import lru_cache, partial
 
 from ledger.errors import InputError, VerificationError
 from ledger.records.hashing import message, tag
-from ledger.records.kinds.base import Count, Hash, Notice, Record, Signature
-from ledger.records.names import NO_RUN
+from ledger.records.kinds.base import Count, Entry, Hash, Notice, Record, RuleView, Signature
+from ledger.records.kinds.numbered import all_numbered, last_numbered
 from ledger.tlog.keys import check_public_key, verify_ed25519
-
-if TYPE_CHECKING:
-    from ledger.records.view import Entry, LogView
 
 STRETCH = tag("signed-records")
 _SIGNATURE = tag("agent-signature")
@@ -23,6 +16,13 @@ _ROTATION = tag("agent-key-rotation")
 
 def describe_signer(agent: str | None) -> str:
     return "the importer" if agent is None else f"agent {agent!r}"
+
+
+def check_safe(key: bytes, what: str) -> None:
+    try:
+        check_public_key(key)
+    except VerificationError as error:
+        raise InputError(f"{what} is unsafe: {error}") from None
 
 
 class AgentKey(Notice, tag="agent_key"):
@@ -45,14 +45,14 @@ class AgentKey(Notice, tag="agent_key"):
         return f"{cls.prefix(agent or '')}{generation}"
 
     @classmethod
-    def bearing_on(cls, view: LogView, entries: Sequence[Entry]) -> Iterable[Entry]:
+    def bearing_on(cls, view: RuleView, entries: Sequence[Entry]) -> Iterable[Entry]:
         agents = {entry.record.agent for entry in entries if type(entry.record) is cls}
         return [key for agent in agents for key in key_history(view, agent)]
 
     def endorsed_text(self, origin: str) -> bytes:
         return message(_ROTATION, origin, self.about, str(self.generation), (self.key or b"").hex())
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         super().check(view)
         earlier = agent_keys(view, self.agent)
         previous = earlier[-1] if earlier else None
@@ -65,40 +65,24 @@ class AgentKey(Notice, tag="agent_key"):
         if self.key is not None:
             if any(self.key == each.key for each in earlier):
                 raise InputError(f"{describe_signer(self.agent)} has had this key before, and no key is used twice")
-            try:
-                check_public_key(self.key)
-            except VerificationError as error:
-                raise InputError(f"the key of {describe_signer(self.agent)} is unsafe: {error}") from None
+            check_safe(self.key, f"the key of {describe_signer(self.agent)}")
         if self.endorsement is not None and not (
             old_key and verify_ed25519(old_key, self.endorsement, self.endorsed_text(view.origin))
         ):
             raise InputError(f"the previous key of {describe_signer(self.agent)} did not sign this change")
 
 
-def key_history(view: LogView, agent: str | None) -> list[Entry]:
-    history: list[Entry] = []
-    while entry := view.find(NO_RUN, AgentKey.name_of(agent, len(history))):
-        history.append(entry)
-    return history
+def key_history(view: RuleView, agent: str | None) -> list[Entry]:
+    return all_numbered(view, partial(AgentKey.name_of, agent))
 
 
-def agent_keys(view: LogView, agent: str | None) -> list[AgentKey]:
+def agent_keys(view: RuleView, agent: str | None) -> list[AgentKey]:
     return [entry.record for entry in key_history(view, agent) if isinstance(entry.record, AgentKey)]
 
 
-def current_key(view: LogView, agent: str | None) -> AgentKey | None:
-    """Generations have no holes, so bisect for the last: this runs for every signature."""
-
-    def is_missing(generation: int) -> bool:
-        return view.find(NO_RUN, AgentKey.name_of(agent, generation)) is None
-
-    entry, beyond = view.find(NO_RUN, AgentKey.name_of(agent, 0)), 1
-    while not is_missing(beyond):
-        beyond *= 2
-    if beyond > 1:
-        last = bisect_left(range(beyond), True, lo=beyond // 2, key=is_missing) - 1
-        entry = view.find(NO_RUN, AgentKey.name_of(agent, last))
-    return entry.record if entry and isinstance(entry.record, AgentKey) else None
+def current_key(view: RuleView, agent: str | None) -> AgentKey | None:
+    entry = last_numbered(view, partial(AgentKey.name_of, agent))
+    return entry.record if entry and type(entry.record) is AgentKey else None
 
 
 class AgentSignature(Record, tag="agent_signature"):
@@ -116,7 +100,7 @@ class AgentSignature(Record, tag="agent_signature"):
     def signed_text(self, origin: str) -> bytes:
         return message(_SIGNATURE, origin, self.run, self.agent or "", str(self.count), self.root.hex())
 
-    def check(self, view: LogView) -> None:
+    def check(self, view: RuleView) -> None:
         if self.name or self.time:
             raise InputError("an agent signature has no name and no time")
         current = current_key(view, self.agent)
