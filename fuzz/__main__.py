@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 import atheris
@@ -9,6 +10,9 @@ import atheris
 with atheris.instrument_imports(include=["ledger"]):
     from fuzz.mutation import mutate
     from fuzz.targets import TARGETS
+
+    for late in ("importers.traces.importing", "lineage.text.trace", "lineage.text.rewrites", "verify.export.layout"):
+        import_module(f"ledger.{late}")  # these load on first use, and would not be instrumented then
 
 
 def main(name=None, *flags):

@@ -1,20 +1,22 @@
-"""Changes JSON as data, since nearly every change to its bytes ends at the JSON parser."""
+"""Changes JSON and MessagePack as data, since nearly every change to their bytes ends at the decoder."""
 
 import json
+from contextlib import suppress
+from copy import deepcopy
 from random import Random
+
+from msgspec import msgpack
 
 ODD = [None, True, 0, -1, 1.5, 2**53, 2**64, 10**400, 1e308, float("nan"), [], {}, [None], [[]], [{}], {"": None}]
 ODD += ["", " ", "\0", "\n", "\ud800", "é" * 200, "@seal", "²", "9" * 5000, "null", "[]", "[" * 300 + "]" * 300]
+_FORMATS = [(json.loads, lambda value: json.dumps(value).encode()), (msgpack.decode, msgpack.encode)]
 
 
 def mutate(data, seed, mutate_bytes):
     random = Random(seed)
-    try:
-        value = json.loads(data)
-        if random.random() < 0.9:
-            return json.dumps(_change(value, random, mutate_bytes, [])).encode()
-    except (ValueError, RecursionError):
-        pass
+    for decode, encode in _FORMATS if random.random() < 0.9 else ():
+        with suppress(ValueError, TypeError, OverflowError, RecursionError):
+            return encode(_change(decode(data), random, mutate_bytes, []))
     return mutate_bytes(data)
 
 
@@ -32,12 +34,14 @@ def _change(value, random, mutate_bytes, donors):
     holder, key = random.choice(places)
     old, roll = holder[key], random.random()
     source, other = random.choice([each for each in donors if each[1] == key] if random.random() < 0.5 else donors)
-    borrowed = json.loads(json.dumps(source[other]))
+    borrowed = deepcopy(source[other])
     if isinstance(old, str) and old[:2] in ('{"', "[{") and roll < 0.8:  # leaves and attributes hold JSON as text
         changed = _change(json.loads(old), random, mutate_bytes, donors)
         holder[key] = json.dumps(changed, separators=(",", ":"), sort_keys=True)
     elif isinstance(old, str) and roll < 0.2:
         holder[key] = mutate_bytes(old.encode(errors="replace")).decode(errors="replace")
+    elif isinstance(old, bytes) and roll < 0.7:
+        holder[key] = mutate_bytes(old)
     elif roll < 0.3 and holder is not top:
         del holder[key]
     elif roll < 0.45 and holder is not top:
