@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 from typing import cast
 
 from msgspec.structs import replace
@@ -14,14 +15,16 @@ from ledger.importers.traces.dedupe import SpanState
 from ledger.importers.traces.layouts.fields import UNKNOWN_KIND
 from ledger.importers.traces.operation import Operation
 from ledger.importers.traces.recording import Recording
-from ledger.importers.traces.tree import Node, Tree
+from ledger.importers.traces.tree import Tree
 from ledger.limits import MAX_SPAN_VERSIONS
-from ledger.mapping.mapper import Mapper
+from ledger.lineage.late_spans import LATE_SPANS
+from ledger.mapping.mapper import APPLICATION, Mapper
 from ledger.mapping.redact import Redact
 from ledger.recording.handle import Handle
 from ledger.records.view import LogView
 
 _LATE = "Span {} came after its trace was mapped, so the records that used its work may lack a link to it."
+_SOME_LATE = "Spans came after a later part of their trace was mapped, so earlier records may lack links to them."
 _NAMES_OF_A_MODEL = ("gen_ai.request.model", "llm.model_name", "ai.model.id")
 
 
@@ -55,6 +58,18 @@ class RunDrafts:
         names = (operation.id, *self.state.children.get((operation.trace, operation.id), ()))
         found = next((name for name in names if name in self.state.names), None)
         return found if found and self.state.has_values(operation) else None
+
+    def is_late(self, operation: Operation) -> bool:
+        """Tell whether the run has a span of the same trace that may have used this new one's work."""
+        return operation.end <= self.state.ends.get(operation.trace, -inf)
+
+    def mark_late(self, tally: Tally) -> None:
+        """Have every answer about the run warn that links may be missing."""
+        run = self.mapper.run
+        if self.state.names.get(LATE_SPANS) != run:
+            self.state.names.pop(LATE_SPANS, None)  # a continuation needs its own
+            self.mapper.evidence(APPLICATION, _SOME_LATE, source="span", name=LATE_SPANS, mapped="late")
+        tally.warnings.append(f"Run {run}: {_SOME_LATE}")
 
 
 class Runs:
@@ -110,7 +125,6 @@ class TraceDrafts:
     def __init__(self, runs: Runs, tree: Tree, operations: Sequence[Operation], *, is_file: bool) -> None:
         self.recording = Recording(tree, is_whole=True)
         self.runs: dict[str, None] = {}  # that have any of the spans
-        self.new: list[Node] = []
         self._runs, self._tree = runs, tree
         self._add_recorded_relatives(operations)
         for node in (planned := tree.plan(operations)):
@@ -124,14 +138,13 @@ class TraceDrafts:
                 )
             node.is_kept = not is_repeat
             tree.resumes = tree.resumes or is_repeat
-        ends = {run: runs[run].state.ends.get(tree.trace, 0) for run in {node.run for node in planned}}
-        tree.resumes = tree.resumes or any(ends.values())
+        tree.resumes = tree.resumes or any(tree.trace in runs[run].state.ends for run in {node.run for node in planned})
+        self.new = [node for node in planned if node.is_kept]
+        self.late = [node for node in self.new if runs[node.run].is_late(node.operation)]
+        for operation in (node.operation for node in self.late if node.operation.role != "other"):
+            operation.missing = [*operation.missing, _LATE.format(operation.id)]
         for node in planned:
-            drafts, operation = runs[node.run], node.operation
-            if node.is_kept:
-                if operation.role != "other" and operation.end < ends[node.run]:
-                    operation.missing = [*operation.missing, _LATE.format(operation.id)]
-                self.new.append(node)
+            drafts = runs[node.run]
             self.recording.add(drafts.mapper, node)
             self.runs[drafts.state.names.get(node.name, node.run)] = None
         self.planned = planned

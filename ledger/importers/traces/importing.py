@@ -19,6 +19,7 @@ from ledger.importers.traces.recording import record_time
 from ledger.importers.traces.span import Log, Span
 from ledger.importers.traces.tree import Tree
 from ledger.limits import MAX_FILE_SPANS
+from ledger.lineage.late_spans import LATE_SPANS
 from ledger.mapping.redact import Redact
 from ledger.mapping.repeats import Memo, exact_form
 from ledger.recording.handle import Handle
@@ -83,6 +84,8 @@ def import_traces(ledger: Engine, values: Iterable[Placed], name: str | None, re
             drafted = TraceDrafts(runs, tree, traces[trace], is_file=True)
             drafted.count(tally)
             found.update(drafted.runs)
+            for run in dict.fromkeys(node.run for node in drafted.late):
+                runs[run].mark_late(tally)
             gained = {node.run for node in drafted.new}
             last.update(dict.fromkeys(gained, drafted))
             if all(each.parent is not None for each in traces[trace]):
@@ -120,7 +123,8 @@ def _end(runs: Runs, run: str, last: TraceDrafts) -> None:
     drafts, time = runs[run], record_time(max(node.operation.end for node in last.planned))
     mapper, first = drafts.mapper, len(drafts.handles)
     outcome = mapper.state.lanes[last.recording.tree.trace].outcome
-    if outcome and outcome.run == mapper.run and not last.recording.has_failed and not mapper.state.marked:
+    is_in_doubt = last.recording.has_failed or LATE_SPANS in mapper.state.names  # an earlier answer may be last
+    if outcome and outcome.run == mapper.run and not is_in_doubt and not mapper.state.marked:
         mapper.mark_outcome(outcome, name="outcome")
     drafts.handles.append(draft_seal(mapper.run))
     if time is not None:

@@ -146,6 +146,8 @@ class Intake:
             _trim(self.answered, _CALLS_REMEMBERED)
             for home in arrivals.keys() - step.due.keys():
                 self._due.pop(home, None)
+            for warning in tally.warnings:  # an exporter reads no answer
+                log.warning("%r If spans can be reordered, start the service with --settle.", warning)
             return tally.result("trace", added, list(step.found), step.notes)
 
         # A commit that was interrupted may have landed. If it has not, the timer finds nothing to map.
@@ -194,12 +196,23 @@ class _Step:
         self._intake, self._tally, self._vet = intake, tally, vet
 
     def advance(self, home: str, trace: str, arrived: list[Operation], is_forced: bool, is_due: bool) -> None:
-        """Map a trace with what has arrived of it, or keep that raw and set the time."""
-        waiting, now = self.runs[home].state.waiting, time()
+        """Take in what has arrived of a trace. Late spans are marked at once, though they may have to wait."""
+        waiting = self.runs[home].state.waiting
         mapped_into = [*waiting.runs, *self._intake.named.get(home, ())]
-        new = self._unmapped([each for each in arrived if not waiting.has(each)], [*mapped_into, home])
-        if not (new or waiting.operations):
-            return
+        runs = dict.fromkeys([*mapped_into, home, *(each.run for each in arrived if each.run)])
+        candidates = [self.runs[run] for run in runs]
+        new = self._unmapped([each for each in arrived if not waiting.has(each)], candidates)
+        overtaken = [drafts for drafts in candidates if any(map(drafts.is_late, new))]
+        if new or waiting.operations:
+            self._map_or_keep(home, trace, new, mapped_into, is_forced, is_due)
+        for drafts in overtaken:
+            drafts.mark_late(self._tally)
+
+    def _map_or_keep(
+        self, home: str, trace: str, new: list[Operation], mapped_into: list[str], is_forced: bool, is_due: bool
+    ) -> None:
+        """Map a trace with its new spans, or keep those raw and set the time."""
+        waiting, now = self.runs[home].state.waiting, time()
         patience, operations, run = WITHOUT_ROOT, [], home
         # Most requests only add to a trace that has no root yet, and must not cost more as it grows.
         is_plain = all(each.role == "log" or (each.parent and each.id not in waiting.ids) for each in new)
@@ -244,11 +257,9 @@ class _Step:
     def _has_parent(self, run: str, operation: Operation) -> bool:
         return operation.parent in self.runs[run].state.spans
 
-    def _unmapped(self, operations: list[Operation], runs: Sequence[str]) -> list[Operation]:
+    def _unmapped(self, operations: list[Operation], candidates: Sequence[RunDrafts]) -> list[Operation]:
         """Leave out what was mapped before, as a sender repeats a request whose answer it missed."""
         new = []
-        named = [each.run for each in operations if each.run]
-        candidates = [self.runs[run] for run in dict.fromkeys([*runs, *named])]
         for each in operations:
             for drafts in candidates:
                 if name := drafts.repeated(each):
