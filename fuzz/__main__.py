@@ -11,7 +11,7 @@ with atheris.instrument_imports(include=["ledger"]):
     from fuzz.mutation import mutate
     from fuzz.targets import TARGETS
 
-    for late in ("importers.traces.importing", "lineage.text.trace", "lineage.text.rewrites", "verify.export.layout"):
+    for late in ("lineage.text.trace", "lineage.text.rewrites", "verify.export.layout"):
         import_module(f"ledger.{late}")  # these load on first use, and would not be instrumented then
 
 

@@ -52,9 +52,7 @@ def texts(folder):
         Viewer(ledger, "token").page({"run": run.name})
         return ledger.trace(run, value=value).as_json() and ledger.impact(run=run, grep=value).as_json()
 
-    facts = (
-        "3 May 2026 (2026-05-03), ada@example.com paid 18,300.50 CHF, or 12%, for A-4711 at https://x.invalid/a. "
-    )
+    facts = "3 May 2026 (2026-05-03), ada@example.com paid 18,300.50 CHF, or 12%, for A-4711 at https://x.invalid/a. "
     chinese = "客户在2026年5月3日支付了18300元。订单号是A-4711。"
     return [
         dump([{"rows": [facts, 18300.5]}, text * 2, f"{text}\nDecline. {text}", "18300.5"]) for text in (facts, chinese)

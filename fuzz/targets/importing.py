@@ -1,6 +1,7 @@
 """Events, transcripts, messages and traces."""
 
 import gzip
+import io
 import json
 from contextlib import suppress
 
@@ -11,11 +12,18 @@ from ledger import (
 )
 from ledger.api.ledger import engine_of
 from ledger.importers import import_events, import_file, import_otlp
+from ledger.importers.documents import read_values, spread
+from ledger.importers.summary import Tally
 from ledger.importers.traces.conventions import read, read_log
+from ledger.importers.traces.drafting import Runs, TraceDrafts
+from ledger.importers.traces.importing import read_traces
 from ledger.importers.traces.intake import intake_of
-from ledger.importers.traces.layouts import read_signals
+from ledger.importers.traces.layouts import is_trace, read_signals
 from ledger.importers.traces.span import Log
+from ledger.importers.traces.tree import Tree
 from ledger.importers.traces.waiting import Waiting
+from ledger.importers.transcripts.drafting import Script
+from ledger.importers.transcripts.importing import conversations_in, is_transcript
 from ledger.mapping.json_text import decode_from, read_json
 from ledger.mapping.layouts import read_messages
 from ledger.mapping.messages import NOT_SENT, message_key
@@ -73,8 +81,7 @@ def events(folder):
     return [dump(EVENTS), lines, gzip.compress(lines), lines.decode().encode("utf-16")], importer(folder)
 
 
-@target(InputError)
-def transcripts(folder):
+def saved_chats():
     call = {"id": "1", "type": "function", "function": {"name": "search", "arguments": '{"q": 1}'}}
     plain = [
         {"role": "system", "content": "Be brief"},
@@ -90,8 +97,12 @@ def transcripts(folder):
     answer = {"choices": [{"message": plain[2]}, {"message": plain[0]}], "created": 1_700_000_000}
     logged = {"request": {"body": {"messages": plain, "tools": [call]}}, "response": answer, "timestamp": "2026-05-01"}
     mixed = [{**each, "session_id": number % 2} for number, each in enumerate(plain)]
-    seeds = [plain, {"id": "x", "messages": blocks}, [{"history": plain}] * 2, logged, mixed, *chats.LAYOUTS.values()]
-    return list(map(dump, seeds)), importer(folder)
+    return [plain, {"id": "x", "messages": blocks}, [{"history": plain}] * 2, logged, mixed, *chats.LAYOUTS.values()]
+
+
+@target(InputError)
+def transcripts(folder):
+    return list(map(dump, saved_chats())), importer(folder)
 
 
 def as_array(text):
@@ -99,8 +110,7 @@ def as_array(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
-@target(InputError)
-def agent_logs(folder):
+def saved_logs():
     real = [as_array(path.read_text()) for path in shared("exports/*.jsonl")]
     made = [as_array(layout(2)) for layout in (sessions.claude_code, sessions.codex)]
     inner = [{**line, "isSidechain": True, "agentId": "a", "uuid": f"{line['uuid']}a"} for line in made[0]]
@@ -108,7 +118,12 @@ def agent_logs(folder):
     lines = [{"type": "response_item", "payload": item} for item in items]
     lines += [{"type": kind, "payload": {"message": "Done"}} for kind in ("event_msg", "compacted")]
     seeds = [*made, *real, [*made[0][:2], *inner, *made[0][2:]], made[1] + lines]
-    return [dump(shortened(each)) for each in seeds], importer(folder)
+    return list(map(shortened, seeds))
+
+
+@target(InputError)
+def agent_logs(folder):
+    return list(map(dump, saved_logs())), importer(folder)
 
 
 @target()
@@ -216,6 +231,24 @@ def raw_spans(_):
 
     files = [*saved_traces(), *each_convention(), *downloads()]
     return [dump(value) for file in files for value in (file if type(file) is list else [file])], check
+
+
+@target(InputError)
+def drafts(_):
+    """Drafts a file of any layout with no ledger, which is much faster."""
+
+    def check(data):
+        values = list(read_values(io.BytesIO(data), lenient=True))
+        first = next((value for _, value in spread(values)), None)
+        if is_trace(first):
+            for trace, operations in read_traces(spread(values))[0].items():
+                TraceDrafts(Runs(None, None), Tree(trace, "run"), operations, is_file=True).count(Tally())
+            return True
+        found = conversations_in(first, iter(values)) if is_transcript(first) else ()
+        return [Script(each).drafts("run") for _, conversations, _ in found for each in conversations]
+
+    files = [*saved_chats(), *saved_logs(), *saved_traces(), *each_convention(), *downloads()]
+    return list(map(dump, files)), check
 
 
 @target(InputError)

@@ -29,46 +29,37 @@ if TYPE_CHECKING:
     from ledger.engine.engine import Engine
 
 
-class _File:
-    """The distinct spans and log records of a file, by trace."""
-
-    def __init__(self, values: Iterable[Placed]) -> None:
-        self.traces: dict[str, list[Operation]] = {}
-        self.passed_over = self._count = 0
-        self._last: dict[tuple[str, str], Span] = {}
-        self._logs: set[bytes] = set()
-        self._memo = Memo()
-        for place, value in values:
-            try:
-                self._add(read_signals(value))
-            except InputError as error:
-                raise error_at(place, error) from None
-        del self._last, self._logs, self._memo
-
-    def _add(self, signals: list[Span | Log | None]) -> None:
-        if (count := self._count + len(signals)) > MAX_FILE_SPANS:
-            raise InputError(f"a file may have {MAX_FILE_SPANS:,} spans; split it")
-        self._count, logs = count, []
-        for signal in signals:
-            if signal is None:
-                self.passed_over += 1
-            elif isinstance(signal, Log):
-                if (key := exact_form(signal)) not in self._logs:  # equal ones in one request are each a message
-                    logs.append(key)
-                    self.traces.setdefault(signal.trace, []).append(read_log(signal, self._memo))
-            elif self._last.get((signal.trace, signal.id)) != signal:
-                self._last[signal.trace, signal.id] = signal
-                self.traces.setdefault(signal.trace, []).append(read(signal, self._memo))
-        self._logs.update(logs)
+def read_traces(values: Iterable[Placed]) -> tuple[dict[str, list[Operation]], int]:
+    """Return the distinct spans of a file by trace, with their log records, and how much else was passed over."""
+    traces: dict[str, list[Operation]] = {}
+    last: dict[tuple[str, str], Span] = {}
+    logs, memo, count, passed_over = dict[bytes, int](), Memo(), 0, 0
+    for request, (place, value) in enumerate(values):
+        try:
+            signals = read_signals(value)
+            if (count := count + len(signals)) > MAX_FILE_SPANS:
+                raise InputError(f"a file may have {MAX_FILE_SPANS:,} spans; split it")
+            for signal in signals:
+                if signal is None:
+                    passed_over += 1
+                elif isinstance(signal, Log):
+                    if logs.setdefault(exact_form(signal), request) == request:  # equal ones in it are each a message
+                        traces.setdefault(signal.trace, []).append(read_log(signal, memo))
+                elif last.get((signal.trace, signal.id)) != signal:
+                    last[signal.trace, signal.id] = signal
+                    traces.setdefault(signal.trace, []).append(read(signal, memo))
+        except InputError as error:
+            raise error_at(place, error) from None
+    traces = {trace: with_logs(distinct(operations)) for trace, operations in traces.items()}
+    mark_repeats(operation for operations in traces.values() for operation in operations)
+    return traces, passed_over
 
 
 def import_traces(ledger: Engine, values: Iterable[Placed], name: str | None, redact: Redact | None) -> Imported:
     """Record a file's values, and seal each run if the file has the roots of its traces."""
-    file = _File(values)
-    if not file.traces:
+    traces, passed_over = read_traces(values)
+    if not traces:
         raise InputError("it holds no spans")
-    traces = {trace: with_logs(distinct(operations)) for trace, operations in file.traces.items()}
-    mark_repeats(operation for operations in traces.values() for operation in operations)
     names = {trace: trace if name is None else numbered(name, number) for number, trace in enumerate(traces, 1)}
     tally, found, notes = Tally(), dict[str, None](), list[str]()
 
@@ -107,8 +98,8 @@ def import_traces(ledger: Engine, values: Iterable[Placed], name: str | None, re
         view = ledger.view()
         for entry in (entry for run in found for entry in view.run_entries(run)):
             tally.count(entry.record)
-    if file.passed_over:
-        notes.append(f"Metrics, and log records that are not GenAI content, passed over: {file.passed_over:,}.")
+    if passed_over:
+        notes.append(f"Metrics, and log records that are not GenAI content, passed over: {passed_over:,}.")
     return tally.result("trace", added, list(found), notes)
 
 

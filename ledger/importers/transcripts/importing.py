@@ -30,7 +30,7 @@ def is_transcript(first: Any) -> bool:
     return is_claude_code(first) or is_codex(first) or is_chat(first)
 
 
-def _sources(first: Any, values: Iterator[Placed]) -> Iterator[tuple[Place, list[Conversation], Any]]:
+def conversations_in(first: Any, values: Iterator[Placed]) -> Iterator[tuple[Place, list[Conversation], Any]]:
     """Yield the conversations of each part of a file, and that part if it is a chat."""
     if is_claude_code(first) or is_codex(first):
         for place, conversation in (read_codex if is_codex(first) else read_claude_code)(spread(values)):
@@ -97,7 +97,7 @@ class TranscriptImport:
         view, count = self.ledger.view(), 0
         self._tally.reset()
         self._runs, self._skipped, self._read_otherwise, self._undecided = [], [], [], []
-        for place, conversations, chat in _sources(first, values):
+        for place, conversations, chat in conversations_in(first, values):
             as_first = partial(self._as_first_release, view, numbered(self.name, count + 1), chat)
             try:
                 scripts = [Script(conversation, self.people) for conversation in conversations]
