@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
+from bisect import bisect_left
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -12,6 +13,7 @@ from contextvars import copy_context
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from operator import attrgetter
 from time import monotonic
 from typing import Any, NamedTuple, Self, TypeVar, Unpack
 
@@ -394,8 +396,12 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             late = with_logs(read_log(log, self._memo) for owner, log in strays if owner is trace)
             operations.setdefault(trace, []).extend(late)
         calls = [each for listed in operations.values() for each in listed if each.role == "model"]
-        mark_repeats([*self._calls, *calls] if calls else ())
-        self._calls += calls
+        if calls:
+            # A call can repeat only those that it overlaps, or the one that ended last before it.
+            earlier = sorted(self._calls, key=attrgetter("end", "id"))
+            over = bisect_left(earlier, min(call.start for call in calls), key=attrgetter("end"))
+            mark_repeats([*earlier[max(over - 1, 0) :], *calls])
+            self._calls += calls
         by_run: dict[str, list[tuple[_Trace, Node]]] = {}
         for trace, listed in operations.items():
             tree = trace.recording.tree

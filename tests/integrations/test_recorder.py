@@ -89,6 +89,13 @@ def test_a_context_that_is_trimmed_or_shuffled_is_bound_exactly(ledger):
         assert sorted(shown(ledger.get(chat(adapter, context, f"b{turn}")))) == sorted(context)
 
 
+def test_a_sliding_window_needs_no_set_for_each_call(ledger):
+    adapter, said = Recorder(ledger), [f"message {number}" for number in range(320)]
+    for start in range(0, 120, 2):
+        assert shown(ledger.get(chat(adapter, said[start : start + 200], f"a{start}"))) == said[start : start + 200]
+    assert len(list(ledger.records(kind="set"))) < 16 + 60 // 2  # the first call's blocks, then less than one in two
+
+
 def test_threads_share_a_run_and_forgotten_runs_are_read_back(ledger, monkeypatch):
     monkeypatch.setattr(committer, "RUNS_REMEMBERED", 2)
     adapter = Recorder(ledger)
