@@ -14,7 +14,8 @@ from ledger.errors import InputError
 from ledger.importers.stream import as_draft
 from ledger.integrations.recorder import Recorder
 from ledger.integrations.scope import Function, Scope, current_scope, run_of
-from ledger.mapping.redact import Cleaner, Redact, describe_error, mask_variables
+from ledger.mapping.credentials import mask_variables
+from ledger.mapping.redact import Cleaner, Redact, describe_error
 from ledger.recording.agent import Author
 from ledger.recording.handle import Handle
 from ledger.recording.run import AsyncRun, Run

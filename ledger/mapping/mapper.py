@@ -22,10 +22,11 @@ from weakref import ref
 
 from ledger.mapping.binding import Binder, Bound, quoted
 from ledger.mapping.branches import Branch, Invocation, RecordRef
+from ledger.mapping.credentials import mask_variables, safe_settings
 from ledger.mapping.discourse import Discourse, Fields, check_fields, voice
 from ledger.mapping.drafter import After, Drafter, names_of, present
 from ledger.mapping.messages import NOT_SENT, Document, Message, ToolCall, key_of, texts_in
-from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name, mask_variables, safe_settings
+from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name
 from ledger.mapping.state import END, INPUT, Call, Lane, RunState, is_stop_word
 from ledger.recording.agent import Metadata
 from ledger.recording.handle import Handle

@@ -84,7 +84,7 @@ def once_per_message(function: Callable[[Message], Result]) -> Callable[[Message
 
 
 _encode = msgspec.json.Encoder(order="sorted").encode
-_plain = Cleaner()
+_plain = Cleaner(keeps_keys=True)
 _BODY_FIELDS = frozenset({"content", "tool_calls", "reasoning", "refusal"})
 
 

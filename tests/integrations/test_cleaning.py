@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ledger.mapping.redact import Cleaner, fit_name, scrub
+from ledger.mapping.credentials import scrub
+from ledger.mapping.redact import Cleaner, fit_name
 from ledger.records.body import pack_body, unpack_body
 from ledger.records.names import check_name
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from ledger.importers.traces.span import Attributes
-from ledger.mapping.redact import MASK, scrub
+from ledger.mapping.credentials import MASK, scrub
 from ledger.mapping.repeats import Memo
 
 _WITHHELD = ("header", "invocation_parameters", "model_settings")  # any of their values may be a credential

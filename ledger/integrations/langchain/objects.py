@@ -20,7 +20,7 @@ _ROLES = {"human": "user", "system": "system", "ai": "assistant", "tool": "tool"
 _NEVER_SHOWN = ("artifact", "response_metadata", "usage_metadata", "tool_call_chunks", "chunk_position")
 _OWN_METADATA = ("langgraph_", "ls_", "lc_", "ledger_", "checkpoint_", "__")
 
-copy_of = Cleaner()  # of data that the program may go on changing
+copy_of = Cleaner(keeps_keys=True)  # of data that the program may go on changing
 
 
 def read_message(message: Any) -> list[Message]:

@@ -14,9 +14,9 @@ from pydantic import BaseModel
 from ledger.errors import InputError
 from ledger.integrations.langchain.objects import as_messages, commands_in, copy_of, is_graph, read_all
 from ledger.limits import MAX_BODY_BYTES
+from ledger.mapping.credentials import mask_variables
 from ledger.mapping.mapper import INPUT, LONG_TEXT, Invocation, Message
 from ledger.mapping.messages import key_of
-from ledger.mapping.redact import mask_variables
 from ledger.mapping.state import is_stop_word
 
 # Of a value that was this long and grew, only what is new is recorded. That keeps a run linear.

@@ -16,10 +16,11 @@ from ledger.importers.traces.conventions.gen_ai import ADK
 from ledger.importers.traces.conventions.reading import Reading, fullest, items_in, lacking, text
 from ledger.importers.traces.operation import Operation, Role
 from ledger.importers.traces.span import Attributes, Event, Log, Span, fields_in
+from ledger.mapping.credentials import safe_settings
 from ledger.mapping.json_text import as_data
 from ledger.mapping.layouts import read_messages
 from ledger.mapping.messages import NOT_SENT, Message
-from ledger.mapping.redact import describe_error, fit_name, safe_settings
+from ledger.mapping.redact import describe_error, fit_name
 from ledger.mapping.repeats import Memo
 
 KIND = "openinference.span.kind"
