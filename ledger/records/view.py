@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from types import MappingProxyType
 from typing import Literal
 
@@ -20,6 +22,10 @@ from ledger.records.names import NO_RUN, SEAL, as_id
 from ledger.tlog.encoding import HASH_SIZE
 
 Assurance = Literal["pinned", "operator", "importer"]  # on whose word a contribution is its agent's
+
+READ_TOGETHER = 256  # records whose bodies `reading` fetches at once
+LONGEST_READ_AHEAD = 16_384  # bytes; a longer body gains nothing by that
+
 BodyTest = Callable[[bytes], bool]  # of a stored body; it may err toward True
 
 
@@ -73,6 +79,7 @@ class LogView(ABC):
     closed = True  # False if links may lead to records that are not here, as in a receipt
     looked_up: Mapping[str, Mapping[str, Entry | None]] = MappingProxyType({})  # answers of `find` that are at hand
     handed_over = False  # True for evidence under audit, whose names may be chosen to mislead
+    _read_ahead: Mapping[int, bytes] = MappingProxyType({})  # by index, for `stored_body`, while `reading` lasts
 
     @abstractmethod
     def find(self, run: str, name: str) -> Entry | None: ...
@@ -136,6 +143,21 @@ class LogView(ABC):
 
     def prefetch(self, names: Iterable[tuple[str, str]]) -> None:  # noqa: B027
         """Say which (run, name) pairs `find` will be asked for next, so that a store can read them together."""
+
+    def reading(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        """Yield `entries`, which are in log order, to a caller that reads their bodies. That is then much quicker."""
+        rest = iter(entries)
+        try:
+            while batch := list(islice(rest, READ_TOGETHER)):
+                with suppress(VerificationError):  # reading them one by one says whose body is damaged
+                    self._read_ahead = self._stored_bodies([entry.index for entry in batch if entry.record.body])
+                yield from batch
+        finally:
+            self._read_ahead = {}
+
+    def _stored_bodies(self, indexes: list[int]) -> dict[int, bytes]:
+        """Return those of the bodies that are not removed and are quicker to read together."""
+        return {}
 
     def entry(self, index: int) -> Entry | None:
         return next(self.entries(index, index + 1), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
-from itertools import groupby, pairwise
+from itertools import chain, groupby, islice, pairwise
 from operator import itemgetter
 
 import msgspec
@@ -18,7 +18,7 @@ from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure
 from ledger.records.memory import StagedView
 from ledger.records.names import NO_RUN, SEAL, as_id
-from ledger.records.view import BodyTest, Entry, LogView, Narrowing
+from ledger.records.view import LONGEST_READ_AHEAD, BodyTest, Entry, LogView, Narrowing
 from ledger.store.backend import UNFINISHED_KEY, Transaction
 from ledger.store.index import (
     AGENT,
@@ -43,6 +43,8 @@ from ledger.tlog.merkle import leaf_hash
 
 _SEARCHES_BEFORE_TABLE = 4
 _RUNS_KEPT = 256  # whose records a view remembers by name, beside those that a commit has read ahead
+_LISTS_KEPT = 32  # of `run_entries`, each shorter than the next
+_SHORT_LIST = 256
 _SIFTED_BYTES = 4 * MiB  # a block with more text than this is read a body at a time
 _LONGEST_KEY = 17 + MAX_NAME_BYTES
 _GROUP_BYTES = {NAME: 17, REMOVED: NUMBER_BYTES - 1, CITED: NUMBER_BYTES - 1}
@@ -62,6 +64,7 @@ class StoredView(LogView):
         self._reader = snapshot.reader.reading_ahead(_group_of)
         self.looked_up: dict[str, dict[str, Entry | None]] = {}
         self._runs_kept = _RUNS_KEPT
+        self._lists: dict[tuple[str, str], tuple[Entry, ...]] = {}
         self._gone: dict[int, BodyState] = {}  # bodies that were destroyed after the snapshot was taken
 
     def at(self, index: int) -> Entry:
@@ -129,7 +132,15 @@ class StoredView(LogView):
         return map(self.at, range(start, self.size if stop is None else min(stop, self.size)))
 
     def run_entries(self, run: str, prefix: str = "") -> Iterable[Entry]:
-        return self.named_since(run, prefix, 0)
+        """Each question about a run lists it, and its notices, so the short lists are remembered."""
+        if (first := self._lists.get((run, prefix))) is None:
+            entries = self.named_since(run, prefix, 0)
+            if len(first := tuple(islice(entries, _SHORT_LIST))) == _SHORT_LIST:
+                return chain(first, entries)
+            if len(self._lists) >= _LISTS_KEPT:
+                self._lists.clear()
+            self._lists[run, prefix] = first
+        return first
 
     def run_since(self, run: str, start: int) -> list[Entry] | None:
         if not start:
@@ -276,7 +287,16 @@ class StoredView(LogView):
         """Return the offset in the stream at which the bodies up to and including this record's end."""
         return self.snapshot.block(index // WIDTH).offsets[index % WIDTH + 1]
 
+    def _stored_bodies(self, indexes: list[int]) -> dict[int, bytes]:
+        keys = [REMOVED + index.to_bytes(NUMBER_BYTES) for index in indexes]
+        removed = self._reader.get_many(keys)
+        spans = {index: self.body_span(index) for index, key in zip(indexes, keys, strict=True) if key not in removed}
+        short = {index: span for index, span in spans.items() if span[1] <= LONGEST_READ_AHEAD}
+        return dict(zip(short, self._reader.read_scattered(list(short.values())), strict=True))
+
     def stored_body(self, entry: Entry) -> bytes | None:
+        if stored := self._read_ahead.get(entry.index):
+            return stored
         if entry.record.body is None or self.removal(entry.index):
             return None
         try:

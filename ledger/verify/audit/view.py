@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +13,7 @@ from ledger.records.body import commitment
 from ledger.records.codec import decode
 from ledger.records.kinds.removal import Removal
 from ledger.records.names import NO_RUN, SEAL
-from ledger.records.view import Entry, LogView, Narrowing
+from ledger.records.view import LONGEST_READ_AHEAD, Entry, LogView, Narrowing
 from ledger.tlog.merkle import leaf_hash, root_of
 from ledger.verify.audit.chunks import GROUP, Checked, Hashes, read_leaves
 from ledger.verify.audit.source import LogSource
@@ -209,10 +210,20 @@ class AuditedView(LogView):
         notice = self.catalogue.removals.get(index)
         return None if notice is None else self.at(notice)
 
+    def _stored_bodies(self, indexes: list[int]) -> dict[int, bytes]:
+        found = {}
+        for _, group in groupby(indexes, lambda index: index // GROUP):
+            wanted = set(group)
+            first, last = min(wanted), max(wanted)
+            for index, stored in enumerate(self._source.bodies(first, last + 1), first):
+                if stored and index in wanted and len(stored) <= LONGEST_READ_AHEAD:
+                    found[index] = stored
+        return found
+
     def stored_body(self, entry: Entry) -> bytes | None:
         if entry.index in self.catalogue.removals:
             return None
-        stored = next(self._source.bodies(entry.index, entry.index + 1))
+        stored = self._read_ahead.get(entry.index) or next(self._source.bodies(entry.index, entry.index + 1))
         if stored is None and entry.record.body and not self._source.may_withhold:
             raise unexplained_absence(entry)
         return stored
