@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -26,9 +26,14 @@ COMPLETED = (Seal, Continuation)
 
 
 class Submission:
-    """Each leaf comes with its stored body or None. Making one does the checks that need no log, and so no lock."""
+    """Each leaf comes with its stored body or None. Making one does the checks that need no log, and so no lock.
 
-    def __init__(self, leaves: Sequence[bytes], bodies: Sequence[bytes | None]) -> None:
+    `before_unpacking` is shown each body that has to be parsed, and may refuse it.
+    """
+
+    def __init__(
+        self, leaves: Sequence[bytes], bodies: Sequence[bytes | None], before_unpacking: Callable[[bytes], object] = len
+    ) -> None:
         if len(leaves) != len(bodies):
             raise InputError(f"there are {len(leaves)} leaves and {len(bodies)} bodies; give null for a missing body")
         self.leaves = leaves
@@ -38,6 +43,7 @@ class Submission:
             for leaf, stored in zip(leaves, bodies, strict=True):
                 record = decode_canonical(leaf)
                 if stored is not None and (type(record) is Subjects or not is_bare_ascii(stored)):
+                    before_unpacking(stored)
                     _check_body(record, stored)
                 self.records.append(record)
         except (InputError, VerificationError) as error:

@@ -55,11 +55,10 @@ class Admissions:
                     self._tokens, self._checked, self._stored = current_tokens(self._ledger, stored), {}, stored
                 self._read_at = began
 
-    def known(self, header: bytes) -> Grant | None:
-        """Return the grant of an Authorization header that `grant_of` has passed, while the list is fresh."""
-        return self._checked.get(header) if monotonic() - self._read_at <= STALE_SECONDS else None
-
     async def grant_of(self, header: bytes) -> Grant | None:
+        """Return what the token in an Authorization header allows, or None if it is not valid."""
+        if header in self._checked and monotonic() - self._read_at <= STALE_SECONDS:
+            return self._checked[header]
         if not (token := token_in(header)):
             return None
         await self.refresh()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from contextlib import ExitStack
 from functools import cache
 from time import perf_counter
 from typing import Any
@@ -13,7 +12,6 @@ import msgspec
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
 from ledger.api.ledger import Ledger, engine_of
@@ -22,7 +20,7 @@ from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_UPLOAD_SECONDS
 from ledger.server import reading, searching, traces, verdicts, writing
 from ledger.server.access import Admissions, token_in
 from ledger.server.endpoint import TEXT, Call, Endpoint, Query, as_problem, require
-from ledger.server.intake import Intake, Share
+from ledger.server.intake import HAS_ARRIVED, Intake, Share
 from ledger.server.metrics import Metrics
 from ledger.server.openapi import describe_api
 from ledger.server.tokens import id_of
@@ -61,7 +59,7 @@ class Service:
             Endpoint("GET", "/metrics", "token", self._metrics.get_metrics, {TEXT: str}),
             Endpoint("GET", "/openapi.json", "token", self.get_description, {JSON: dict[str, Any]}),
         ]
-        self._routes = [(compile_path(each.path)[0], each) for each in self.endpoints]
+        self._routes = {each.path.partition("{")[0]: each for each in self.endpoints}
 
     def close(self) -> None:
         """Call it on the event loop, once no request is under way."""
@@ -84,15 +82,27 @@ class Service:
         began, path = perf_counter(), scope["path"].removeprefix(scope.get("root_path", ""))
         if path == "/health":
             return await (await self._health())(scope, receive, send)
-        endpoint = next((each for pattern, each in self._routes if pattern.match(path)), None)
-        headers = dict(scope["headers"])
-        with ExitStack() as until_sent:
+        endpoint = self._routes.get(path) or self._routes.get(path[: path.find("/", 1) + 1])
+        headers, share = dict(scope["headers"]), None
+        try:
             try:
-                response = await self._answer(endpoint, path, scope, headers, receive, until_sent)
+                grant = await self._grant(headers)  # first, so that a stranger takes no place and learns no routes
+                endpoint, query = _check_request(endpoint, scope, grant)
+                token = token_in(headers[b"authorization"])
+                share = Share(self.intake, id_of(token), writes=endpoint.is_awaited)
+                call = Call(self._ledger, token, grant, share, path, query, _media_type(headers), b"")
+                if endpoint.takes:
+                    call.body = await share.read(headers, receive, HAS_ARRIVED in scope.get("state", ()))
+                    await self._grant(headers)  # it may have been revoked during the upload
+                response = await _answer(endpoint, call, headers.get(b"accept", b""))
+                share.hold_answer(len(response.body))
             except (HTTPException, LedgerError) as error:
                 response = _refusal(error, endpoint, _media_type(headers))
             self._metrics.timer(endpoint.path if endpoint else "", response.status_code).observe(perf_counter() - began)
             await _send_in_pieces(response, send)
+        finally:
+            if share:
+                share.release()
 
     async def _health(self) -> Response:
         try:
@@ -104,45 +114,29 @@ class Service:
 
     async def _grant(self, headers: Mapping[bytes, bytes]) -> Grant:
         header = headers.get(b"authorization", b"")
-        grant = self._admissions.known(header) or await self._admissions.grant_of(header)
+        grant = await self._admissions.grant_of(header)
         if grant is None:
             reason = "the token is unknown or revoked" if header else "send a token as 'Authorization: Bearer TOKEN'"
             raise HTTPException(401, reason, {"www-authenticate": "Bearer"})
         return grant
 
-    async def _answer(
-        self,
-        endpoint: Endpoint | None,
-        path: str,
-        scope: Scope,
-        headers: Mapping[bytes, bytes],
-        receive: Receive,
-        until_sent: ExitStack,
-    ) -> Response:
-        grant = await self._grant(headers)  # first, so that a stranger neither takes a place nor learns the routes
-        if endpoint is None:
-            raise HTTPException(404, "there is no such route; /openapi.json lists them")
-        if scope["method"].replace("HEAD", "GET") != endpoint.method:
-            raise HTTPException(405, f"this route takes {endpoint.method}", {"allow": endpoint.method})
-        require(grant, endpoint.access)
-        query = _parse_query(scope["query_string"], endpoint.query)
-        token = token_in(headers[b"authorization"])
-        share = Share(self.intake, id_of(token), writes=endpoint.is_awaited)
-        until_sent.callback(share.release)
-        body = b""
-        if endpoint.takes:
-            body = await share.read(headers, receive)
-            await self._grant(headers)  # it may have been revoked during the upload
-        call = Call(self._ledger, token, grant, share, path, query, _media_type(headers), body)
-        result = await (endpoint.handle(call) if endpoint.is_awaited else call.in_thread(lambda: endpoint.handle(call)))
-        if isinstance(result, Response):
-            response = result
-        elif MSGPACK in endpoint.gives and _ACCEPTS_MSGPACK in headers.get(b"accept", b""):
-            response = Response(msgspec.msgpack.encode(result), media_type=MSGPACK)
-        else:
-            response = Response(msgspec.json.encode(result), media_type=JSON)
-        share.hold_answer(len(response.body))
-        return response
+
+def _check_request(endpoint: Endpoint | None, scope: Scope, grant: Grant) -> tuple[Endpoint, Query]:
+    if endpoint is None:
+        raise HTTPException(404, "there is no such route; /openapi.json lists them")
+    if scope["method"].replace("HEAD", "GET") != endpoint.method:
+        raise HTTPException(405, f"this route takes {endpoint.method}", {"allow": endpoint.method})
+    require(grant, endpoint.access)
+    return endpoint, _parse_query(scope["query_string"], endpoint.query)
+
+
+async def _answer(endpoint: Endpoint, call: Call, accept: bytes) -> Response:
+    result = await (endpoint.handle(call) if endpoint.is_awaited else call.in_thread(lambda: endpoint.handle(call)))
+    if isinstance(result, Response):
+        return result
+    if MSGPACK in endpoint.gives and _ACCEPTS_MSGPACK in accept:
+        return Response(msgspec.msgpack.encode(result), media_type=MSGPACK)
+    return Response(msgspec.json.encode(result), media_type=JSON)
 
 
 async def _send_in_pieces(response: Response, send: Send) -> None:

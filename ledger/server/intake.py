@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +15,8 @@ from starlette.types import Receive
 
 from ledger.errors import InputError
 from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUEST_VALUES, MiB
+
+HAS_ARRIVED = "has_arrived"  # in a request's state: all of its body is there, so reading it needs no timer
 
 _LARGEST_AT_ONCE = 4  # the bytes of all requests together may be this many times the limit for one
 _VALUE_BYTES = MAX_REQUEST_BYTES // MAX_REQUEST_VALUES  # what a value counts for in a token's share
@@ -115,31 +118,37 @@ class Share:
                 raise _busy("answers that are not yet read")
             return await asyncio.get_running_loop().run_in_executor(self._intake.threads[self._writes], work)
 
-    async def read(self, headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
+    async def read(self, headers: Mapping[bytes, bytes], receive: Receive, has_arrived: bool = False) -> bytes:
         """Return the body, unpacked. A declared length is judged before any of it is read."""
         encoding = headers.get(b"content-encoding", b"identity").lower()
         if encoding not in (b"identity", b"gzip", b"deflate"):
             raise HTTPException(415, "the Content-Encoding must be gzip or deflate")
         self._grow_to(int(headers.get(b"content-length", 0)))
-        received = bytearray()
+        received = await (self._receive(receive) if has_arrived else self._receive_in_time(receive))
+        if encoding != b"identity" or received.startswith(_GZIP):
+            return await self.in_thread(lambda: self._unpack(received))
+        return received
+
+    async def _receive_in_time(self, receive: Receive) -> bytes:
         try:
             async with asyncio.timeout(self._intake.upload_seconds):
-                while True:
-                    message = await receive()
-                    if message["type"] == "http.disconnect":
-                        raise InputError("the connection was closed before the request's end")
-                    received += message.get("body", b"")
-                    self._grow_to(len(received))
-                    if not message.get("more_body"):
-                        break
+                return await self._receive(receive)
         except TimeoutError:
             reason = f"the request took more than {self._intake.upload_seconds:g} seconds to arrive"
             raise HTTPException(408, reason, {"connection": "close"}) from None
-        if encoding != b"identity" or received.startswith(_GZIP):
-            return await self.in_thread(lambda: self._unpack(received))
-        return bytes(received)
 
-    def _unpack(self, packed: bytearray) -> bytes:
+    async def _receive(self, receive: Receive) -> bytes:
+        received = io.BytesIO()
+        while True:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise InputError("the connection was closed before the request's end")
+            received.write(message.get("body", b""))
+            self._grow_to(received.tell())
+            if not message.get("more_body"):
+                return received.getvalue()
+
+    def _unpack(self, packed: bytes) -> bytes:
         body = bytearray()
         try:
             for part in _inflate(packed):
@@ -152,7 +161,7 @@ class Share:
         return bytes(body)
 
 
-def _inflate(packed: bytearray) -> Iterator[bytes]:
+def _inflate(packed: bytes) -> Iterator[bytes]:
     """Yield gzip or deflate data in small parts. The gzip module spends minutes on empty members or padding."""
     at = 0
     for _ in range(_GZIP_MEMBERS):

@@ -11,7 +11,7 @@ import uvicorn
 import uvloop
 
 from ledger.errors import InputError
-from ledger.limits import MAX_CONNECTIONS, MAX_IDLE_SECONDS, MAX_UPLOAD_SECONDS, MAX_WAIT_SECONDS
+from ledger.limits import MAX_CONNECTIONS, MAX_UPLOAD_SECONDS, MAX_WAIT_SECONDS
 from ledger.server.app import Service
 from ledger.server.connections import Connections
 from ledger.server.protocol import LimitedHttp
@@ -50,7 +50,6 @@ class Listener:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=MAX_IDLE_SECONDS,
             timeout_graceful_shutdown=MAX_UPLOAD_SECONDS,
             ssl_certfile=certificate,
             ssl_keyfile=key,

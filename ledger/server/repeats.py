@@ -38,8 +38,10 @@ def guard_drafts(call: Call, view: LogView, drafts: Iterable[Handle]) -> None:
 
 def guard_leaves(
     call: Call, builder: Builder, records: Sequence[Record], bodies: Sequence[bytes | None]
-) -> list[bytes | None]:
+) -> Sequence[bytes | None]:
     """Return the bodies that may be compared. A list of subjects that would be a guess is added under another name."""
+    if all(map(call.grant.knows_text_of, {record.agent for record in records})):
+        return bodies
     allowed = list(bodies)
     for at, (record, stored) in enumerate(zip(records, bodies, strict=True)):
         if stored and not call.grant.knows_text_of(record.agent) and _is_guess(call, builder.view, record, stored):

@@ -6,7 +6,6 @@ A count is never too low. MessagePack needs none: it is read only into the bound
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -44,17 +43,14 @@ class _Form(msgspec.Struct):
     form: str
 
 
-def body_values(bodies: Iterable[bytes]) -> int:
-    """Count the values in stored bodies: in their details, and in content that is JSON."""
-    count = 0
-    for stored in bodies:
-        header, _, content = stored.partition(b"\n")
-        try:
-            is_json = msgspec.json.decode(header, type=_Form).form == "json"
-        except (ValueError, RecursionError):
-            is_json = False  # it is refused at its header
-        count += json_values(header) + (json_values(content) if is_json else 0)
-    return count
+def body_values(stored: bytes) -> int:
+    """Count the values in a stored body: in its details, and in content that is JSON."""
+    header, _, content = stored.partition(b"\n")
+    try:
+        is_json = msgspec.json.decode(header, type=_Form).form == "json"
+    except (ValueError, RecursionError):
+        is_json = False  # it is refused at its header
+    return json_values(header) + (json_values(content) if is_json else 0)
 
 
 def protobuf_values(data: bytes, descriptor: Any, most: int) -> int:

@@ -47,11 +47,17 @@ async def append_records(call: Call) -> Appended:
 
     def read() -> tuple[Submit, Submission]:
         request = call.parse(Submit)
-        if len(call.body) > _SMALL_BYTES:
-            call.charge(len(request.leaves) + body_values(filter(None, request.bodies)))
+        values = len(request.leaves)
+        call.charge(values)
+
+        def count_values(stored: bytes) -> None:
+            nonlocal values
+            values += body_values(stored)
+            call.charge(values)
+
         if request.receipts:
             _make_room_for_receipts(call, len(request.leaves))
-        submission = Submission(request.leaves, request.bodies)
+        submission = Submission(request.leaves, request.bodies, count_values)
         check_allowed(call.grant, submission.records)
         return request, submission
 
