@@ -18,11 +18,11 @@ from ledger.errors import (
 )
 
 if TYPE_CHECKING:
+    from ledger.api.file_references import check_file as check_file
+    from ledger.api.file_references import file_reference as file_reference
     from ledger.api.ledger import AsyncLedger as AsyncLedger
     from ledger.api.ledger import Ledger as Ledger
-    from ledger.api.references import check_file as check_file
-    from ledger.api.references import file_reference as file_reference
-    from ledger.api.verify import verify_path as verify_path
+    from ledger.api.verify_path import verify_path as verify_path
     from ledger.client import AsyncClient as AsyncClient
     from ledger.client import Client as Client
     from ledger.integrations.swarm.tracer import SwarmTracer as SwarmTracer
@@ -44,8 +44,8 @@ if TYPE_CHECKING:
     from ledger.tlog.keys import Ed25519Signer as Ed25519Signer
     from ledger.tlog.keys import Signer as Signer
     from ledger.tlog.keys import VerifierKey as VerifierKey
-    from ledger.verified.proofs import verify_proof as verify_proof
     from ledger.verified.result import Verified as Verified
+    from ledger.verified.verify_proof import verify_proof as verify_proof
     from ledger.verify.trust import Trust as Trust
 
 _MODULES = {
@@ -53,9 +53,9 @@ _MODULES = {
     "api.ledger": ["AsyncLedger", "Ledger"],
     "recording.run": ["Agent", "AsyncAgent", "AsyncRun", "Run"],
     "integrations.swarm.tracer": ["SwarmTracer"],
-    "api.references": ["check_file", "file_reference"],
-    "api.verify": ["verify_path"],
-    "verified.proofs": ["verify_proof"],
+    "api.file_references": ["check_file", "file_reference"],
+    "api.verify_path": ["verify_path"],
+    "verified.verify_proof": ["verify_proof"],
     "lineage.attribution.guard": ["AttributionPolicy", "AttributionVerdict"],
     "lineage.argument.trace": ["SwarmTrace"],
     "lineage.preservation.manifest": ["LineageLostError", "LineagePolicy", "LineageVerdict"],

@@ -10,7 +10,7 @@ from ledger import (
     InputError,
     Ledger,
 )
-from ledger.api.references import check_file, file_reference
+from ledger.api.file_references import check_file, file_reference
 from ledger.report.viewer import Viewer
 from ledger.util.durations import parse_duration, time_ago
 

@@ -12,7 +12,7 @@ from ledger.errors import InputError
 
 
 def _check(path: str) -> str:
-    from ledger.api.verify import is_export
+    from ledger.api.verify_path import is_export
     from ledger.store.file_names import SECRET_FILE, is_ledger
 
     if os.path.islink(path) and is_export(os.path.dirname(path) or "."):

@@ -2,7 +2,7 @@
 
 import click
 
-from ledger.api.references import check_file
+from ledger.api.file_references import check_file
 from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, say, section
 from ledger.cli.sources import source_argument
 from ledger.lineage.queries import Queries

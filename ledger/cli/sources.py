@@ -76,7 +76,7 @@ def trust_options(command: Command) -> Command:
 
 
 def verified_source(path: str, trust: Trust | None) -> Verified:
-    from ledger.api.verify import verify_path
+    from ledger.api.verify_path import verify_path
 
     with progress_bar("Verifying") as progress:
         return verify_path(path, trust, progress=progress)
@@ -87,7 +87,7 @@ def source_argument(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_source(src: str, trust: Trust | None, **others: Any) -> Any:
-        from ledger.api.verify import is_ledger_address
+        from ledger.api.verify_path import is_ledger_address
 
         source: Queries
         if trust is None and is_ledger_address(src):

@@ -6,7 +6,7 @@ from functools import partial
 
 import click
 
-from ledger.api.verify import is_ledger_address
+from ledger.api.verify_path import is_ledger_address
 from ledger.cli.output import json_option, print_json, say
 from ledger.cli.sources import open_ledger, trust_options, verified_source
 from ledger.lineage.caveats import warnings_json

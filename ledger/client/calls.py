@@ -29,7 +29,7 @@ from ledger.records.refs import Ref, locate, resolve
 from ledger.records.view import LogView
 from ledger.store.address import Address
 from ledger.tlog.keys import Signer, VerifierKey
-from ledger.verified.proofs import verify_proof
+from ledger.verified.verify_proof import verify_proof
 from ledger.verify.trust import Keys, load_checkpoint, load_keys
 from ledger.wire import ListedRun, RunsPage
 

@@ -36,7 +36,7 @@ class Receipt:
 
     def verify(self, key: Keys) -> Verified:
         """Verify the receipt against the log's key. Raises VerificationError."""
-        from ledger.verified.proofs import verify_proof  # which a program that only records does not need
+        from ledger.verified.verify_proof import verify_proof  # which a program that only records does not need
 
         return verify_proof(bytes(self), key=key)
 

@@ -4,15 +4,15 @@ import os
 
 from msgspec.structs import replace
 
-from ledger.api.verify import is_export
+from ledger.api.verify_path import is_export
 from ledger.engine.assembly import Request, Signed, assemble
 from ledger.errors import VerificationError
 from ledger.limits import MAX_PROOF_BYTES
 from ledger.lineage.queries import Queries
 from ledger.tlog.tiles import TILE_WIDTH, tile_reader
 from ledger.util.files import read_limited
-from ledger.verified.proofs import verify_proof
 from ledger.verified.result import Verified
+from ledger.verified.verify_proof import verify_proof
 from ledger.verify.export.read import ExportSource
 from ledger.verify.export.safe_folder import Confined
 

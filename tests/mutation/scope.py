@@ -2,8 +2,8 @@
 
 MODULES = [
     "verify/**/*.py",
-    "api/verify.py",
-    *(f"verified/{name}.py" for name in ("cache", "proofs", "result", "state")),
+    "api/verify_path.py",
+    *(f"verified/{name}.py" for name in ("cache", "verify_proof", "result", "state")),
     *(f"server/{name}.py" for name in ("leaves", "monitor")),
     "tlog/*.py",
     *(f"records/{name}.py" for name in ("body", "codec", "names", "rules", "segment", "stretches", "view", "kinds/*")),

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from ledger.api.ledger import Ledger
-from ledger.api.verify import verify_path
+from ledger.api.verify_path import verify_path
 from ledger.cli.output import say
 from ledger.errors import VerificationError
 from ledger.server.witness import WitnessServer

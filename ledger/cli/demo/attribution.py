@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ledger.api.ledger import Ledger
 from ledger.cli.output import say
-from ledger.verified.proofs import verify_proof
+from ledger.verified.verify_proof import verify_proof
 
 TITLE = "Say who contributed what, isolate a fault, and credit the insight"
 

@@ -9,8 +9,8 @@ from ledger.lineage.text.texts import opening
 from ledger.mapping.branches import Branch, Invocation, RecordRef
 from ledger.mapping.mapper import Mapper
 from ledger.mapping.messages import Document, Message
-from ledger.verified.proofs import verify_proof
 from ledger.verified.result import Verified
+from ledger.verified.verify_proof import verify_proof
 
 TITLE = "Find who changed a figure, who objected, and where a document went"
 

@@ -7,7 +7,7 @@ from ledger.api.ledger import Ledger
 from ledger.cli.argument import contradiction_line
 from ledger.cli.output import say
 from ledger.integrations.swarm.tracer import SwarmTracer
-from ledger.verified.proofs import verify_proof
+from ledger.verified.verify_proof import verify_proof
 
 TITLE = "Trace a debate: who objected, and was the objection answered?"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from ledger.api.ledger import Ledger
 from ledger.cli.output import say
 from ledger.errors import VerificationError
-from ledger.verified.proofs import verify_proof
+from ledger.verified.verify_proof import verify_proof
 
 TITLE = "Record a decision, prove it, and verify it offline"
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from ledger.api.ledger import Ledger
-from ledger.api.verify import verify_path
+from ledger.api.verify_path import verify_path
 from ledger.cli.output import say
 from ledger.errors import VerificationError
 from ledger.server.monitor import MonitorServer
-from ledger.verified.proofs import verify_proof
+from ledger.verified.verify_proof import verify_proof
 
 TITLE = "Show that nothing was left out of one small proof"
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ledger.api.ledger import Ledger
-from ledger.api.verify import verify_path
+from ledger.api.verify_path import verify_path
 from ledger.cli.output import say
 from ledger.report.page import make_report
 

@@ -6,7 +6,7 @@ from ledger.api.ledger import Ledger
 from ledger.cli.output import say
 from ledger.errors import ConflictError
 from ledger.lineage.preservation.manifest import LineageLostError
-from ledger.verified.proofs import verify_proof
+from ledger.verified.verify_proof import verify_proof
 
 TITLE = "Compress the trail without losing lineage, and erase a person"
 

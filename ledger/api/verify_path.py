@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Unpack
 
 from ledger.errors import InputError
 from ledger.util.files import PathLike
-from ledger.verified.proofs import verify_proof
 from ledger.verified.result import Verified, verify_with
+from ledger.verified.verify_proof import verify_proof
 from ledger.verify.trust import Keys, Trust, TrustOptions
 
 if TYPE_CHECKING:
