@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from msgspec import to_builtins
 from ledger.cli.output import EXIT_COULD_NOT_RUN, EXIT_NOT_VERIFIED, json_option, print_json, say
 from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.errors import LedgerError
+from ledger.store.address import local_folder
 
 if TYPE_CHECKING:
     from ledger.engine.anchors.anchor import Anchored
@@ -90,12 +91,26 @@ def anchor_command(
     return 0
 
 
-@click.command("witness")
-@click.argument("folder", metavar="FOLDER")
-@click.option("--key", multiple=True, required=True, metavar="KEY", help="A log's vkey, or a file of vkeys.")
-@click.option("--name", metavar="NAME", help="A new witness's permanent name, such as audit.example.com/witness.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", default=7380, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one.")
+def _server_command(role: str, port: int) -> Callable[[Callable[..., None]], click.Command]:
+    """Declare the command that runs a witness or a monitor."""
+    about_name, ports = f"A new {role}'s permanent name, such as audit.example.com/{role}.", click.IntRange(0, 65535)
+    parameters = [
+        click.Argument(["folder"], metavar="FOLDER", callback=_local),
+        click.Option(["--key"], multiple=True, required=True, metavar="KEY", help="A log's vkey, or a file of vkeys."),
+        click.Option(["--name"], metavar="NAME", help=about_name),
+        click.Option(["--host"], default="127.0.0.1", show_default=True, help="The address to listen on."),
+        click.Option(["--port"], default=port, show_default=True, type=ports, help="0 takes a free one."),
+    ]
+    return click.command(role, params=parameters)
+
+
+def _local(context: click.Context, _: object, folder: str) -> str:
+    if not local_folder(folder):
+        raise click.UsageError(f"a {context.info_name} keeps its memory in a local folder: give its path")
+    return folder
+
+
+@_server_command("witness", 7380)
 @json_option
 def witness_command(folder: str, key: tuple[str, ...], name: str | None, host: str, port: int, as_json: bool) -> None:
     """Run a witness, which cosigns a log only if it extends what the witness saw before.
@@ -103,10 +118,7 @@ def witness_command(folder: str, key: tuple[str, ...], name: str | None, host: s
     FOLDER keeps its key and its memory. It writes FOLDER/policy, for `anchor` and `verify`.
     """
     from ledger.server.witness import WitnessServer
-    from ledger.store.address import local_folder
 
-    if not local_folder(folder):
-        raise click.UsageError("a witness keeps its memory in a local folder: give its path")
     with _until_stopped(), closing(WitnessServer(folder, key, name=name, host=host, port=port)) as server:
         witness, policy = server.witness, server.save_policy()
         if as_json:
@@ -119,12 +131,7 @@ def witness_command(folder: str, key: tuple[str, ...], name: str | None, host: s
         server.serve_forever()
 
 
-@click.command("monitor")
-@click.argument("folder", metavar="FOLDER")
-@click.option("--key", multiple=True, required=True, metavar="KEY", help="A log's vkey, or a file of vkeys.")
-@click.option("--name", metavar="NAME", help="A new monitor's permanent name, such as audit.example.com/monitor.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", default=7381, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one.")
+@_server_command("monitor", 7381)
 @json_option
 def monitor_command(folder: str, key: tuple[str, ...], name: str | None, host: str, port: int, as_json: bool) -> None:
     """Run a monitor, which reads a log's leaves and vouches that a proof leaves nothing out.
@@ -132,10 +139,7 @@ def monitor_command(folder: str, key: tuple[str, ...], name: str | None, host: s
     FOLDER keeps its key and the leaves. Auditors give FOLDER/monitor.vkey to `verify --monitor`.
     """
     from ledger.server.monitor import MonitorServer
-    from ledger.store.address import local_folder
 
-    if not local_folder(folder):
-        raise click.UsageError("a monitor keeps its memory in a local folder: give its path")
     with _until_stopped(), closing(MonitorServer(folder, key, name=name, host=host, port=port)) as server:
         logs, key_file = list(server.monitor.logs), str(server.monitor.key_file)
         if as_json:
