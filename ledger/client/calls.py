@@ -131,9 +131,10 @@ class Client(Destination):
             ForbiddenError: The token may not read proofs, or no bodies, and a criterion looks into text.
         """
         query: dict[str, Any] = {**criteria, "where": written_where(criteria.get("where")), "limit": MAX_RUNS_LISTED}
+        query |= {name: str(query[name]) for name in ("thread", "after", "before") if query.get(name) is not None}
         runs, warnings = list[ListedRun](), dict[str, None]()
         while True:
-            page = self._remote.transport.call("/v1/runs/search", RunsPage, **query)
+            page = self._remote.transport.call("/v1/runs/search", RunsPage, query)
             runs += page.runs
             warnings |= dict.fromkeys(page.warnings)
             if page.next is None:

@@ -61,7 +61,7 @@ class Transport:
             raise InputError("the client is closed")
         given = {name: value for name, value in query.items() if value is not None}
         try:
-            target = self._prefix + path + (f"?{urlencode(given, doseq=True)}" if given else "")
+            target = self._prefix + path + (f"?{urlencode(given)}" if given else "")
             body = None if request is None else msgspec.msgpack.encode(request)
         except UnicodeEncodeError:
             raise InputError("a name holds a lone surrogate") from None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from functools import cache
 from time import perf_counter
 from typing import Any
 
@@ -59,7 +58,9 @@ class Service:
             Endpoint("GET", "/metrics", "token", self._metrics.get_metrics, {TEXT: str}),
             Endpoint("GET", "/openapi.json", "token", self.get_description, {JSON: dict[str, Any]}),
         ]
-        self._routes = {each.path.partition("{")[0]: each for each in self.endpoints}
+        self._routes: dict[str, dict[str, Endpoint]] = {}  # by the path, up to a parameter, and by the method
+        for each in self.endpoints:
+            self._routes.setdefault(each.path.partition("{")[0], {})[each.method] = each
 
     def close(self) -> None:
         """Call it on the event loop, once no request is under way."""
@@ -82,13 +83,16 @@ class Service:
         began, path = perf_counter(), scope["path"].removeprefix(scope.get("root_path", ""))
         if path == "/health":
             return await (await self._health())(scope, receive, send)
-        endpoint = self._routes.get(path) or self._routes.get(path[: path.find("/", 1) + 1])
+        route = self._routes.get(path) or self._routes.get(path[: path.find("/", 1) + 1], {})
+        endpoint = route.get(scope["method"].replace("HEAD", "GET"))
         headers, share = dict(scope["headers"]), None
         try:
             try:
                 grant = await self._grant(headers)  # first, so that a stranger takes no place and learns no routes
-                endpoint, query = _check_request(endpoint, scope, grant)
-                token = token_in(headers[b"authorization"])
+                if endpoint is None:
+                    raise _no_endpoint(", ".join(route))
+                require(grant, endpoint.access)
+                token, query = token_in(headers[b"authorization"]), _parse_query(scope["query_string"], endpoint.query)
                 share = Share(self.intake, id_of(token), writes=endpoint.is_awaited)
                 call = Call(self._ledger, token, grant, share, path, query, _media_type(headers), b"")
                 if endpoint.takes:
@@ -121,13 +125,10 @@ class Service:
         return grant
 
 
-def _check_request(endpoint: Endpoint | None, scope: Scope, grant: Grant) -> tuple[Endpoint, Query]:
-    if endpoint is None:
-        raise HTTPException(404, "there is no such route; /openapi.json lists them")
-    if scope["method"].replace("HEAD", "GET") != endpoint.method:
-        raise HTTPException(405, f"this route takes {endpoint.method}", {"allow": endpoint.method})
-    require(grant, endpoint.access)
-    return endpoint, _parse_query(scope["query_string"], endpoint.query)
+def _no_endpoint(methods: str) -> HTTPException:
+    if methods:
+        return HTTPException(405, f"this route takes {methods}", {"allow": methods})
+    return HTTPException(404, "there is no such route; /openapi.json lists them")
 
 
 async def _answer(endpoint: Endpoint, call: Call, accept: bytes) -> Response:
@@ -152,18 +153,14 @@ def _media_type(headers: Mapping[bytes, bytes]) -> str:
     return headers.get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
 
 
-@cache
-def _repeatable(shape: type[Query]) -> list[str]:
-    return [field.name for field in msgspec.structs.fields(shape) if field.type == list[str]]
-
-
 def _parse_query(text: bytes, shape: type[Query]) -> Query:
     if not text and shape is Query:
         return _NO_QUERY
     given = QueryParams(text)
-    lists = {name: given.getlist(name) for name in _repeatable(shape)}
+    if private := given.keys() & shape.PRIVATE:
+        raise InputError(f"{min(private)} may hold private text, so send the parameters as the body of a POST")
     try:
-        return msgspec.convert({**given, **lists}, shape, strict=False)
+        return msgspec.convert(dict(given), shape, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"the query is not valid: {error}") from None
 
@@ -174,7 +171,7 @@ def _refusal(error: HTTPException | LedgerError, endpoint: Endpoint | None, medi
         status, reason, headers = error.status_code, error.detail, error.headers
     else:
         status, reason = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500), str(error)
-        if status == 404 and endpoint and endpoint.takes:  # the route exists; a reference in the request is wrong
+        if status == 404 and endpoint and endpoint.is_awaited:  # a write cites a record that does not exist
             status = 422
         elif status >= 500:
             _log.error("%s", error)

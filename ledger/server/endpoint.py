@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, wraps
 from inspect import iscoroutinefunction
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
 from google.protobuf.message import DecodeError, Message
@@ -44,7 +44,9 @@ def require(grant: Grant, access: Access) -> None:
 
 
 class Query(msgspec.Struct, forbid_unknown_fields=True):
-    """The parameters of a route."""
+    """The parameters of a route. Those in `PRIVATE` search the recorded text, and so may hold some of it."""
+
+    PRIVATE: ClassVar[tuple[str, ...]] = ()
 
 
 @dataclass(slots=True)
@@ -120,3 +122,17 @@ class Endpoint:
 
 def data(shape: Any) -> Mapping[str, Any]:
     return {JSON: shape, MSGPACK: shape}
+
+
+def with_post(get: Endpoint) -> tuple[Endpoint, Endpoint]:
+    """Add a POST that takes the parameters in its body. Only it takes the private ones, since proxies log addresses."""
+
+    @wraps(get.handle)
+    def post(call: Call) -> Any:
+        call.query = call.parse(get.query)
+        if any(getattr(call.query, name) not in (None, []) for name in get.query.PRIVATE):
+            require(call.grant, "bodies")
+        return get.handle(call)
+
+    post.__name__ += "_by_post"
+    return get, replace(get, method="POST", handle=post, query=Query, takes=data(get.query))

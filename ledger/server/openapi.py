@@ -54,6 +54,7 @@ def _operation(endpoint: Endpoint, schemas: _Schemas) -> dict[str, Any]:
     parameters = [
         {"name": field.encode_name, "in": "query", "required": field.required, "schema": schemas.of(field.type)}
         for field in msgspec.structs.fields(endpoint.query)
+        if field.name not in endpoint.query.PRIVATE
     ]
     if "{" in endpoint.path:
         parameters.append({"name": "file", "in": "path", "required": True, "schema": schemas.of(str)})
@@ -75,13 +76,15 @@ def _operation(endpoint: Endpoint, schemas: _Schemas) -> dict[str, Any]:
 
 def describe_api(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
     schemas = _Schemas()
-    paths = {each.path.replace(":path", ""): {each.method.lower(): _operation(each, schemas)} for each in endpoints}
+    paths: dict[str, dict[str, Any]] = {"/health": {"get": _HEALTH}}
+    for each in endpoints:
+        paths.setdefault(each.path.replace(":path", ""), {})[each.method.lower()] = _operation(each, schemas)
     problem = schemas.content({JSON: Problem})
     return {
         "openapi": "3.1.0",
         "info": {"title": "lineage-ledger", "version": "1"},
         "security": [{"token": []}],
-        "paths": {"/health": {"get": _HEALTH}, **paths},
+        "paths": paths,
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
             "schemas": schemas.components,

@@ -8,21 +8,23 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from ledger.limits import MAX_RUNS_LISTED
+from ledger.limits import MAX_LOOKUP, MAX_RUNS_LISTED
 from ledger.lineage.runs import parse_where
 from ledger.records.kinds.base import Count
-from ledger.server.endpoint import Call, Endpoint, Query, data, require
+from ledger.server.endpoint import Call, Endpoint, Query, data, with_post
 from ledger.wire import ListedRun, RunsPage
 
 
 class RunsQuery(Query):
+    PRIVATE = ("subject", "where", "thread", "grep")
+
     sealed: bool | None = None
     agent: str | None = None
     name: str | None = None
     after: str | None = None
     before: str | None = None
     subject: str | None = None
-    where: list[str] = []  # noqa: RUF012
+    where: Annotated[list[str], Meta(max_length=MAX_LOOKUP)] = []  # noqa: RUF012
     thread: str | None = None
     grep: str | None = None
     newest_first: bool = False
@@ -31,13 +33,11 @@ class RunsQuery(Query):
 
 
 def find_runs(call: Call) -> RunsPage:
-    """List the runs that meet all criteria, as `ledger runs --json` does. `where` is KEY=VALUE, and may be repeated.
+    """List the runs that meet all criteria, as `ledger runs --json` does. `where` is a list of KEY=VALUE.
 
-    `subject`, `where`, `thread` and `grep` look into text, and so need a token that may read bodies.
+    `subject`, `where`, `thread` and `grep` look into text, and so need a POST, and a token that may read bodies.
     """
     query: RunsQuery = call.query
-    if query.where or (query.subject, query.thread, query.grep) != (None, None, None):
-        require(call.grant, "bodies")
     criteria: Any = {**msgspec.structs.asdict(query), "where": parse_where(query.where)}
     del criteria["limit"]
     found = call.ledger.find_runs(**criteria)
@@ -46,4 +46,4 @@ def find_runs(call: Call) -> RunsPage:
     return RunsPage(runs, following, list(map(str, found.warnings)))
 
 
-ENDPOINTS = [Endpoint("GET", "/v1/runs/search", "proofs", find_runs, data(RunsPage), RunsQuery)]
+ENDPOINTS = with_post(Endpoint("GET", "/v1/runs/search", "proofs", find_runs, data(RunsPage), RunsQuery))

@@ -1,6 +1,6 @@
 """Counts the values in a request before it is parsed, since a value of two bytes can take a hundred in memory.
 
-A count is never too low. MessagePack needs none: it is read only into the bounded shapes of `ledger.wire`.
+A count is never too low. MessagePack needs none: it is read only into shapes whose lists are bounded.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from typing import Any
 from ledger.lineage.queries import Queries
 from ledger.lineage.source import Source
 from ledger.records.view import Entry
-from ledger.server.endpoint import Call, Endpoint, Query, data, require
+from ledger.server.endpoint import Call, Endpoint, Query, data, with_post
 from ledger.server.reading import RecordQuery
 from ledger.store.view import StoredView
 
@@ -44,6 +44,8 @@ class DisputeQuery(RecordQuery):
 
 
 class ImpactQuery(Query):
+    PRIVATE = ("source", "grep")
+
     run: str | None = None
     record: str | None = None
     agent: str | None = None
@@ -52,6 +54,8 @@ class ImpactQuery(Query):
 
 
 class TraceQuery(ScopeQuery):
+    PRIVATE = ("value",)
+
     value: str | None = None
 
 
@@ -85,17 +89,15 @@ def get_blame(call: Call) -> dict[str, Any]:
 def get_impact(call: Call) -> dict[str, Any]:
     """Get all that is downstream of a record or an agent.
 
-    `source` or `grep` starts from every copy of a document, which needs a token that may read bodies.
+    `source` or `grep` starts from every copy of a document, which needs a POST, and a token that may read bodies.
     """
     query: ImpactQuery = call.query
-    if (query.source, query.grep) != (None, None):
-        require(call.grant, "bodies")
     start = {"run": query.run, "agent": query.agent, "source": query.source, "grep": query.grep}
     return _as_granted(call).impact(query.record, **start).as_json()
 
 
 def get_trace(call: Call) -> dict[str, Any]:
-    """Say where each value in a record or a run came from. It quotes recorded text."""
+    """Say where each value in a record or a run came from. It quotes recorded text. `value` needs a POST."""
     return call.ledger.trace(call.query.run, call.query.record, value=call.query.value).as_json()
 
 
@@ -106,7 +108,7 @@ ENDPOINTS = [
     Endpoint("GET", "/v1/attribution", "proofs", get_attribution, _OBJECT, ScopeQuery),
     Endpoint("GET", "/v1/lineage", "proofs", get_lineage, _OBJECT, RunQuery),
     Endpoint("GET", "/v1/blame", "proofs", get_blame, _OBJECT, RecordQuery),
-    Endpoint("GET", "/v1/impact", "proofs", get_impact, _OBJECT, ImpactQuery),
-    Endpoint("GET", "/v1/trace", "bodies", get_trace, _OBJECT, TraceQuery),
+    *with_post(Endpoint("GET", "/v1/impact", "proofs", get_impact, _OBJECT, ImpactQuery)),
+    *with_post(Endpoint("GET", "/v1/trace", "bodies", get_trace, _OBJECT, TraceQuery)),
     Endpoint("GET", "/v1/argument", "bodies", get_argument, _OBJECT, ScopeQuery),
 ]

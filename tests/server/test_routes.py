@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledger import InputError, verify_proof
+from ledger.client.transport import Transport
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import check_consistency, check_inclusion
 from tests.server.helpers import EVERYTHING, begin, event, make_token, serving, signed, until
@@ -52,7 +53,8 @@ def test_a_verdict_is_the_commands(site, token, cli, address, verdict, query):
     debate = site.ledger.run("debate").agent("analyst")
     debate.message("Risk is high", act="assert")
     query = {"run": "debate" if verdict == "argument" else "loan", **query}
-    served = site.get(f"/v1/{verdict}", token, **query).json
+    path, is_private = f"/v1/{verdict}", query.keys() & {"source", "value"}
+    served = (site.post(path, token, query) if is_private else site.get(path, token, **query)).json
     printed = cli(verdict, address, "--json", *(f"--{name}={value}" for name, value in query.items())).json
     assert len(served) > 3 and served.items() <= printed.items()
     assert site.get(f"/v1/{verdict}", token, **{**query, "run": "missing"}).status == 404
@@ -87,9 +89,35 @@ def test_a_token_for_proofs_gets_the_graph_and_no_way_to_the_text(site):
         assert bare.json["records"] == full.json["records"] != []
         assert re.search(b"PRIVATE|DE-4711", full.body) and not re.search(b"PRIVATE|DE-4711", bare.body)
     assert [each["name"] for each in site.get("/v1/impact", proofs, agent="editor").json["records"]] == ["d"]
-    guesses = [("impact", "source"), ("impact", "grep"), ("trace", "run")]
-    for route, name in guesses + [("runs/search", name) for name in ("subject", "where", "thread", "grep")]:
-        assert site.get(f"/v1/{route}", proofs, **{name: "a=b"}).status == 403
+    assert site.get("/v1/trace", proofs, run="run").status == 403
+
+
+@pytest.mark.parametrize(
+    ("route", "private"),
+    [
+        *(("runs/search", {name: "Ada"}) for name in ("subject", "thread", "grep")),
+        ("runs/search", {"where": ["who=Ada"]}),
+        *(("impact", {name: "Ada"}) for name in ("source", "grep")),
+        ("trace", {"run": "hers", "value": "Ada"}),
+    ],
+)
+def test_a_search_of_text_needs_a_post_and_the_right_to_read_it(site, route, private):
+    agent = site.ledger.run("hers", subjects="Ada").agent("a")
+    agent.decide("Ada", evidence=[agent.evidence("Ada", source="Ada", metadata={"who": "Ada", "thread_id": "Ada"})])
+    site.ledger.run("other").agent("a").evidence("Bob")
+    proofs, bodies, path = site.token(proofs=True), site.token(bodies=True), f"/v1/{route}"
+    in_address, found = site.get(path, bodies, **private), site.post(path, bodies, private)
+    assert in_address.status == 400 and "POST" in in_address.json["error"]
+    assert found.status == 200 and b'"hers"' in found.body and b'"other"' not in found.body
+    assert site.post(path, proofs, private).status == 403
+
+
+def test_a_client_puts_no_subject_in_an_address(site, client, monkeypatch):
+    site.ledger.run("hers", subjects="Ada").agent("a").evidence("x")
+    targets, exchange = [], Transport._exchange
+    monkeypatch.setattr(Transport, "_exchange", lambda self, to, body: targets.append(to) or exchange(self, to, body))
+    assert [each.run for each in client.find_runs(subject="Ada")] == ["hers"]
+    assert targets == ["/v1/runs/search"]
 
 
 def test_runs_come_in_pages(site, token, cli, address):
@@ -98,7 +126,7 @@ def test_runs_come_in_pages(site, token, cli, address):
     first = site.get("/v1/runs/search", site.token(proofs=True), limit=3).json
     second = site.get("/v1/runs/search", token, limit=3, start=first["next"]).json
     assert first["runs"] + second["runs"] == cli("runs", address, "--json").lines and second["next"] is None
-    both = site.request("GET", "/v1/runs/search?where=odd=1&where=big=true&sealed=false", token).json
+    both = site.post("/v1/runs/search", token, {"where": ["odd=1", "big=true"], "sealed": False}).json
     assert [each["run"] for each in both["runs"]] == ["r3"]
     assert site.get("/v1/runs", token).json == [f"r{number}" for number in range(5)]
     assert site.get("/v1/runs/search", token, limit=1001).status == 400
