@@ -101,14 +101,18 @@ class Committer(CallRecorder):
         _busy.discard(self)
 
     def flush(self) -> None:
-        """Commit all that waits. Raises LossError if anything was lost since the last flush."""
+        """Commit all that waits.
+
+        Raises:
+            LossError: Something was not recorded since the last flush.
+        """
         self._settle()
         count, cause = self._mutex.run(self._take_losses)
         if cause is not None:
             raise LossError(f"{_events(count)} not recorded, because of {describe_error(cause)}") from cause
 
     def drain(self) -> None:
-        """For an adapter that buffers: write what waits, and tell `lose` of what fails."""
+        """Write what waits in an adapter that buffers, and tell `lose` of what fails."""
 
     def before_declaration(self, run: str) -> None:
         for name in (run, run.rpartition("+")[0]):
@@ -130,11 +134,10 @@ class Committer(CallRecorder):
             self.lose(call.run, LossError(f"more than {MAX_OPEN_CALLS:,} calls are unfinished"))
             self.end(oldest)
 
-    def end(self, key: Hashable) -> Begun | None:
+    def end(self, key: Hashable) -> None:
         """Stop following a call. Do so after it is recorded, or its loss is."""
-        begun = self._begun.pop(key, None)
+        self._begun.pop(key, None)
         self._mutex.run(self._track)
-        return begun
 
     def give_up(self, keys: Iterable[Hashable], error: BaseException | str | None = None) -> None:
         """Record those of the calls that are still followed as failed."""
@@ -158,6 +161,7 @@ class Committer(CallRecorder):
         self._mutex.run(self._track)
 
     def commit_deferred(self, run: str, *, quietly: bool = False) -> None:
+        """Commit what `defer` was given. `quietly` is as for `record`."""
         try:
             self.write(run, lambda _: None)
         except Exception:  # `write` has counted the loss
@@ -165,9 +169,9 @@ class Committer(CallRecorder):
                 raise
 
     def record(self, run: str, event: Event[Result], *, quietly: bool = False, ends: Hashable = None) -> Result | None:
-        """`write` for something that has happened, so that a failure is a loss. `quietly` never raises it here.
+        """Write something that has happened, so that a failure is a loss.
 
-        `ends` is the key of the call that it ends.
+        With `quietly` the failure is never raised here. `ends` is the key of the call that it ends.
         """
         results: list[Result] = []
         unaccounted: list[BaseException] = [LossError("an interruption")]
@@ -266,6 +270,9 @@ class Committer(CallRecorder):
                     self.write(run, lambda _: None)
                 except Exception as error:
                     raise LossError(f"run {run!r} lost events, and its gap cannot be recorded yet: {error}") from error
+
+    def _calls_in(self, runs: Container[str]) -> list[Hashable]:
+        return [key for key, begun in self._begun.copy().items() if begun.run in runs]
 
     def _living(self, run: str) -> _Slot | None:
         held = self._slots.get(run)

@@ -6,12 +6,11 @@ import inspect
 from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing, closing
-from functools import partial, wraps
+from functools import partial, reduce, wraps
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, overload
 
 from ledger.errors import InputError
-from ledger.importers.stream import as_draft
 from ledger.integrations.recorder import Recorder
 from ledger.integrations.scope import Function, Scope, current_scope, run_of
 from ledger.mapping.credentials import mask_variables
@@ -36,22 +35,21 @@ class _Call:
         if agent is None:
             raise InputError(f"{source} records evidence, and no scope is open: call it in `with Scope(agent):`")
         self._run, self._source = run_of(agent), source
-        self._author = Author(
-            agent.run, agent.name, as_draft, actor=agent.actor, key=agent.key, identity=agent.identity
+        self._author = Author[Handle](
+            agent.run, agent.name, lambda draft: draft, actor=agent.actor, key=agent.key, identity=agent.identity
         )
-        self._clean = Cleaner(redact)
-        self._clean_more = Cleaner(scope.redact) if scope and scope.redact else None
+        self._cleaners = [Cleaner(each) for each in (redact, scope and scope.redact) if each] or [Cleaner()]
         self._arguments = self._cleaned(arguments)
 
     def _cleaned(self, value: Any) -> Any:
-        return self._clean_more(self._clean(value)) if self._clean_more else self._clean(value)
+        return reduce(lambda cleaned, clean: clean(cleaned), self._cleaners, value)
 
     def _draft(self, result: Any, error: BaseException | None) -> Handle:
         ending = {"result": self._cleaned(result)} if error is None else {"error": self._cleaned(describe_error(error))}
         return self._author.evidence({"arguments": self._arguments, **ending}, source=self._source)
 
     def _lose(self, cause: BaseException, error: BaseException | None) -> None:
-        """A caller may catch the error and go on to decide, so the run is owed a gap. Its own error comes first."""
+        """Owe the run a gap, since a caller may catch `cause` and go on to decide. The call's own error comes first."""
         Recorder(self._run).lose(self._run.name, cause)
         if error is None or not isinstance(cause, Exception):
             raise cause
@@ -156,7 +154,7 @@ _FOLLOWERS: dict[type, Callable[..., Any]] = {
 
 
 @overload
-def evidence(function: Function, /) -> Function: ...
+def evidence(function: Function, /, *, source: str | None = None, redact: Redact | None = None) -> Function: ...
 @overload
 def evidence(
     agent: Author[Any] | None = None, /, *, source: str | None = None, redact: Redact | None = None
@@ -164,17 +162,24 @@ def evidence(
 def evidence(agent: Any = None, /, *, source: str | None = None, redact: Redact | None = None) -> Any:
     """Decorate a function, so that each call's arguments and its result or error are recorded before it returns.
 
-    The evidence is `agent`'s, or else that of the scope in which it is called. `source` defaults to its name.
+    Args:
+        agent: Whose evidence it is. By default that of the scope in which the function is called.
+        source: The evidence's source. By default the function's name.
+        redact: Rewrites each text before it is committed.
+
+    Raises:
+        InputError: `agent` is no agent of a run; or, from a call, there is no agent and no scope is open.
     """
     if callable(agent) or isinstance(agent, classmethod):
-        return evidence()(agent)
+        return evidence(source=source, redact=redact)(agent)
     if agent is not None:
         run_of(agent)
 
     def decorate(function: Any) -> Any:
         if isinstance(function, staticmethod | classmethod):
             return type(function)(decorate(function.__func__))
-        signature, name = inspect.signature(function), source or getattr(function, "__name__", type(function).__name__)
+        signature = inspect.signature(function)
+        name = source or getattr(function, "__name__", type(function).__name__)  # a `partial` has none
         rest = next((key for key, each in signature.parameters.items() if each.kind is each.VAR_KEYWORD), None)
 
         def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:

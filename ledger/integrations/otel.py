@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import threading
 from bisect import bisect_left
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +14,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from operator import attrgetter
 from time import monotonic
-from typing import Any, NamedTuple, Self, TypeVar, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 from msgspec.structs import replace
 
@@ -28,7 +27,8 @@ from ledger.importers.traces.recording import Recording
 from ledger.importers.traces.span import Event, Log, Span, content_log
 from ledger.importers.traces.tree import Node, Tree
 from ledger.importers.traces.waiting import Packer, raw_content
-from ledger.integrations.recorder import Begun, LossError, Recorder, RecorderOptions
+from ledger.integrations.committer import Begun, LossError, Result
+from ledger.integrations.recorder import LedgerOrRun, Recorder, RecorderOptions
 from ledger.limits import MAX_OPEN_CALLS
 from ledger.mapping.mapper import Mapper
 from ledger.mapping.raw_spans import LIVE, draft_raw, draft_waited, mapped_into
@@ -49,14 +49,14 @@ with extra("otel"):
         set_tracer_provider,
     )
 
-Result = TypeVar("Result")
+__all__ = ["LedgerSpanProcessor"]
 
 _LINGER_SECONDS = 0.2  # spans that end within this time share a commit
 _TRACES_REMEMBERED = 128  # that have ended, for the work that a task finishes after its parent
 
 
 def _plain(value: Any) -> Any:
-    """The SDK freezes lists and objects."""
+    """Return plain lists and dicts for the SDK's frozen ones."""
     if isinstance(value, Mapping):
         return {key: item if type(item) is str else _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
@@ -141,7 +141,7 @@ def _unfinished(span: str, mapper: Mapper, error: object) -> None:
 
 
 def _untraced(work: Callable[[], object]) -> None:
-    """As the SDK's own processors do. The spans of a write to a server or a database would be written in turn."""
+    """Do `work` with tracing off, or the spans of a write to a server or a database would be written in turn."""
     context = copy_context()  # so that no interruption can leave the program's own tracing off
     context.run(attach, set_value(_SUPPRESS_INSTRUMENTATION_KEY, True))
     context.run(work)
@@ -156,13 +156,20 @@ def _in_event_loop() -> bool:
 class LedgerSpanProcessor(Recorder, SpanProcessor):
     """A processor for a `TracerProvider`, and for a `LoggerProvider` too. A thread of its own commits the spans.
 
-    A span's run is the `ledger.run` attribute that it or an ancestor started with, or else `run`, or else its trace
-    id. `keep` chooses the spans to record. At most `buffer` ended spans wait. The other arguments are `Recorder`'s.
+    Args:
+        ledger: A ledger, embedded or remote, or one of its runs.
+        run: The run of a span that has no `ledger.run` attribute, and no ancestor with one. By default its trace id.
+        keep: Given a span that has ended, tells whether to record it.
+        buffer: How many ended spans may wait for the disk.
+        options: Those of `Recorder`.
+
+    Raises:
+        InputError: If an argument is not of its sort.
     """
 
     def __init__(
         self,
-        ledger: Any,
+        ledger: LedgerOrRun,
         run: str | None = None,
         *,
         keep: Callable[[ReadableSpan], bool] | None = None,
@@ -202,7 +209,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         self._calls: deque[Operation] = deque(maxlen=NEARBY)
 
     def _locked(self, work: Callable[[], Result]) -> Result:
-        """The collector of garbage can end a span in the middle of any call, so a thread may have the lock already."""
+        """Do `work` under the lock. This thread may have it already, since a finaliser can end a span anywhere."""
         return work() if self._lock.is_held else self._lock.run(work)
 
     def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
@@ -272,14 +279,14 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         ensure(attempt, account)
 
     def enabled(self, *_: Any, **__: Any) -> bool:
-        """A `LoggerProvider` asks whether a log record is wanted, before it is made."""
+        """Tell a `LoggerProvider` that a log record is wanted, before it is made."""
         return True
 
     def on_emit(self, emitted: Any) -> None:
         """Take a log record, as a `LogRecordProcessor` does. Only those that hold GenAI content are recorded."""
         record = emitted.log_record
         key, attributes = (record.trace_id or 0, record.span_id or 0), record.attributes or {}
-        name = getattr(record, "event_name", None) or attributes.get("event.name")  # older SDKs have no such field
+        name = record.event_name or attributes.get("event.name")  # where older instrumentations put it
         if not str(name).startswith("gen_ai."):
             return
         ids, time = (format_trace_id(key[0]), format_span_id(key[1])), record.timestamp or record.observed_timestamp
@@ -475,15 +482,18 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
                 trace.packers[run] = used[run]
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        """Return False if spans were lost. The SDK would swallow the error, so it stays for `flush` to raise."""
+        """Commit the spans that have ended, and return False if any were lost.
+
+        The SDK would swallow the error, so it stays for `flush` to raise.
+        """
         if holds_a_mutex():  # a signal handler has broken into a call
             return False
         self.drain()
         return self._first_loss is None
 
     def shutdown(self) -> None:
-        """The SDK calls this at exit, and would swallow an error. It too stays for `flush` or `close` to raise."""
+        """Do as `close`, for the SDK at exit. An error stays for `flush` or `close` to raise."""
         if holds_a_mutex():
-            threading.Thread(target=self.before_close, name="ledger-adapter-close").start()
+            self._close_in_thread()
         else:
             self.before_close()

@@ -14,14 +14,14 @@ from typing import Any, Self, TypedDict
 from weakref import WeakSet, ref
 
 from ledger.errors import InputError, NotFoundError
-from ledger.integrations.committer import RUNS_REMEMBERED, Begun, Committer, Event, LossError, OnError, Result
+from ledger.integrations.committer import RUNS_REMEMBERED, Committer, Event, LossError, OnError, Result
 from ledger.mapping.discourse import Discourse
 from ledger.mapping.mapper import Mapper, RecordRef
 from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name
 from ledger.recording import marks
 from ledger.recording.adapters import adapters_of, attach
 from ledger.recording.agent import choice
-from ledger.recording.batch import commit, sink_of
+from ledger.recording.batch import Destination, commit, sink_of
 from ledger.recording.handle import Handle
 from ledger.recording.late import ADAPTERS_NOTE, ADAPTERS_OUTCOME
 from ledger.recording.run import AsyncRun, Run
@@ -30,7 +30,9 @@ from ledger.records.refs import Ref, locate
 from ledger.tlog.keys import Signer
 from ledger.util.locks import REENTERED, Mutex, holds_a_mutex
 
-__all__ = ["Begun", "LossError", "Recorder", "RecorderOptions"]
+__all__ = ["LedgerOrRun", "LossError", "Recorder", "RecorderOptions"]
+
+LedgerOrRun = Destination | Run | AsyncRun
 
 log = logging.getLogger("ledger")
 
@@ -66,11 +68,9 @@ class Recorder(Committer):
         InputError: If an argument is not of its sort.
     """
 
-    imported = False
-
     def __init__(
         self,
-        ledger: Any,
+        ledger: LedgerOrRun,
         run: str | None = None,
         *,
         subjects: str | Iterable[str] | None = None,
@@ -85,14 +85,17 @@ class Recorder(Committer):
         if discourse is not None and not callable(discourse):
             raise InputError(f"discourse must be a function of an agent's name and its answer, not {discourse!r:.80}")
         Cleaner(redact)  # refuses now what is no function
+        subjects = () if subjects is None else subjects
+        people = list(subjects) if isinstance(subjects, Iterable) and not isinstance(subjects, str) else [subjects]
+        marks.draft_subjects("", people)  # refuses now what would fail every write
         self.named_run = None if run is None else check_name(run, "run's name")
         self.keys = keys or {}
         self._keep_open = keep_open
         super().__init__(
             given.sink if given else sink_of(ledger),
             given,
-            [subjects] if isinstance(subjects, str) else list(subjects or ()),
-            partial(Mapper, imported=self.imported, redact=redact, keys=keys, discourse=discourse),
+            people,
+            partial(Mapper, redact=redact, keys=keys, discourse=discourse),
             choice(on_error, OnError, "on_error"),
         )
         self.pseudonym = lru_cache(RUNS_REMEMBERED)(self.sink.pseudonym)
@@ -123,7 +126,11 @@ class Recorder(Committer):
     def run_of(self, thread: object) -> str:
         """Return the name of the run that a thread or conversation is recorded in.
 
-        Raises InputError on a read-only ledger, since the name comes from the ledger's secret.
+        Args:
+            thread: The framework's id for it, such as LangGraph's `thread_id`.
+
+        Raises:
+            InputError: The ledger is read-only, and the name comes from its secret.
         """
         try:
             return self.named_run or self.pseudonym(str(thread))
@@ -134,15 +141,29 @@ class Recorder(Committer):
             ) from None
 
     def latest_decision(self, run: str | None = None, *, agent: str | None = None) -> RecordRef | None:
-        """Return the last decision of a model or a person, or the agent's, in a form that can be proved or cited."""
+        """Return the last decision of a model or a person, in a form that can be proved or cited, or None.
+
+        Args:
+            run: It may be left out while the adapter has recorded only one.
+            agent: Look at this agent's decisions only.
+
+        Raises:
+            InputError: It is not clear which run is meant.
+        """
         return self._look(
             run, lambda mapper: mapper.state.latest.get(fit_name(agent)) if agent else mapper.state.decision
         )
 
-    def mark_outcome(self, decision: Ref | RecordRef | None = None, *, run: str | None = None) -> Handle:
-        """Mark a decision as its run's outcome: by default the program's result, or else the last model's answer.
+    def mark_outcome(self, decision: Ref | None = None, *, run: str | None = None) -> Handle:
+        """Mark a decision as its run's outcome.
 
-        Raises NotFoundError if there is neither, and ConflictError if the program has sealed the run.
+        Args:
+            decision: By default the program's result, or else the last model's answer.
+            run: As for `latest_decision`.
+
+        Raises:
+            NotFoundError: The run has no decision yet.
+            ConflictError: The program has sealed the run.
         """
         chosen = decision or self._look(run, lambda mapper: mapper.state.outcome)
         if chosen is None:
@@ -151,7 +172,15 @@ class Recorder(Committer):
         return self._commit_one(marks.draft_outcome(home, name))
 
     def seal(self, run: str | None = None, *, note: Any = None) -> Handle:
-        """Close the run for good, or its continuation if it has gone on since."""
+        """Close the run for good, or its continuation if it has gone on since.
+
+        Args:
+            run: As for `latest_decision`.
+            note: Text or JSON data for the seal's body.
+
+        Raises:
+            LossError: The run is owed a gap that cannot be recorded yet, so it stays open.
+        """
         self.drain()
         run = self._which(run)
         for adapter in adapters_of(self.sink):
@@ -163,10 +192,16 @@ class Recorder(Committer):
         return handle
 
     def close(self, error: BaseException | None = None) -> None:
-        """Record unfinished calls as failed, by `error` if given, seal the runs that are the adapter's own, and flush.
+        """Record unfinished calls as failed, seal the runs that are the adapter's own, and flush.
 
         It closes no ledger, and the adapter can be used again. If a signal handler calls it in the middle of a write,
         a thread finishes the work once that write is over, and logs what was lost.
+
+        Args:
+            error: What those calls failed of.
+
+        Raises:
+            LossError: Something was not recorded since the last flush.
         """
         if not holds_a_mutex():
             try:
@@ -176,15 +211,18 @@ class Recorder(Committer):
             except LossError as loss:
                 if str(loss.__cause__) != REENTERED:
                     raise
-        threading.Thread(target=self.before_close, name="ledger-adapter-close").start()
+        self._close_in_thread()
+
+    # The ledger calls these two.
 
     def before_seal(self, run: str) -> None:
-        """Settle with `run`, whether it is one that was named or a continuation of one."""
+        """Commit all that is owed to `run`, whether it is one that was named or a continuation of one."""
         names = (run, run.rpartition("+")[0])
-        self.give_up([key for key, begun in self._begun.copy().items() if begun.run in names])
+        self.give_up(self._calls_in(names))
         self._settle(names)
 
     def before_close(self) -> None:
+        """Commit all that is owed, and log what cannot be."""
         try:
             self._wind_up()
         except LossError as error:
@@ -193,7 +231,7 @@ class Recorder(Committer):
     # The rest is for the adapters themselves.
 
     def enter(self, thread: object) -> str:
-        """`run_of` for an invocation that is starting. A remote ledger may be unable to give the name just now."""
+        """Return the run of an invocation that is starting: another, if a remote ledger cannot name it just now."""
         try:
             run = self.run_of(thread)
         except Exception as error:
@@ -229,16 +267,15 @@ class Recorder(Committer):
         left = _SEALS_AT_ONCE
         while left and (due := _due_mutex.run(_take_due)):
             recorder, run = due[0](), due[1]
-            if (
-                recorder
-                and run in recorder._to_seal
-                and all(call.run != run for call in recorder._begun.copy().values())
-            ):
+            if recorder and run in recorder._to_seal and not recorder._calls_in([run]):
                 left -= 1
                 try:
                     recorder._seal_own(run)
                 except Exception as error:
                     log.error("run %r stays open until the adapter closes: %s", run, describe_error(error))
+
+    def _close_in_thread(self) -> None:
+        threading.Thread(target=self.before_close, name="ledger-adapter-close").start()
 
     def _commit_one(self, handle: Handle) -> Handle:
         commit(self.sink, [handle])

@@ -29,10 +29,17 @@ def run_of(agent: Author[Any]) -> Run | AsyncRun:
 
 
 class Scope(Generic[Result]):
-    """Inside `with Scope(agent):`, each decision binds all the evidence that was recorded in the block before it.
+    """A `with` block in which each decision binds all the evidence that was recorded in the block before it.
 
     The tasks, threads and executor jobs that the block starts belong to it. A scope inside another gives its evidence
-    to the outer one too. `redact` applies to the decorated functions that are called in it.
+    to the outer one too.
+
+    Args:
+        agent: Whose evidence the decorated functions record.
+        redact: Rewrites each text that they record.
+
+    Raises:
+        InputError: `agent` is no agent of a run, or the scope is entered while it is open.
     """
 
     def __init__(self, agent: Author[Result], *, redact: Redact | None = None) -> None:
@@ -42,7 +49,8 @@ class Scope(Generic[Result]):
         self._outer: Scope[Any] | None = None
         self._gathered: list[Handle] = []
         self._is_open = False
-        self.decide = self.carry(agent.decide)  # so that it serves after the block too
+        self.decide = self.carry(agent.decide)
+        """The agent's `decide`, which binds this scope's evidence even after the block."""
 
     def __enter__(self) -> Self:
         if self._is_open:
@@ -80,6 +88,7 @@ class Scope(Generic[Result]):
         return cast(Function, carried)
 
     def observe(self, sink: Sink, handle: Handle) -> None:
+        """Gather a draft that is evidence, or bind one that is a decision. A run calls this before it records."""
         scopes = [scope for scope in self._enclosing() if scope._sink is sink]
         if isinstance(handle.draft, Evidence | Gap):
             for scope in scopes:

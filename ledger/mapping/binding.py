@@ -53,7 +53,7 @@ class _Showing:
 
 
 class Binder:
-    """It serves one run, and not its continuation."""
+    """Binds model calls to the records of their contexts. It serves one run, and not its continuation."""
 
     def __init__(self, drafter: Drafter, clean: Cleaner) -> None:
         self._drafter = drafter
@@ -78,6 +78,7 @@ class Binder:
         return [each for number in range(len(messages)) if (each := f"{name}/{number}") in self._state.names]
 
     def knows(self, message: Message) -> bool:
+        """Tell whether a model call here would be bound to a record of this message that exists."""
         key = key_of(message.role, self._clean(message.body), message.call_id)
         return bool(self._find(key, message) or (message.role == "assistant" and key in self._state.spoken))
 
@@ -173,13 +174,9 @@ class Binder:
             return stored
         if seen := self._in_sight(lane.assembled.get(key, ()), 1):
             return seen[0]
-        if message.role == "tool" and message.call_id not in lane.results:  # one side has no id
-            return lane.returned.get(key_of("tool", self._clean(message.body))) if not self._caller(message) else None
+        if message.role == "tool" and message.call_id not in lane.results and not self._drafter.caller(message.call_id):
+            return lane.returned.get(key_of("tool", self._clean(message.body)))  # one side has no id
         return None
-
-    def _caller(self, message: Message) -> Call | None:
-        call_id = message.call_id or ""
-        return self._drafter.lane.calls.get(call_id) or self._state.calls.get(call_id)
 
     def _is_history(self, showing: _Showing, number: int) -> bool:
         """History ends at the last request, or at the first recorded answer.
@@ -244,7 +241,7 @@ class Binder:
         cited = [*names_of([cause]), *repeated, *self.companions_of(repeated), *documents, *past]
         if message.missing:
             cited.append(drafter.gap(agent, f"{name}/missing", message.missing).name)
-        call = self._caller(message) if role == "tool" else None
+        call = self._drafter.caller(message.call_id) if role == "tool" else None
         facts = drafter.facts(
             "message",
             role=role,
@@ -282,7 +279,7 @@ class Binder:
         agent: str | None
         if role == "tool":
             result = lane.results.get(message.call_id or "")
-            if call := self._caller(message) or lane.waiting_call(showing.reader, message.name or ""):
+            if call := self._drafter.caller(message.call_id) or lane.waiting_call(showing.reader, message.name or ""):
                 return call.agent, "model", result[0] if result else call.decision
             agent = HISTORY if not showing.is_output and self._is_history(showing, number) else showing.reader
             return agent, _ACTORS.get(agent, "model"), result[0] if result else None

@@ -20,8 +20,9 @@ class _Set(NamedTuple):
 
 
 class Contexts:
-    """A context that grew is an earlier one and what is new. One that was trimmed is made of blocks, which outlast it.
+    """The sets that stand for a run's contexts.
 
+    A context that grew is an earlier one and what is new. One that was trimmed is made of blocks, which outlast it.
     `group(agent, name, members)` records a set.
     """
 

@@ -96,7 +96,7 @@ class Mapper:
     def _start(self, drafter: Drafter) -> None:
         self._drafter, self.state = drafter, drafter.state
         self._binder = Binder(drafter, self.clean)
-        self.concerns = drafter.concerns
+        self.concerns, self.caller, self.knows = drafter.concerns, drafter.caller, self._binder.knows
 
     @property
     def run(self) -> str:
@@ -114,7 +114,7 @@ class Mapper:
             self._start(self._drafter.afresh())
             self.state.catch_up(view)
         if self.run != before:
-            self._binder = Binder(self._drafter, self.clean)
+            self._start(self._drafter)
 
     def always_concerns(self, subjects: Iterable[str]) -> None:
         """Have these people listed with whatever is drafted from now until the next `catch_up`."""
@@ -135,13 +135,6 @@ class Mapper:
 
     def find(self, name: str | None) -> RecordRef | None:
         return self.state.ref(name) if name and name in self.state.names else None
-
-    def knows(self, message: Message) -> bool:
-        """Tell whether a model call here would be bound to a record of this message that exists."""
-        return self._binder.knows(message)
-
-    def caller(self, call_id: str | None) -> Call | None:
-        return self.lane.calls.get(call_id) or self.state.calls.get(call_id) if call_id else None
 
     def latest(self, agent: str | None) -> RecordRef | None:
         """Return the agent's last decision in this lane."""

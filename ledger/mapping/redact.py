@@ -46,8 +46,9 @@ def describe_error(error: BaseException | str) -> str:
 
 
 class Cleaner:
-    """Call it with any value to get a copy as JSON data. `redact` sees each text, key and integer in it.
+    """A function that copies any value as JSON data, without credentials.
 
+    `redact` sees each text, key and integer in it.
     `keeps_keys` leaves the keys in free text, for a copy that is compared with the program's data before it is cleaned.
     """
 

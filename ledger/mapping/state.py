@@ -12,6 +12,7 @@ from msgspec import Struct
 from ledger.mapping.branches import Branch, RecordRef
 from ledger.mapping.messages import key_of, texts_in, without_reasoning
 from ledger.recording.late import continuation_name
+from ledger.records.kinds.reasoning import Decision
 from ledger.records.view import LogView
 
 INPUT = "input"  # the role of data that an invocation was given
@@ -151,16 +152,15 @@ class RunState:
                 if self.names.get(record.name) == self.run:
                     continue
                 body = view.body(entry) if record.kind in _WITH_TEXT else None
-                if body and body.state == "withheld" and getattr(record, "shown", False):
-                    self.unread += 1
                 facts = body.details.get("metadata") if body else None
                 if not isinstance(facts, dict):
                     facts = {}
-                if record.kind == "decision" and getattr(record, "actor", None) == "human":
-                    facts = {"mapped": "approval", **facts}
+                if isinstance(record, Decision):
+                    self.unread += bool(record.shown and body and body.state == "withheld")
+                    facts = {"mapped": "approval", **facts} if record.actor == "human" else facts
                 cited = [link.name for link in record.links if self.names.get(link.name) == link.run]
                 noted = self.note(record.kind, record.name, record.agent, body and body.content, facts, cited)
-                if getattr(record, "outcome", False):
+                if isinstance(record, Decision) and record.outcome:
                     self.marked = noted
             if not sealed:
                 self._read_until = size or 1  # 0 would say that there is nothing to forget

@@ -6,23 +6,47 @@ import sys
 import threading
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
+from importlib import import_module
 
 import grimp
 
 import ledger as package
-from ledger import AsyncClient, AsyncLedger, Client, Ledger
+from ledger import AsyncClient, AsyncLedger, Client, Ledger, SwarmTracer
 from tests.support import ROOT, record_loan
 
 # A user's program. mypy must refuse exactly the lines that say so.
 PROGRAM = """
-from ledger import AsyncClient, AsyncLedger, Ledger, verify_proof
+from ledger import AsyncClient, AsyncLedger, Client, Ledger, SwarmTracer, verify_proof
 from ledger import Ledgr  # refused
+from ledger.integrations.functions import Scope, evidence
 from ledger.integrations.langchain import LedgerCallbackHandler
+from ledger.integrations.openai_agents import LedgerHooks
+from ledger.integrations.otel import LedgerSpanProcessor
 
 def cite(ledger: Ledger, handler: LedgerCallbackHandler) -> None:
     if decision := handler.latest_decision():
         ledger.get(decision)
     ledger.prove(handler)  # refused
+
+def adapt(ledger: Ledger, client: Client) -> None:
+    LedgerCallbackHandler(ledger.aio), LedgerHooks(client), LedgerSpanProcessor(ledger.run("r")).install()
+    LedgerCallbackHandler("audit")  # refused
+    LedgerHooks("audit")  # refused
+    LedgerSpanProcessor("audit")  # refused
+    LedgerHooks(ledger, keep_opne=True)  # refused
+    with Scope(ledger.run("r").agent("a")) as scope:
+        evidence(len, source="counter")(4)  # refused
+        scope.decide("No", outcom=True)  # refused
+
+def debate(ledger: Ledger) -> list[str]:
+    tracer = SwarmTracer(ledger, "swarm")
+    SwarmTracer("audit", "swarm")  # refused
+    tracer.record_message("No", id=1, agent="a", act="challenge")
+    tracer.record_message("No", relationshp="contradicts")  # refused
+    tracer.find_contradiction()  # refused
+    tracer.first_claim(42)  # refused
+    wrong: str = tracer.sealed  # refused
+    return [each.name for each in [*tracer.messages, *tracer.trace_lineage("m")]]
 
 async def main(ledger: Ledger) -> str:
     ledger.hold("r", reason="asked")
@@ -62,8 +86,18 @@ def test_the_twins_have_every_call():
     assert public(Client) - {"aio"} <= public(AsyncClient)
 
 
+def test_a_tracer_answers_every_question_of_a_trace(ledger):
+    tracer = SwarmTracer(ledger, "swarm")
+    tracer.record_message("Ship it", id="m", agent="a")
+    assert public(tracer.trace) <= public(tracer)
+    assert (tracer.digest(), tracer.sealed) == (tracer.trace.digest(), False)
+
+
 def test_every_public_name_says_what_it_is():
-    named = {name: getattr(package, name) for name in package.__all__}
+    adapters = [
+        import_module(f"ledger.integrations.{name}") for name in ("functions", "langchain", "openai_agents", "otel")
+    ]
+    named = {name: getattr(module, name) for module in (package, *adapters) for name in module.__all__}
     for name, value in list(named.items()):
         own = [each for each in getattr(value, "__mro__", ()) if each.__module__.startswith("ledger")]
         members = {member: inspect.getattr_static(value, member) for each in own for member in vars(each)}

@@ -12,9 +12,10 @@ from langgraph.graph import START
 
 from ledger import InputError, Ledger
 from ledger.integrations import committer, recorder
+from ledger.integrations.committer import Begun
 from ledger.integrations.langchain import LedgerCallbackHandler
 from ledger.integrations.openai_agents import LedgerHooks
-from ledger.integrations.recorder import Begun, LossError, Recorder
+from ledger.integrations.recorder import LossError, Recorder
 from ledger.mapping.mapper import Mapper, Message
 from tests.integrations import test_openai_agents as sdk
 from tests.integrations.helpers import calls, mapped, model

@@ -5,7 +5,9 @@ from base64 import b64encode, urlsafe_b64encode
 import pytest
 from langchain_core.prompts import ChatPromptTemplate
 
+from ledger import SwarmTracer
 from ledger.importers import import_file, import_otlp
+from ledger.integrations.functions import Scope, evidence
 from ledger.integrations.langchain import LedgerCallbackHandler
 from ledger.mapping.credentials import mask_keys
 from ledger.mapping.redact import Cleaner
@@ -75,6 +77,22 @@ def test_a_prompt_with_a_key_keeps_its_speaker_and_is_stored_once(ledger):
     assert [each.agent for each in first.linked("evidence")] == ["user"]
     assert [each.id for each in second.linked("evidence")] == [first.linked("evidence")[0].id]
     assert "hush" not in everything(ledger)
+
+
+def test_a_swarms_error_is_stored_without_its_credentials(ledger):
+    @SwarmTracer(ledger, "r").wrap_executor
+    def execute(agent, trigger):
+        raise OSError(f"GET /v1?key=hush failed with ghp_{HUSH}")
+
+    with pytest.raises(OSError):
+        execute("a", None)
+    assert "OSError: GET /v1?key=[credential] failed with ghp_[credential]" in everything(ledger)
+
+
+def test_a_function_that_is_wrapped_by_a_call_keeps_its_options(ledger):
+    with Scope(ledger.run("r").agent("a")):
+        evidence(lambda name: name, source="echo", redact=lambda text: text.replace("hush", "x"))("hush")
+    assert "'echo'" in everything(ledger) and "hush" not in everything(ledger)
 
 
 @pytest.mark.parametrize("parent", ["", "cc" * 8], ids=["mapped", "waiting"])

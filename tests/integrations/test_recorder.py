@@ -7,7 +7,8 @@ import pytest
 
 from ledger import InputError, Ledger, StorageError
 from ledger.integrations import committer
-from ledger.integrations.recorder import Begun, LossError, Recorder
+from ledger.integrations.committer import Begun
+from ledger.integrations.recorder import LossError, Recorder
 from ledger.mapping.mapper import Message
 from tests.integrations.helpers import everything, mapped, shown
 
@@ -96,6 +97,12 @@ def test_a_sliding_window_needs_no_set_for_each_call(ledger):
     assert len(list(ledger.records(kind="set"))) < 16 + 60 // 2  # the first call's blocks, then less than one in two
 
 
+@pytest.mark.parametrize("subjects", [88, [88], ""])
+def test_subjects_that_would_fail_every_write_are_refused_at_once(ledger, subjects):
+    with pytest.raises(InputError, match="each subject must be text"):
+        Recorder(ledger, subjects=subjects, on_error="log")
+
+
 def test_threads_share_a_run_and_forgotten_runs_are_read_back(ledger, monkeypatch):
     monkeypatch.setattr(committer, "RUNS_REMEMBERED", 2)
     adapter = Recorder(ledger)
@@ -118,7 +125,8 @@ def test_open_calls_are_bounded(ledger, monkeypatch):
 def test_what_is_unfinished_is_recorded_at_exit(ledger, address, ending):
     program = f"""
 from ledger import InputError, Ledger
-from ledger.integrations.recorder import Begun, Recorder
+from ledger.integrations.committer import Begun
+from ledger.integrations.recorder import Recorder
 ledger = Ledger.open({address!r})
 Recorder(ledger).begin(1, Begun("r", lambda mapper, error: mapper.failure("a", error)))
 {ending}

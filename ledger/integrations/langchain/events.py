@@ -67,10 +67,7 @@ def tool_result(
 ) -> RecordRef:
     _attribute(span, mapper)
     for command in commands_in(output):
-        update = command.update.get("messages", ()) if isinstance(command.update, dict) else ()
-        replies = [each for each in update if _answers_call(each, span.call_id)] if isinstance(update, list) else []
-        output = replies[-1] if replies else {"goto": command.goto, "update": command.update}
-        output = output["content"] if replies and isinstance(output, dict) else output
+        output = _reply_in(command, span.call_id)
     reported = None
     if isinstance(output, ToolMessage):
         reported = {"status": "error"} if output.status == "error" else None
@@ -87,9 +84,16 @@ def tool_result(
     )
 
 
-def _answers_call(message: Any, call_id: str | None) -> bool:
-    fields = message if isinstance(message, dict) else getattr(message, "__dict__", {})
-    return call_id is not None and fields.get("tool_call_id") == call_id and "content" in fields
+def _reply_in(command: Any, call_id: str | None) -> Any:
+    """Return the answer to a call among the messages that its tool's command adds, or else all of the command."""
+    added = command.update.get("messages") if isinstance(command.update, dict) else None
+    for message in reversed(added) if call_id and isinstance(added, list) else ():
+        match message:
+            case ToolMessage() if message.tool_call_id == call_id:
+                return message
+            case {"tool_call_id": answered, "content": content} if answered == call_id:
+                return content
+    return {"goto": command.goto, "update": command.update}
 
 
 def retrieval(

@@ -20,10 +20,17 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from ledger.integrations.committer import Begun, Event, LossError, Result
 from ledger.integrations.langchain import events
-from ledger.integrations.langchain.objects import callers_metadata, commands_in, is_graph, read_all, read_context
+from ledger.integrations.langchain.objects import (
+    callers_metadata,
+    commands_in,
+    is_graph,
+    nodes_after,
+    read_all,
+    read_context,
+)
 from ledger.integrations.langchain.span import INNER_NODE, Invoked, Span, node_path
 from ledger.integrations.langchain.state import wordings
-from ledger.integrations.recorder import Recorder, RecorderOptions
+from ledger.integrations.recorder import LedgerOrRun, Recorder, RecorderOptions
 from ledger.limits import MAX_OPEN_CALLS
 from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef
 from ledger.mapping.messages import texts_in
@@ -38,22 +45,28 @@ try:  # LangGraph tells only handlers of this class that it has stopped at a sta
 except ImportError:
     GraphCallbackHandler = BaseCallbackHandler  # type: ignore[assignment, misc]
 
-Metadata = Mapping[str, Any] | None
-
 _PULLED = "__pregel_pull"  # starts the path of a node that reads the state, and was not sent something else
 
 
 class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
-    """Records LangChain's runnables and LangGraph's graphs. Pass it in `config={"callbacks": [handler]}`.
+    """The adapter for LangChain and LangGraph. Pass it in `config={"callbacks": [handler]}`.
 
     One handler serves any number of threads and graphs at once. A config's `metadata` may give `ledger_run`,
     `ledger_agent`, `ledger_subjects`, `ledger_act`, `ledger_relationship`, `ledger_thesis`, and for
-    `Command(resume=...)` `ledger_approver`. `agent` names the agent of calls outside any graph. The other options are
-    those of `Recorder`.
+    `Command(resume=...)` `ledger_approver`.
+
+    Args:
+        ledger: A ledger, embedded or remote, or one of its runs.
+        run: The run's name. With none, each thread or else each invocation has a run of its own.
+        agent: The agent of calls outside any graph.
+        options: Those of `Recorder`.
+
+    Raises:
+        InputError: If an argument is not of its sort.
     """
 
     def __init__(
-        self, ledger: Any, run: str | None = None, *, agent: str = "agent", **options: Unpack[RecorderOptions]
+        self, ledger: LedgerOrRun, run: str | None = None, *, agent: str = "agent", **options: Unpack[RecorderOptions]
     ) -> None:
         super().__init__(ledger, run, **options)
         self.raise_error = self.on_error == "raise"
@@ -64,28 +77,18 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
         """Models and configs are copied with their callbacks, and the copy must go on recording here."""
         return self
 
-    def on_chain_start(
-        self,
-        serialized: dict[str, Any] | None,
-        inputs: Any,
-        *,
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        tags: list[str] | None = None,
-        metadata: Metadata = None,
-        **kwargs: Any,
-    ) -> None:
-        span = self._start(run_id, parent_run_id, tags, metadata)
+    def on_chain_start(self, serialized: dict[str, Any] | None, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        span, metadata = self._start(run_id, **kwargs), kwargs.get("metadata") or {}
         invoked = span.invoked
         self._receive(span, inputs)
         if span.parent is None:
             invoked.invocation.id = fresh_name()
         elif span.is_node:
             with self._reading(span):
-                self._enter_node(span, inputs, is_pulled=(metadata or {}).get("langgraph_path", "-")[0] == _PULLED)
+                self._enter_node(span, inputs, is_pulled=metadata.get("langgraph_path", "-")[0] == _PULLED)
         if not span.is_node and is_graph(inputs, "Command") and inputs.resume is not None and span.first_sight(inputs):
             invoked.invocation.turns += texts_in(inputs.resume)
-            approver = (metadata or {}).get("ledger_approver")
+            approver = metadata.get("ledger_approver")
             try:
                 self._write(span, partial(events.approve, self._questions_of, span, inputs, approver))
             except Exception:
@@ -111,6 +114,7 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
             self._end(span, result, extended, succeeded=True)
 
     def on_interrupt(self, event: Any) -> None:
+        """Note that a graph has stopped to wait, and so has no result yet."""
         if span := self._spans.get(event.run_id):
             span.invoked.is_interrupted = True
 
@@ -141,7 +145,7 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
 
     @property
     def on_llm_new_token(self) -> Callable[..., Any]:
-        """On an event loop it is a coroutine: a cancellation would drop a token that waited for a thread."""
+        """The callback for a streamed token. On an event loop it is a coroutine, or a cancellation could drop one."""
         try:
             asyncio.get_running_loop()
         except RuntimeError:
@@ -166,19 +170,8 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._finish(run_id, error=error, response=kwargs.get("response"))
 
-    def on_tool_start(
-        self,
-        serialized: dict[str, Any],
-        input_str: str,
-        *,
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        tags: list[str] | None = None,
-        metadata: Metadata = None,
-        inputs: dict[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        span = self._start(run_id, parent_run_id, tags, metadata)
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **kwargs: Any) -> None:
+        span, inputs = self._start(run_id, **kwargs), kwargs.get("inputs")
         span.tool, span.call_id = span, kwargs.get("tool_call_id") or None
         span.label = (serialized or {}).get("name") or kwargs.get("name") or "tool"
         self._follow(run_id, span, partial(events.tool_result, span, input_str if inputs is None else inputs))
@@ -194,18 +187,8 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
             self._ask(span, error)
             span.join()
 
-    def on_retriever_start(
-        self,
-        serialized: dict[str, Any],
-        query: str,
-        *,
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        tags: list[str] | None = None,
-        metadata: Metadata = None,
-        **kwargs: Any,
-    ) -> None:
-        span = self._start(run_id, parent_run_id, tags, metadata)
+    def on_retriever_start(self, serialized: dict[str, Any], query: str, *, run_id: UUID, **kwargs: Any) -> None:
+        span = self._start(run_id, **kwargs)
         self._follow(run_id, span, partial(events.retrieval, span, query))
 
     def on_retriever_end(self, documents: Sequence[FoundDocument], *, run_id: UUID, **kwargs: Any) -> None:
@@ -214,12 +197,13 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
     def on_retriever_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._finish(run_id, error=error)
 
-    def _start(self, run_id: UUID, parent_id: UUID | None, tags: list[str] | None, metadata: Metadata) -> Span:
-        parent, metadata = self._spans.get(parent_id) if parent_id else None, metadata or {}
-        invoked = parent.invoked if parent else self._invoke(str(parent_id or run_id), tags or [], metadata)
+    def _start(self, run_id: UUID, **kwargs: Any) -> Span:
+        parent_id, tags, metadata = kwargs.get("parent_run_id"), kwargs.get("tags") or [], kwargs.get("metadata") or {}
+        parent = self._spans.get(parent_id) if parent_id else None
+        invoked = parent.invoked if parent else self._invoke(str(parent_id or run_id), tags, metadata)
         invoked.invocation.concerns(metadata.get("ledger_subjects"))
         span = self._spans[run_id] = Span(parent, invoked, metadata, self._agent)
-        for tag in tags or () if parent else ():
+        for tag in tags if parent else ():
             if tag.startswith("graph:step:"):
                 span.is_node = metadata.get("langgraph_node") != "__start__"
                 # A task of the functional API is in its caller's step, and yet may follow another.
@@ -246,7 +230,7 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
         return invoked
 
     def _receive(self, span: Span, inputs: Any) -> None:
-        """A chain that streams does not know its input when it starts. Its first step does."""
+        """Note the invocation's input. A chain that streams does not know it at its start, but its first step does."""
         invoked = span.invoked
         match inputs:
             case {"input": str(""), **others} if not others:
@@ -265,7 +249,7 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
 
     @contextmanager
     def _reading(self, span: Span) -> Iterator[None]:
-        """A program's data may be anything, and other threads may be changing it. That must not fail its step."""
+        """Turn an error into a gap. A program's data may be anything, and other threads may be changing it."""
         try:
             yield
         except Exception as error:
@@ -273,27 +257,17 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
             gap = partial(Mapper.gap, agent=span.agent, reason=reason, name=fresh_name(), metadata=about)
             self.defer(span.invoked.run, self._in_place(span, gap))
 
-    def _start_model(
-        self,
-        messages: list[Message],
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        tags: list[str] | None = None,
-        metadata: Metadata = None,
-        invocation_params: Metadata = None,
-        options: Metadata = None,
-        **_: Any,
-    ) -> None:
-        metadata, settings = metadata or {}, invocation_params or {}
+    def _start_model(self, messages: list[Message], run_id: UUID, **kwargs: Any) -> None:
+        metadata, settings, options = (kwargs.get(name) or {} for name in ("metadata", "invocation_params", "options"))
         model = settings.get("model") or metadata.get("ls_model_name") or settings.get("model_name")
         conversation = settings.get("conversation")
         request = {
             "model": model and str(model),
             "settings": settings,
             "continues": settings.get("previous_response_id") or (conversation and str(conversation)),
-            "structured": any("ls_structured_output_format" in each for each in (settings, options or {}, metadata)),
+            "structured": any("ls_structured_output_format" in each for each in (settings, options, metadata)),
         }
-        span = self._start(run_id, parent_run_id, tags, metadata)
+        span = self._start(run_id, **kwargs)
         self._follow(run_id, span, partial(events.model_call, span, read_context(messages, settings), request))
 
     def _follow(self, run_id: UUID, span: Span, finish: Callable[..., RecordRef]) -> None:
@@ -323,7 +297,7 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
             self.finished(span.invoked.run, error is None)
 
     def _add_to_state(self, span: Span, outputs: Any) -> None:
-        """It costs no commit of its own: nothing outside the program has seen it yet."""
+        """Have a node's update join the next commit. Nothing outside the program has seen it yet."""
         with self._reading(span):
             messages, changed, extended = span.invoked.changes.added(span.inputs, span.found, outputs)
             if messages or changed:
@@ -364,11 +338,7 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
             outer = outer.parent
 
     def _hand_off(self, span: Span, command: Any, graph: Sequence[str]) -> None:
-        goto = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
-        nodes: dict[Any, None] = dict.fromkeys(
-            getattr(each, "node", None) or getattr(each, "value", each) for each in goto
-        )
-        targets = [node_path([*graph, node]) for node in nodes if not INNER_NODE.fullmatch(node)]
+        targets = [node_path([*graph, node]) for node in nodes_after(command) if not INNER_NODE.fullmatch(node)]
 
         def hand_off(mapper: Mapper) -> None:
             causes = [span.last or mapper.latest(span.agent), *mapper.lane.handoffs_to(span.agent, span.places)]

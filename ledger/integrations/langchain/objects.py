@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from enum import Enum
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
@@ -106,7 +107,15 @@ def callers_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_graph(value: object, kind: str) -> bool:
+    """Tell whether a value is of LangGraph's class of that name. LangGraph need not be installed."""
     return any(each.__name__ == kind and each.__module__.startswith("langgraph.") for each in type(value).__mro__)
+
+
+def nodes_after(command: Any) -> list[str]:
+    """Return the nodes that a command goes to."""
+    goto = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
+    nodes = (each.node if is_graph(each, "Send") else each for each in goto)
+    return list(dict.fromkeys(node.value if isinstance(node, Enum) else node for node in nodes))
 
 
 def commands_in(output: Any) -> list[Any]:

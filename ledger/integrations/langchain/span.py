@@ -66,7 +66,7 @@ class Span:
         self.streamed: list[Any] = []  # a model's chunks so far
         self.last: RecordRef | None = None  # the latest record made inside it
         self.finish: Callable[..., RecordRef] | None = None
-        self._forked: dict[None, Branch] = {}
+        self._forked: dict[None, Branch] = {}  # one at most; `setdefault` settles a race between threads
 
     @property
     def places(self) -> list[str]:
@@ -75,7 +75,9 @@ class Span:
 
     @property
     def branch(self) -> Branch:
-        """A plain chain shares its parent's, and a parallel one forks late: in a stream both start too early."""
+        """Where its events happen. A plain chain shares its parent's. A parallel one forks when it first needs to,
+        since in a stream it starts before its input is ready.
+        """
         if self._forked or self.step is not None:
             return self.fork()
         return self.parent.branch if self.parent else self.invoked.branch

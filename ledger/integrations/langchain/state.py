@@ -36,24 +36,26 @@ def _is_messages(value: Any) -> bool:
     return bool(items) and all(isinstance(item, BaseMessage) for item in items)
 
 
+def _fields(state: Any) -> Mapping[Any, Any]:
+    """Return the values of a state in any of the three forms that LangGraph allows."""
+    if isinstance(state, BaseModel):
+        return dict(state)
+    if dataclasses.is_dataclass(type(state)):
+        return {each.name: getattr(state, each.name, None) for each in dataclasses.fields(state)}
+    return state if isinstance(state, Mapping) else {}
+
+
 def split(value: Any) -> State:
     """Take the messages out of a state, an update or any other value."""
     if isinstance(value, PromptValue):
         return State(value.to_messages(), None)
     if _is_messages(value):
         return State(as_messages(value) or [], None)
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value)):
-        if not isinstance(getattr(value, "messages", None), list):
-            return State([], value)
-        value = (
-            dict(value)
-            if isinstance(value, BaseModel)
-            else {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-        )
-    if not isinstance(value, Mapping):
+    fields = _fields(value)
+    if not isinstance(value, Mapping) and not isinstance(fields.get("messages"), list):
         return State([], value)
     messages, rest = [], {}
-    for key, item in value.items():
+    for key, item in fields.items():
         if (key == "messages" or _is_messages(item)) and (found := as_messages(item)) is not None:
             messages += found
         elif not str(key).startswith("__"):
@@ -131,7 +133,7 @@ class Changes:
     def added(self, inputs: Any, found: Wordings, outputs: Any) -> tuple[list[Message], Any, list[str]]:
         """Return a node's new messages, its other changes, and the keys for which those are only what is new."""
         updates = [split(each) for each in [command.update for command in commands_in(outputs)] or [outputs]]
-        before = split(inputs)
+        before = _fields(split(inputs).rest)
         returned = [each for update in updates for each in update.messages]
         messages = [each for each in returned if found.get(each.id or id(each)) != _wording(each)]
         changed: dict[str, Any] = {}
@@ -143,7 +145,7 @@ class Changes:
                 if growth := _growth(old, value, _LONG_UPDATE):
                     changed[key] = growth
                     extended.append(key)
-                elif value != old or value != _field(before.rest, key):  # a reducer may add the same again
+                elif value != old or value != copy_of(before.get(key)):  # a reducer may add the same again
                     changed[key] = value
         return read_all(messages), changed, extended
 
@@ -158,7 +160,7 @@ class Changes:
         return self._with_answer(messages, rest), extended
 
     def _with_answer(self, messages: list[BaseMessage], rest: Any) -> Any:
-        """Of the messages only the last answer counts, and if the program made nothing else it stands alone."""
+        """Return the result with only the last answer of its messages, or that alone if the program made no more."""
         invocation = self._invocation
         turns = {key_of("user", each.content) for each in invocation.given or () if each.role == "user"}
         turns.update(key_of("user", text) for text in invocation.turns)
@@ -170,7 +172,3 @@ class Changes:
         if not rest or all(_is_empty(value) or value == given.get(key) for key, value in rest.items()):
             return answer
         return {**rest, "messages": [answer.body]}
-
-
-def _field(state: Any, key: str) -> Any:
-    return copy_of(state.get(key) if isinstance(state, Mapping) else getattr(state, key, None))

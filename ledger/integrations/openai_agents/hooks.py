@@ -9,13 +9,20 @@ from typing import Any, Unpack
 from weakref import WeakKeyDictionary, finalize
 
 from agents import (
+    Agent,
+    CustomTool,
+    FunctionTool,
     ItemHelpers,
+    ModelResponse,
     RunContextWrapper,
     RunHooks,
+    Tool,
+    TResponseInputItem,
     default_tool_error_function,
     get_current_span,
     get_current_trace,
 )
+from agents.tool_context import ToolContext
 
 from ledger.integrations.committer import Begun, Event, Result
 from ledger.integrations.openai_agents.events import Call, Failure, Followed, model_call, tool_result
@@ -28,7 +35,7 @@ from ledger.integrations.openai_agents.watching import (
     watch_models,
     watch_runner,
 )
-from ledger.integrations.recorder import Recorder, RecorderOptions
+from ledger.integrations.recorder import LedgerOrRun, Recorder, RecorderOptions
 from ledger.mapping.json_text import as_data
 from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef, ToolCall
 from ledger.recording.adapters import bystanders
@@ -46,16 +53,23 @@ def _span_error(span: Any) -> str | None:
 
 
 class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
-    """Records runs of the OpenAI Agents SDK. Pass it as `Runner.run(agent, ..., hooks=hooks)`.
+    """The adapter for the OpenAI Agents SDK. Pass it as `Runner.run(agent, ..., hooks=hooks)`.
 
-    One instance serves any number of runs at once. `approver` says who answers the requests for approval, or is a
-    function of the run's context that does. The other options are those of `Recorder`. To add hooks of your own,
-    subclass it and call `super()`.
+    One instance serves any number of runs at once. To add hooks of your own, subclass it and call `super()`.
+
+    Args:
+        ledger: A ledger, embedded or remote, or one of its runs.
+        run: The run's name. With none, each group, session or trace has a run of its own.
+        approver: Who answers the requests for approval, or a function of the run's context that says so.
+        options: Those of `Recorder`.
+
+    Raises:
+        InputError: If an argument is not of its sort.
     """
 
     def __init__(
         self,
-        ledger: Any,
+        ledger: LedgerOrRun,
         run: str | None = None,
         *,
         approver: str | Callable[[Any], str] | None = None,
@@ -68,7 +82,9 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
         self._workflows: WeakKeyDictionary[Any, Branch] = WeakKeyDictionary()  # by the trace that a program opened
         watch_runner()
 
-    async def on_llm_start(self, context: Context, agent: Any, system_prompt: str | None, input_items: Any) -> None:
+    async def on_llm_start(
+        self, context: Context, agent: Agent[Any], system_prompt: str | None, input_items: list[TResponseInputItem]
+    ) -> None:
         followed, run = await self._enter(context)
         if followed.model is not None:
             await asyncio.to_thread(self.give_up, [followed.model])
@@ -88,7 +104,7 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
         call.finish = partial(model_call, followed, agent.name, system_prompt, shown, request, followed.turn == 1)
         self._follow(followed, run, call)
 
-    async def on_llm_end(self, context: Context, agent: Any, response: Any) -> None:
+    async def on_llm_end(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
         followed, _ = await self._enter(context)
         # With no call open, the SDK is reporting again, after a resumption, an end that is recorded already.
         call, followed.model, followed.frame.request = followed.model, None, None
@@ -98,19 +114,21 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
             if followed.within is not None:
                 followed.within.inner = record
 
-    async def on_tool_start(self, context: Context, agent: Any, tool: Any) -> None:
+    async def on_tool_start(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
         followed, run = await self._enter(context)
-        arguments = as_data(getattr(context, "tool_arguments", None))
-        asked = ToolCall(call_id := getattr(context, "tool_call_id", None), tool.name, arguments)
-        if call_id and getattr(tool, "needs_approval", False) and context.is_tool_approved(tool.name, call_id):
+        asked = ToolCall(None, tool.name)
+        if isinstance(context, ToolContext):
+            asked = ToolCall(context.tool_call_id, tool.name, as_data(context.tool_arguments))
+        needs_approval = isinstance(tool, FunctionTool | CustomTool) and tool.needs_approval
+        if asked.id and needs_approval and context.is_tool_approved(tool.name, asked.id):
             await self._record(followed, followed.branch, partial(self._verdicts, context, [asked], True))
         followed.tools.append(call := Call(followed.branch.fork(followed.turn), asked))
         call.finish = partial(tool_result, call, agent.name, asked)
         self._follow(followed, run, call)
 
-    async def on_tool_end(self, context: Context, agent: Any, tool: Any, result: object) -> None:
+    async def on_tool_end(self, context: Context, agent: Agent[Any], tool: Tool, result: object) -> None:
         followed, _ = await self._enter(context)
-        wanted = getattr(context, "tool_call_id", None), tool.name
+        wanted = context.tool_call_id if isinstance(context, ToolContext) else None, tool.name
         call = next((each for each in followed.tools if each.tool and (each.tool.id, each.tool.name) == wanted), None)
         if call is None:
             return
@@ -118,11 +136,11 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
         # The SDK turns a tool's exception into a result. Only that text, or the span if tracing is on, tells of it.
         failed = isinstance(result, str) and result.startswith(default_tool_error_function(context, Exception()))
         handled = _span_error(get_current_span()) or (result if failed else None)
-        if (item := getattr(context, "tool_call", None)) is not None:
+        if isinstance(context, ToolContext) and (item := context.tool_call) is not None:
             result = read_items([ItemHelpers.tool_call_output_item(item, result)])[0].content
         await self._finish(followed, call, result=result, handled=handled)
 
-    async def on_handoff(self, context: Context, from_agent: Any, to_agent: Any) -> None:
+    async def on_handoff(self, context: Context, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         followed, _ = await self._enter(context)
         await self._record(followed, followed.branch, lambda mapper: mapper.handoff(from_agent.name, to_agent.name))
 
@@ -195,8 +213,9 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
         self.seal_due()
         trace, config = root.trace, root.frame.options.get("run_config") or {}
         config = config if isinstance(config, dict) else vars(config)
-        metadata = {**(getattr(trace, "metadata", None) or {}), **(config.get("trace_metadata") or {})}
-        group = getattr(trace, "group_id", None) or config.get("group_id")
+        traced = (trace and trace.export()) or {}
+        metadata = {**(traced.get("metadata") or {}), **(config.get("trace_metadata") or {})}
+        group = traced.get("group_id") or config.get("group_id")
         if not (group or root.frame.trace or config.get("trace_id")):
             group = _session_id(root.frame.options.get("session"))
         invocation = root.branch.invocation

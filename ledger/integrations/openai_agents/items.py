@@ -44,9 +44,9 @@ def read_context(instructions: str | None, messages: list[Message], sent: Mappin
         {"name": each.tool_name, "description": each.tool_description, "parameters": each.input_json_schema}
         for each in sent.get("handoffs") or ()
     ]
-    schema = sent.get("output_schema")
+    schema, settings = sent.get("output_schema"), sent.get("model_settings")
     parameters = {
-        **(getattr(sent.get("model_settings"), "extra_args", None) or {}),
+        **((settings and settings.extra_args) or {}),
         "instructions": sent.get("system_instructions", instructions),
         "prompt": sent.get("prompt"),
         "tools": tools,

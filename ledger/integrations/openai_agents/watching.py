@@ -53,7 +53,8 @@ class Watcher(ABC):
         """Note a guardrail's verdict. It runs on the event loop, as `ended` does."""
 
     @abstractmethod
-    def ended(self, frame: Frame, result: Any, error: BaseException | None) -> None: ...
+    def ended(self, frame: Frame, result: Any, error: BaseException | None) -> None:
+        """Note that a run is over, with its result or its error."""
 
     @abstractmethod
     def commit_end(self, frame: Frame, quietly: bool) -> None:
@@ -79,6 +80,10 @@ class Frame:
         for watcher in list(self.watchers):
             watcher.ended(self, result, error)
 
+    async def commit_end(self, quietly: bool) -> None:
+        for watcher in list(self.watchers):
+            await asyncio.to_thread(watcher.commit_end, self, quietly)
+
 
 current_frame: ContextVar[Frame | None] = ContextVar("ledger_agents_frame", default=None)
 _watched: WeakSet[type] = WeakSet()
@@ -101,14 +106,12 @@ def _watch_run(run: Callable[..., Any]) -> Callable[..., Any]:
         except BaseException as error:
             frame.end(None, error)
             if not isinstance(error, GeneratorExit):
-                for watcher in list(frame.watchers):
-                    await asyncio.to_thread(watcher.commit_end, frame, True)
+                await frame.commit_end(quietly=True)
             raise
         finally:
             current_frame.reset(token)
         frame.end(result, None)
-        for watcher in list(frame.watchers):
-            await asyncio.to_thread(watcher.commit_end, frame, False)
+        await frame.commit_end(quietly=False)
         return result
 
     return watched
@@ -141,12 +144,9 @@ def _watch_guardrail(check: Callable[..., Any]) -> Callable[..., Any]:
         result = await check(guardrail, *args, **kwargs)
         if (frame := current_frame.get()) is None or not frame.watchers:
             return result
-        call_id = None
         if isinstance(guardrail, InputGuardrail | OutputGuardrail):
-            output, behavior = (
-                result.output,
-                {"type": "raise_exception" if result.output.tripwire_triggered else "allow"},
-            )
+            output, call_id = result.output, None
+            behavior = {"type": "raise_exception" if output.tripwire_triggered else "allow"}
         else:
             output, behavior = result, result.behavior
             call_id = (args[0] if args else kwargs["data"]).context.tool_call_id
@@ -161,12 +161,13 @@ def _watch_guardrail(check: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _note_request(model: Any, args: Any, kwargs: Any) -> Request | None:
-    """A model may wrap another. The innermost is called last, so what it got stays."""
+    """Note what a model is called with. One may wrap another: the innermost is called last, so what it got stays."""
     frame = current_frame.get()
     if (request := frame.request if frame else None) is not None:
         names = list(inspect.signature(Model.get_response).parameters)[1:] if args else []
         request.arguments = {**dict(zip(names, args, strict=False)), **kwargs}
-        request.model = name if isinstance(name := getattr(model, "model", None), str) else request.model
+        name = getattr(model, "model", None)  # the interface has no name; the SDK's own models keep it here
+        request.model = name if isinstance(name, str) else request.model
     return request
 
 
@@ -218,7 +219,7 @@ def watch_runner() -> None:
 
 
 def watch_models() -> None:
-    """Call it before each model call, since a provider imports its class of models when it is first needed."""
+    """Wrap the classes of models that are new. A provider imports its own only when it is first needed."""
     kinds = Model.__subclasses__()
     for kind in kinds:
         kinds += kind.__subclasses__()

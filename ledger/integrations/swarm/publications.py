@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypedDict
 from uuid import UUID
 
 from ledger.errors import InputError
@@ -15,6 +15,23 @@ from ledger.recording.handle import Handle
 from ledger.records.refs import related
 
 Fields = dict[str, Any]  # `agent`, and the arguments of `Author.message`
+
+
+class MessageFields(TypedDict, total=False):
+    """The fields that a caller may add to a message. Another message may be given as itself, or by its id."""
+
+    id: str | int | UUID | None
+    name: str | None
+    agent: object
+    content: object
+    trigger: object
+    responding_to: object
+    derived_from: object
+    metadata: Mapping[str, Any] | None
+    act: str | None
+    relationship: str | None
+    thesis: str | None
+
 
 _DISCOURSE = {
     "act": ("act",),
@@ -38,6 +55,7 @@ _STRUCTURAL = ("relationship", "responding_to", "respondingTo", "discourse", "tr
 
 
 def _pick(source: Any, spellings: Mapping[str, tuple[str, ...]]) -> Fields:
+    """Return the fields that a swarm's own dictionary or object has, under any of their spellings."""
     get: Callable[[str], Any]
     get = source.get if isinstance(source, Mapping) else lambda key: getattr(source, key, None)
     found = {}
@@ -79,7 +97,7 @@ def reference(message: Any) -> Any:
     """Return what names a message to the recording calls."""
     if isinstance(message, Handle | Recorded | Move | tuple) or (isinstance(message, Mapping) and "id" not in message):
         return message
-    return _name(message["id"] if isinstance(message, Mapping) else getattr(message, "id", message))
+    return _name(_pick(message, {"id": ("id",)}).get("id", message))
 
 
 def has_content(message: Any) -> bool:
@@ -95,8 +113,8 @@ def read_message(message: Any, overrides: Mapping[str, Any] | None = None) -> Fi
             raise InputError(f"a message's discourse has an act, a relationship and a thesis; not {discourse!r:.80}")
         fields.update(_read(discourse, _DISCOURSE))
     for field, value in (overrides or {}).items():
-        if field != "id" and (field not in _MESSAGE or field == "discourse"):
-            known = ", ".join(sorted({"id", *_MESSAGE} - {"discourse"}))
+        if field not in MessageFields.__annotations__:
+            known = ", ".join(sorted(MessageFields.__annotations__))
             raise InputError(f"unknown message field {field!r:.80}; use one of: {known}")
         if value is not None:
             fields["name" if field == "id" else field] = value

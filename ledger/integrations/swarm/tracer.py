@@ -11,12 +11,12 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, Unpack, cast
 
-from ledger.api.ledger import AsyncLedger, Ledger
 from ledger.errors import ConflictError, InputError, LedgerError
 from ledger.integrations.swarm.publications import (
     Fields,
+    MessageFields,
     has_content,
     publications_in,
     read_agent,
@@ -26,16 +26,19 @@ from ledger.integrations.swarm.publications import (
 from ledger.integrations.swarm.unpublished import Publication, Unpublished, last_turn
 from ledger.lineage.argument.trace import SwarmTrace
 from ledger.lineage.argument.turn_text import SALT_BYTES, as_text, commit_to
+from ledger.mapping.redact import Cleaner, describe_error
 from ledger.recording.agent import Author
+from ledger.recording.batch import Destination, sink_of
 from ledger.recording.handle import Handle
+from ledger.recording.run import Run
 from ledger.records.kinds.argument import ACTS, RELATIONSHIPS, Turn, meaning
 from ledger.records.names import check_name, fresh_name
 from ledger.tlog.keys import Signer
 
 Executor = TypeVar("Executor", bound=Callable[..., Any])
+Member = TypeVar("Member")
 
 _FROM_TURN = ("agent", "trigger", "turn")
-_QUESTIONS = frozenset(name for name in (*dir(SwarmTrace), "sealed") if not name.startswith("_"))
 _NAME_LOCKS = 64
 _NO_ID = "the triggering message has no id; give it one, or pass what record_message returned"
 
@@ -72,20 +75,65 @@ class _OpenTurn:
         return (self._stop - self._start) // 1000
 
 
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ").encode(errors="backslashreplace").decode()
+class _OfTrace(Generic[Member]):
+    """A member of `SwarmTrace` that a tracer has too, with the same type, for the run as it is now."""
+
+    def __init__(self, read: Callable[[SwarmTrace], Member]) -> None:
+        self._read = read
+
+    def __set_name__(self, _owner: type, name: str) -> None:
+        self.__doc__ = f"The `SwarmTrace.{name}` of the run as it is now."
+
+    def __get__(self, tracer: SwarmTracer | None, _owner: type) -> Member:
+        return cast(Member, self) if tracer is None else self._read(tracer.trace)
 
 
 class SwarmTracer:
-    """Traces a swarm into the run named `trace_id`, or else `swarm_name`. Open it again to go on after a restart.
+    """The adapter for a swarm, which records its turns and messages in one run. Make it again to go on after a restart.
 
-    It is safe to share between threads and tasks. `keys` has the signers of agents that hold their own. All questions
-    of `SwarmTrace` can be put to the tracer too, and are answered from the log.
+    It is safe to share between threads and tasks. All questions of `SwarmTrace` can be put to the tracer too, and are
+    answered from the log.
+
+    Args:
+        ledger: A ledger, embedded or remote.
+        swarm_name: The swarm's name, which the seal gives.
+        trace_id: The run's name. By default the swarm's.
+        subjects: The people whom the run concerns.
+        continues: The sealed run that it follows on from.
+        keys: The signers of agents that hold their own.
+
+    Raises:
+        InputError: If an argument is not of its sort.
+        ConflictError: The run began with other subjects.
     """
+
+    trace_lineage = _OfTrace(lambda trace: trace.trace_lineage)
+    get_argument_chain = _OfTrace(lambda trace: trace.get_argument_chain)
+    impact_analysis = _OfTrace(lambda trace: trace.impact_analysis)
+    find_contradictions = _OfTrace(lambda trace: trace.find_contradictions)
+    unresolved_contradictions = _OfTrace(lambda trace: trace.unresolved_contradictions)
+    first_claim = _OfTrace(lambda trace: trace.first_claim)
+    digest = _OfTrace(lambda trace: trace.digest)
+    zoom = _OfTrace(lambda trace: trace.zoom)
+    as_json = _OfTrace(lambda trace: trace.as_json)
+    limits_json = _OfTrace(lambda trace: trace.limits_json)
+    messages = _OfTrace(lambda trace: trace.messages)
+    spans = _OfTrace(lambda trace: trace.spans)
+    edges = _OfTrace(lambda trace: trace.edges)
+    stats = _OfTrace(lambda trace: trace.stats)
+    grounded = _OfTrace(lambda trace: trace.grounded)
+    has_discourse = _OfTrace(lambda trace: trace.has_discourse)
+    complete = _OfTrace(lambda trace: trace.complete)
+    sealed = _OfTrace(lambda trace: trace.sealed)
+    convergence_reason = _OfTrace(lambda trace: trace.convergence_reason)
+    agents = _OfTrace(lambda trace: trace.agents)
+    warnings = _OfTrace(lambda trace: trace.warnings)
+    not_shown = _OfTrace(lambda trace: trace.not_shown)
+    continued_in = _OfTrace(lambda trace: trace.continued_in)
 
     def __init__(
         self,
-        ledger: Ledger | AsyncLedger,
+        ledger: Destination,
         swarm_name: str,
         trace_id: str | None = None,
         *,
@@ -93,9 +141,10 @@ class SwarmTracer:
         continues: str | None = None,
         keys: Mapping[str, Signer] | None = None,
     ) -> None:
-        self._ledger = ledger.blocking if isinstance(ledger, AsyncLedger) else ledger
+        if not isinstance(ledger, Destination):
+            raise InputError(f"a swarm is traced into an open ledger, not {ledger!r:.80}")
         self.swarm_name = swarm_name
-        self.run = self._ledger.run(trace_id or swarm_name, subjects=subjects, continues=continues)
+        self.run = Run(sink_of(ledger), trace_id or swarm_name, subjects=subjects, continues=continues)
         self._sealed = self.run.sink.view().seal(self.run.name) is not None
         self._keys = keys or {}
         self._open: dict[str, _OpenTurn] = {}
@@ -112,15 +161,15 @@ class SwarmTracer:
             loaded = self._loaded = view.size, SwarmTrace(view, self.run.name)
         return loaded[1]
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in _QUESTIONS:
-            raise AttributeError(f"a SwarmTracer has no attribute {name!r}")
-        return getattr(self.trace, name)
-
     def wrap_executor(self, executor: Executor, *, prompt: Callable[..., Any] | None = None) -> Executor:
-        """Trace `executor(agent, triggering_message, ...)`, blocking or async, which returns the messages it made.
+        """Return a function like `executor`, each call of which is recorded as a turn.
 
-        The turn commits to what `prompt` returns for the same arguments; by default to the list of all but the agent.
+        Args:
+            executor: `executor(agent, triggering_message, ...)`, blocking or async, returns the messages that it made.
+            prompt: Given the same arguments, returns what the turn commits to. By default all of them but the agent.
+
+        Raises:
+            InputError: `executor` is no function, or is an async generator.
         """
         if not callable(executor):
             raise InputError(f"an executor is a function, not {executor!r:.80}")
@@ -241,7 +290,7 @@ class SwarmTracer:
     def _fail(self, turn: _OpenTurn, error: BaseException | str, refused_output: str | None = None) -> None:
         def record(refs: list[tuple[str, Any]]) -> None:
             draft = Turn("failed", turn.stop(), turn.prompt_commitment, v=1)
-            details = {**turn.details, "error": error if isinstance(error, str) else _describe(error)}
+            details = {**turn.details, "error": Cleaner()(describe_error(error))}
             self.run.record(self._author(turn.agent).record(draft, turn.name, refs, refused_output or "", details))
 
         try:
@@ -265,10 +314,18 @@ class SwarmTracer:
         handle.refs = [*handle.refs, *([] if turn is None else [("turn", turn)])]
         return handle
 
-    def record_message(self, message: Any = None, **fields: Any) -> Handle:
-        """Record a published message: text, a dictionary or an object, with `fields` added.
+    def record_message(self, message: object = None, **fields: Unpack[MessageFields]) -> Handle:
+        """Record a published message.
 
         One that a traced turn returned gets that turn's agent and trigger. Recording it again changes nothing.
+
+        Args:
+            message: Text, a dictionary or an object.
+            fields: They are added to the message's own, or take their place.
+
+        Raises:
+            InputError: It has no content, a misspelt field, or a word for its discourse that is not known.
+            ConflictError: Its id belongs to another message, or the run is sealed.
         """
         given = read_message(message, fields)
         name = check_name(given["name"], "message's id") if "name" in given else None
@@ -302,10 +359,17 @@ class SwarmTracer:
         links = (link for link in known.record.links if link.relation in _FROM_TURN)
         return {"agent": known.record.agent, **{link.relation: (link.run, link.name) for link in links}}
 
-    def finalize(self, convergence_reason: str, agents: Iterable[Any] = ()) -> SwarmTrace:
-        """Seal the run, with why it ended and who took part, and return its trace.
+    def finalize(self, convergence_reason: str, agents: Iterable[object] = ()) -> SwarmTrace:
+        """Seal the run, and return its trace.
 
         Turns that are still running are recorded as failed, and messages that were never published are recorded.
+
+        Args:
+            convergence_reason: Why the swarm stopped.
+            agents: Those that took part.
+
+        Raises:
+            InputError: `agents` is no list of agents, or a message that was never published is refused.
         """
         if isinstance(agents, str) or not isinstance(agents, Iterable):
             raise InputError(f"the roster is a list of agents, not {agents!r:.80}")
@@ -331,10 +395,10 @@ class SwarmTracer:
             for publication in reversed(waiting):
                 self._unpublished.add(publication)
 
-    async def record_message_async(self, message: Any = None, **fields: Any) -> Handle:
+    async def record_message_async(self, message: object = None, **fields: Unpack[MessageFields]) -> Handle:
         """Do as `record_message`, without blocking the event loop."""
         return await asyncio.to_thread(self.record_message, message, **fields)
 
-    async def finalize_async(self, convergence_reason: str, agents: Iterable[Any] = ()) -> SwarmTrace:
+    async def finalize_async(self, convergence_reason: str, agents: Iterable[object] = ()) -> SwarmTrace:
         """Do as `finalize`, without blocking the event loop."""
         return await asyncio.to_thread(self.finalize, convergence_reason, agents)

@@ -23,6 +23,8 @@ def _key(fields: Fields) -> str:
 
 
 class Unpublished:
+    """The messages that wait, by their content."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._by_content: dict[str, list[Publication]] = {}

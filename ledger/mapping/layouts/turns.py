@@ -34,16 +34,14 @@ ROLES = {
 }
 
 _LANGCHAIN_TYPES = {
-    **{kind.lower(): kind.lower() for kind in ("Human", "AI", "System", "Tool", "Function", "Chat")},
-    **{
-        f"{kind}Message{chunk}": kind.lower()
-        for kind in ("Human", "AI", "System", "Tool", "Function", "Chat")
-        for chunk in ("", "Chunk")
-    },
+    name: kind.lower()
+    for kind in ("Human", "AI", "System", "Tool", "Function", "Chat")
+    for name in (kind.lower(), f"{kind}Message", f"{kind}MessageChunk")
 }
 _PYDANTIC_AI_ROLES = {"system-prompt": "system", "user-prompt": "user", "tool-return": "tool", "retry-prompt": "tool"}
 _ITEM_ENDINGS = ("_call", "_call_output", "tool_search_output")  # of the types of the Responses API's items for tools
 _HOSTED_RESULTS = ("output", "outputs", "results", "result", "error")
+_NOT_CONTENT = (ToolCall, Reasoning, Refusal)
 _BOOKKEEPING = frozenset({"finish_reason", "index", "status", "type"})
 
 
@@ -204,9 +202,6 @@ def _joined(blank: Message, pieces: list[Any]) -> Message:
         refusal=one_or_all([piece.content for piece in pieces if isinstance(piece, Refusal)]),
         missing="A part of this message was not sent." if partly else None,
     )
-
-
-_NOT_CONTENT = (ToolCall, Reasoning, Refusal)
 
 
 def _tool_message(fields: Fields, label: str) -> Message:
