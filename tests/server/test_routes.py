@@ -53,11 +53,15 @@ def test_a_verdict_is_the_commands(site, token, cli, address, verdict, query):
     debate = site.ledger.run("debate").agent("analyst")
     debate.message("Risk is high", act="assert")
     query = {"run": "debate" if verdict == "argument" else "loan", **query}
-    path, is_private = f"/v1/{verdict}", query.keys() & {"source", "value"}
-    served = (site.post(path, token, query) if is_private else site.get(path, token, **query)).json
+
+    def ask(query):
+        path, is_private = f"/v1/{verdict}", query.keys() & {"source", "value"}
+        return site.post(path, token, query) if is_private else site.get(path, token, **query)
+
+    served = ask(query).json
     printed = cli(verdict, address, "--json", *(f"--{name}={value}" for name, value in query.items())).json
     assert len(served) > 3 and served.items() <= printed.items()
-    assert site.get(f"/v1/{verdict}", token, **{**query, "run": "missing"}).status == 404
+    assert ask({**query, "run": "missing"}).status == 404
     assert site.get(f"/v1/{verdict}", site.token(agents=["analyst"]), **query).status == 403
 
 
