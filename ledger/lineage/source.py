@@ -35,6 +35,7 @@ class Source:
         self.first_line = first_line
         self.run_of = run_of
         self._proved = proved
+        self._continued: list[str] = []  # the run that was last asked about, and those that continue it
 
     def proved(self, run: str) -> Entry | None:
         """Return the one record of `run` that the source is a proof of, if it is."""
@@ -52,7 +53,9 @@ class Source:
             omissions += (Code.MISSING_DEPENDANTS,)
         omissions = tuple(dict.fromkeys((*omissions, Code.UNCHECKED_RULES)))
         warnings = [*self.first_line, *could_be_missing(view, run, *omissions)]
-        if later := continued(view, [run])[1:]:
+        if (runs := self._continued)[:1] != [run]:
+            runs = self._continued = continued(view, [run])
+        if later := runs[1:]:
             words = f"Run {run!r} is continued in {listed(later)}, which may rebut or override it: ask there too."
             warnings.append(Caveat(Code.CONTINUED, words, later))
         return warnings

@@ -99,7 +99,7 @@ class Cards:
         """Yield what happened to each record: the tone and the word for its flag, and who did it and why."""
         sheet, view = self._sheet, self._sheet.view
         marks = quarantined(view, entries)
-        for entry in entries:
+        for entry in view.reading(entries):
             record = self.records[entry.hash]
             if entry.hash in marks:
                 yield (
@@ -247,7 +247,7 @@ class Cards:
         if sheet.verified and (existed := sheet.verified.existed_by(entry.index)):
             yield "Existed by", str(existed)
         if isinstance(entry.record, Contribution) and (not sheet.verified or sheet.verified.scope != "receipt"):
-            assurance = sheet.signatures.assurance(entry)
+            assurance = sheet.moment.assurance(entry)
             yield "Signed with", _ASSURANCES[assurance] if record.agent else "A key that stands for no agent"
         for key, value in fields.items():
             if key not in _SAID_IN_WORDS and value is not None:

@@ -7,7 +7,6 @@ from ledger.errors import InputError
 from ledger.lineage.caveats import Caveat, Code, rules_out
 from ledger.lineage.phrases import plural
 from ledger.lineage.preservation.guard import judge
-from ledger.lineage.source import Source
 from ledger.report.markup import Html, tag
 from ledger.report.sheet import Sheet
 from ledger.report.text import sentence
@@ -85,7 +84,9 @@ def _seal(sheet: Sheet, run: str) -> Finding:
         )
     else:
         found = Finding("neutral", "sealed, in part here", "The run is sealed", ["This proof holds only a part of it."])
-    warnings = Source(view).warnings(run, Code.MISSING_RECORDS)
+    warnings = [
+        each for each in sheet.moment.warnings(run, Code.MISSING_RECORDS) if each not in sheet.moment.first_line
+    ]
     if any(each.code is Code.CONTINUED for each in warnings):
         found = found._replace(tone="warn", brief="sealed, continued", headline="The run is sealed, and continued")
     return found._replace(warnings=warnings)

@@ -15,21 +15,27 @@ class Html(str):
 
 
 Child = str | None | Iterable["Child"]
-_NOTHING = Html()
 
 
 def _code(match: re.Match[str]) -> str:
     return f'<span class="code">{spelled(match)}</span>'
 
 
+def _written(children: Iterable[Child]) -> str:
+    parts: list[str] = []
+    for child in children:
+        if type(child) is Html:
+            parts.append(child)
+        elif isinstance(child, str):
+            text = escape(child, quote=False)
+            parts.append(text if text.isprintable() else HIDDEN.sub(_code, text))
+        elif child:
+            parts.append(_written(child))
+    return "".join(parts)
+
+
 def render(child: Child) -> Html:
-    if isinstance(child, Html):
-        return child
-    if not child:
-        return _NOTHING
-    if isinstance(child, str):
-        return Html(HIDDEN.sub(_code, escape(child, quote=False)))
-    return Html("".join(map(render, child)))
+    return Html(_written([child]))
 
 
 @cache
@@ -44,8 +50,9 @@ def tag(selector: str, *children: Child, **attributes: object) -> Html:
     opening, closing = _ends(selector)
     for name, value in attributes.items():
         if value is not None:
-            opening += f' {name.replace("_", "-")}="{escape(HIDDEN.sub(spelled, str(value)))}"'
-    return Html(f"{opening}>{render(children)}{closing}")
+            text = value if type(value) is int else escape(HIDDEN.sub(spelled, str(value)))
+            opening += f' {name.replace("_", "-")}="{text}"'
+    return Html(f"{opening}>{_written(children)}{closing}")
 
 
 def name(text: str) -> Html:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from ledger.errors import InputError
 from ledger.lineage.caveats import Caveat, Code
 from ledger.lineage.phrases import plural
-from ledger.lineage.queries import Queries, source_of
+from ledger.lineage.queries import Queries
 from ledger.lineage.reading import RunLike, RunRef, run_name
 from ledger.lineage.runs import RunCriteria, Runs
 from ledger.lineage.selection import Moment
@@ -20,7 +20,7 @@ from ledger.report.notices import bearing_on, history
 from ledger.report.overview import attention, outcomes, row
 from ledger.report.run import run_view
 from ledger.report.sheet import Sheet
-from ledger.report.summary import CSV_START, RunDigest, csv_button, csv_line, summarise
+from ledger.report.summary import CSV_START, RunDigest, csv_button, summarise
 from ledger.util.files import PathLike, write_private
 
 MAX_DRAWN_RECORDS = 20_000  # in all runs together; a browser slows down beyond
@@ -101,7 +101,7 @@ def _runs(sheet: Sheet, named: list[str] | None, criteria: dict[str, Any]) -> li
     runs = named if named is not None else sorted(view.runs(), key=lambda run: run != proved)
     unread: list[Caveat] = []
     if criteria:
-        found = Runs(source_of(sheet.source), cast(RunCriteria, criteria))
+        found = Runs(sheet.moment, cast(RunCriteria, criteria))
         matching = {each.run for each in found}
         runs = [run for run in runs if run in matching]
         sheet.warnings += (unread := [each for each in found.warnings if each.code is Code.UNREAD_TEXTS])
@@ -120,7 +120,7 @@ class _Survey:
         kept: list[RunDigest] = []
         for run in runs:
             kept.append(summary := summarise(sheet, run))
-            self.csv += csv_line(sheet, summary)
+            self.csv += summary.csv
             self.warnings.update(dict.fromkeys(summary.warnings))
             self.flagged += summary.urgency > 0
             if len(kept) > MAX_TABLE_ROWS * 3 // 2 or run == runs[-1]:
@@ -163,7 +163,7 @@ def _overview(sheet: Sheet, total: int, survey: _Survey) -> Html:
     return tag(
         "section.view",
         attention(sheet, listed, survey.flagged, plural(total, "run")),
-        outcomes([row(sheet, each) for each in listed], csv_button(sheet, listed, "Save as CSV")),
+        outcomes([row(sheet, each) for each in listed], csv_button(listed)),
         tag("p.caution", unlisted if len(listed) < total else None, undrawn if survey.undrawn else None),
         id="overview",
     )

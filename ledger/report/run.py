@@ -41,7 +41,7 @@ def run_view(
     cards = Cards(sheet, summary, entries, origins)
     titled = list(zip(TITLES, summary.findings, strict=True))
     digests = [(f"{topic} digest", tag("code", finding.digest)) for topic, finding in titled if finding.digest]
-    buttons = [tag("button.interactive", "Print this run", data_print=""), csv_button(sheet, [summary], "Save as CSV")]
+    buttons = [tag("button.interactive", "Print this run", data_print=""), csv_button([summary])]
     return tag(
         "section.view.run.long" if len(entries) > _LONG_RUN else "section.view.run",
         tag("div.controls", tag("h2", "Run ", name(run)), buttons, action),

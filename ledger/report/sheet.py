@@ -1,6 +1,7 @@
 """What all parts of one page share: the source, which records are drawn, and how much text still fits."""
 
 from collections.abc import Callable, Container, Sequence
+from copy import copy
 from functools import lru_cache
 from typing import Any
 
@@ -25,7 +26,7 @@ Address = Callable[..., str]  # of another page of the viewer, given its query
 
 
 class _Still(Queries):
-    """A live ledger at one moment, so that all parts of a page agree."""
+    """A source at one moment, so that all parts of a page agree."""
 
     def __init__(self, source: Source) -> None:
         self._moment = source
@@ -42,11 +43,12 @@ class Sheet:
 
     def __init__(self, source: Queries, address: Address | None = None) -> None:
         self.verified = source if isinstance(source, Verified) else None
-        self.source = self.verified or _Still(source_of(source))
-        self.view = source_of(self.source).view
+        self.moment = copy(moment := source_of(source))
+        self.moment.assurance = Signatures(moment).assurance  # which works it out once for each key
+        self.source = _Still(self.moment)
+        self.view = self.moment.view
         self.address = address
-        self.warnings = list(source_of(self.source).first_line)  # those that hold for the whole page
-        self.signatures = Signatures(source_of(self.source))
+        self.warnings = list(self.moment.first_line)  # those that hold for the whole page
         self.argument = lru_cache(maxsize=1)(self.source.argument)
         self.chosen: Container[str] | None = None
         self.drawn: dict[str, tuple[str, range]] = {}
@@ -62,7 +64,7 @@ class Sheet:
 
     def proved(self, run: str) -> Recorded | None:
         """Return the one record of `run` that the source is a proof of, if it is."""
-        entry = source_of(self.source).proved(run)
+        entry = self.moment.proved(run)
         return Recorded(self.view, entry) if entry else None
 
     def may_quote(self, run: str) -> bool:

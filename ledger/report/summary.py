@@ -38,6 +38,7 @@ class RunDigest(NamedTuple):
     outcome: RunOutcome | None
     findings: Findings
     warnings: list[Caveat]
+    csv: bytes = b""  # its line
 
     @property
     def urgency(self) -> int:
@@ -57,7 +58,8 @@ def summarise(sheet: Sheet, run: str) -> RunDigest:
     findings = findings_on(sheet, run)
     found = (each for finding in findings for each in finding.warnings)
     warnings = list(dict.fromkeys([*sheet.warnings, *found, *(outcome.warnings if outcome else ())]))
-    return RunDigest(run, sum(1 for _ in sheet.view.run_entries(run)), outcome, findings, warnings)
+    digest = RunDigest(run, sum(1 for _ in sheet.view.run_entries(run)), outcome, findings, warnings)
+    return digest._replace(csv=_csv_line(sheet, digest))
 
 
 def no_outcome(sheet: Sheet, run: str) -> str:
@@ -74,8 +76,8 @@ def _line(values: Iterable[object]) -> bytes:
 CSV_START = "\ufeff".encode() + _line(_COLUMNS)  # without the byte-order mark, Excel does not read UTF-8
 
 
-def csv_line(sheet: Sheet, summary: RunDigest) -> bytes:
-    run, records, kept, (_, attribution, evidence, objections), warnings = summary
+def _csv_line(sheet: Sheet, summary: RunDigest) -> bytes:
+    run, records, kept, (_, attribution, evidence, objections), warnings, _ = summary
     outcome = kept and Recorded(sheet.view, kept.entry)  # a fresh one, so that its text is not held
     decided: list[object] = [None] * 5
     if outcome:
@@ -93,6 +95,6 @@ def csv_line(sheet: Sheet, summary: RunDigest) -> bytes:
     return _line([*row, ", ".join(summary.continued_in), " | ".join(warnings)])
 
 
-def csv_button(sheet: Sheet, summaries: Iterable[RunDigest], label: str) -> Html:
-    table = CSV_START + b"".join(csv_line(sheet, each) for each in summaries)
-    return tag("button.interactive", label, data_csv=b64encode(table).decode())
+def csv_button(summaries: Iterable[RunDigest]) -> Html:
+    table = CSV_START + b"".join(each.csv for each in summaries)
+    return tag("button.interactive", "Save as CSV", data_csv=b64encode(table).decode())

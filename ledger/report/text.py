@@ -5,8 +5,8 @@ from datetime import datetime
 
 # Control codes other than tab and line ends, marks that reorder text, and characters that carry text unseen.
 HIDDEN = re.compile(
-    "\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff"
-    "\ufeff\U000e0000-\U000e007f]"
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff"
+    "\ufeff\U000e0000-\U000e007f](?<!\r(?=\n))"
 )
 # In a name also odd spaces, joiners, fillers and variation selectors, and spaces that a page would drop.
 UNSEEN = re.compile(
@@ -23,7 +23,7 @@ def spelled(match: re.Match[str]) -> str:
 
 
 def one_line(text: str, limit: int) -> str:
-    line = re.sub(r"[ \t\r\n]+", " ", text[: 8 * limit]).strip()
+    line = re.sub(r"[ \t\r\n](?:[ \t\r\n]+|(?<! ))", " ", text[: 8 * limit]).strip()
     return line if len(line) <= limit and len(text) <= 8 * limit else line[:limit].rstrip() + "…"
 
 

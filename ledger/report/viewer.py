@@ -9,7 +9,7 @@ from ledger.errors import InputError
 from ledger.lineage.caveats import Answer
 from ledger.lineage.phrases import plural
 from ledger.lineage.preservation.manifest import Receipted
-from ledger.lineage.queries import Queries, source_of
+from ledger.lineage.queries import Queries
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.runs import RunCriteria, Runs, parse_where
 from ledger.lineage.selection import texts_in
@@ -109,7 +109,7 @@ class Viewer:
             "newest_first": True,
             "start": _number(query, "start"),
         }
-        found = Runs(source_of(sheet.source), cast(RunCriteria, criteria))
+        found = Runs(sheet.moment, cast(RunCriteria, criteria))
         summaries: list[RunDigest] = []
         long: list[Html] = []
         older, room = None, PAGE_RECORDS
@@ -132,9 +132,7 @@ class Viewer:
             tag(
                 "div",
                 attention(sheet, summaries, flagged, among) if summaries else None,
-                outcomes([row(sheet, each) for each in summaries], csv_button(sheet, summaries, "Save as CSV"))
-                if summaries
-                else None,
+                outcomes([row(sheet, each) for each in summaries], csv_button(summaries)) if summaries else None,
                 [tag("h2", "Long runs, which are judged when you open them"), tag("ul", long)] if long else None,
                 None if summaries or long else tag("p", "No run matches." if asked else "There are no runs here."),
                 tag("p", listed(filter(None, paging), " · ")),

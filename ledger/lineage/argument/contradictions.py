@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -110,22 +110,24 @@ class Conflicts:
 
     def resolution(self, source: int, target: int) -> tuple[int | None, bool]:
         """Return the synthesis that resolves a contradiction, and whether directly. A direct one is preferred."""
-        answers = self._answers.get(source, ())
-        if (first := bisect_right(answers, target)) < len(answers):
-            return answers[first], True
-        return next((each for each in self._descending.get(source, ()) if each > target), None), False
+        if (answers := self._answers.get(source)) and answers[-1] > target:
+            return answers[bisect_right(answers, target)], True
+        first, last = self._descending.get(source, (NOTHING, NOTHING))
+        return first if first > target else last if last > target else None, False
 
     def own_pairs(self) -> list[tuple[int, int]]:
         """Return the contradictions that the run's own messages make, in log order."""
         return sorted(pair for pair in self.pairs if self.graph.entries[pair[0]].record.run == self.graph.run)
 
-    def describe(self, source: int, target: int) -> Contradiction:
-        graph, link = self.graph, self.pairs[source, target]
-        synthesis, direct = self.resolution(source, target)
-        return Contradiction(
-            graph.recorded(source),
-            None if target == NOTHING else graph.recorded(target),
-            None if synthesis is None else graph.recorded(synthesis),
-            direct,
-            None if link is None else Recorded(graph.view, link),
-        )
+    def described(self) -> Iterator[Contradiction]:
+        """Yield the `own_pairs` in full."""
+        graph, recorded = self.graph, cache(self.graph.recorded)
+        for source, target in self.own_pairs():
+            link, (synthesis, direct) = self.pairs[source, target], self.resolution(source, target)
+            yield Contradiction(
+                recorded(source),
+                None if target == NOTHING else recorded(target),
+                None if synthesis is None else recorded(synthesis),
+                direct,
+                None if link is None else Recorded(graph.view, link),
+            )

@@ -154,7 +154,7 @@ class SwarmTrace(Answer):
 
     def find_contradictions(self) -> Listing[Contradiction]:
         """Return one for each message and each that it contradicts, with the synthesis that resolved it, if any."""
-        return Listing((self._conflicts.describe(*pair) for pair in self._conflicts.own_pairs()), lambda: self.warnings)
+        return Listing(self._conflicts.described(), lambda: self.warnings)
 
     def unresolved_contradictions(self) -> Listing[Contradiction]:
         """Return those from which no synthesis descends."""

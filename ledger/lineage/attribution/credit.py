@@ -1,6 +1,6 @@
 """Who had the insight behind a decision. Links cannot tell an inference from a summary, so this reads the texts."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, get_args
 
@@ -30,6 +30,8 @@ METHOD = (
     "revisions that were cited. Evidence earns nothing, nor does the decision itself unless it is such an edit. "
     "This measures wording, not merit: a paraphrase counts as new."
 )
+
+_NO_WORDS = frozenset[str]()
 
 Role = Literal["originated", "edited", "undetermined", "supplied", "aggregated"]  # an agent has the first that applies
 
@@ -75,12 +77,12 @@ class _Step:
 
     def __init__(self) -> None:
         self.introduced: dict[str, int] = {}  # each new word, and the index of the revision that brought it
-        self.cited: dict[bytes, set[str]] = {}  # the words of each revision that something else derives from
+        self.cited: dict[bytes, frozenset[str]] = {}  # the words of each revision that something else derives from
 
     def points(self) -> dict[int, float]:
-        words = set[str]().union(*self.cited.values())
-        counts = Counter(self.introduced[word] for word in words if word in self.introduced)
-        return {index: count / len(words) for index, count in counts.items()}
+        words = _NO_WORDS.union(*self.cited.values())
+        counts = Counter(map(self.introduced.get, words))
+        return {index: count / len(words) for index, count in counts.items() if index is not None}
 
 
 def credit(source: Source, decision: Entry) -> Credit:
@@ -95,7 +97,7 @@ def credit(source: Source, decision: Entry) -> Credit:
     steps: dict[bytes, _Step] = {}  # by the id of each revision
     roles: list[tuple[Entry, Role]] = []
     absent: Counter[bool] = Counter()  # by whether it is evidence
-    for entry in chain if decision.hash in rewrites.found else chain[:-1]:
+    for entry in view.reading(chain if decision.hash in rewrites.found else chain[:-1]):
         record, body = entry.record, view.body(entry)
         if body is None:
             continue
@@ -122,10 +124,9 @@ def credit(source: Source, decision: Entry) -> Credit:
             step.cited.pop(each.hash, None)
         roles.append((entry, role))
         if entry.hash in cited and not original:
-            step.cited[entry.hash] = set[str]().union(*sentences)
+            step.cited[entry.hash] = _NO_WORDS.union(*sentences)
         if role in ("originated", "edited"):
-            for word in new:
-                step.introduced.setdefault(word, entry.index)
+            step.introduced.update(dict.fromkeys(new.difference(step.introduced), entry.index))
     roles += [] if decision.hash in steps else [(decision, "aggregated")]
     points = {index: earned for step in set(steps.values()) for index, earned in step.points().items()}
     shares = [_share(entry, role, points, rewrites) for entry, role in roles]
@@ -159,11 +160,11 @@ def _role(entry: Entry, adds: bool | None) -> Role:
 
 
 def _by_agent(shares: Sequence[Share], known: bool) -> list[AgentCredit]:
-    roles: dict[str | None, Counter[Role]] = {}
-    points: dict[str | None, float] = {}
+    roles = defaultdict[str | None, Counter[Role]](Counter)
+    points = defaultdict[str | None, float](float)
     for share in shares:
-        roles.setdefault(share.agent, Counter())[share.role] += 1
-        points[share.agent] = points.get(share.agent, 0.0) + share.points
+        roles[share.agent][share.role] += 1
+        points[share.agent] += share.points
     total, rank = sum(points.values()) or 1.0, get_args(Role).index
     declared = {share.agent for share in shares if share.role == "edited" and not share.inferred}
     agents = []

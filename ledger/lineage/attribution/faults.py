@@ -51,7 +51,7 @@ def quarantined_copies(view: LogView, entries: Sequence[Entry]) -> Iterator[tupl
         if lift_of(view, notice) is None:
             document = Document.named_in(view.body(notice))
             unread = Copies([], [entry for entry in entries if entry.record.kind in CITABLE])
-            yield notice, document.copies(view, entries) if document else unread
+            yield notice, document.copies(view, view.reading(entries)) if document else unread
 
 
 class Marks(NamedTuple):

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterable
 from hashlib import sha256
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from typing import Any
 
 from ledger.lineage.text.alignment import lines_of
 
 _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"  # written without spaces, so each counts as a word
 _WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\W{_IDEOGRAPHS}]+(?:[.,]\d+)*")
-_SENTENCE_END = re.compile(r"[.!?;](?:\s+|$)|[\u3002\uff01\uff1f]")
-_LABEL = re.compile(r"\W*(?:\d+[.)]\s+)?(?:\w+(?: \w+){0,2}[\"*]*:(?:\**\s+|\**$))?")  # "- ", "2. ", "Summary: "
+_ASCII_WORD = re.compile(r"\w+(?:[.,]\d+)*", re.ASCII)  # the same for such text, in half the time
+_SENTENCE_END = re.compile(r"[.!?;\u3002\uff01\uff1f](?:(?<![.!?;])|\s+|$)")
+_LABEL = re.compile(r"\W*(?:\d+[.)]\s+)?(?:\w++(?: \w++){0,2}[\"*]*:(?:\**\s+|\**$))?")  # "- ", "2. ", "Summary: "
 
 # English words with which one joins and reports what others said. None negates, compares or quantifies.
 _FRAMING = frozenset(
@@ -49,23 +50,22 @@ class Wording:
         return list(filter(None, map(self._counted, parts)))
 
     def _counted(self, sentence: str) -> list[str]:
-        words = _WORD.findall(sentence)
+        words = (_ASCII_WORD if sentence.isascii() else _WORD).findall(sentence)
         # No article ends a sentence, so this is a choice, as in "The answer is A".
-        return [word for word in words if word not in _FRAMING] + ["a"] * (words[-1:] == ["a"])
+        return list(filterfalse(_FRAMING.__contains__, words)) + ["a"] * (words[-1:] == ["a"])
 
     def read(self, sentences: list[list[str]]) -> tuple[set[str], bool]:
         """Take in a text. Return its new words, and whether they make up a quarter of any sentence."""
         new: set[str] = set()
         substantial = False
-        for words in sentences:
-            old = {word for pair in pairwise(words) if pair in self._pairs for word in pair}
-            old.update(self._words.intersection(words) if len(words) == 1 else self._sentences.intersection(words))
-            fresh = [word for word in words if word not in old and word not in self._names]
+        pairs = [set(pairwise(words)) for words in sentences]
+        for words, own in zip(sentences, pairs, strict=True):
+            old = (self._words if len(words) == 1 else self._sentences).intersection(words)
+            old.update(self._names.intersection(words), *own & self._pairs)
+            fresh = list(filterfalse(old.__contains__, words)) if old else words
             new.update(fresh)
             substantial = substantial or 4 * len(fresh) >= len(words)
-        for words in sentences:
-            self._words.update(words)
-            self._pairs.update(pairwise(words))
-            if len(words) == 1:
-                self._sentences.add(words[0])
+        self._words.update(*sentences)
+        self._pairs.update(*pairs)
+        self._sentences.update(words[0] for words in sentences if len(words) == 1)
         return new, substantial

@@ -54,7 +54,7 @@ def judge(
     entries = list(view.entries()) if run is None else upstream(view, view.run_entries(run))
     # A proof may carry the receipts of other records, and they say nothing of these.
     found = [*Compression.bearing_on(view, entries), *Summary.bearing_on(view, entries)]
-    return _conclude(survey.take(entries), found, policy, sound, _lacks_receipt(view, entries))
+    return _conclude(survey.take(view.reading(entries)), found, policy, sound, _lacks_receipt(view, entries))
 
 
 def judge_part(

@@ -32,7 +32,8 @@ _PUNCTUATION = (
     "\x00-/:-@\\[-`{-\xbf\u060c\u061b\u061f\u0964\u2000-\u2bff\u3000-\u303f\ufe00-\ufe6f\U0001f000-\U0001ffff"
 )
 _WORD = f"[^{_PUNCTUATION}{UNSPACED}]+|[{UNSPACED}]"  # without spaces, each character counts as a word
-_ONLY_WORDS = "".join(each if each.isalnum() else " " for each in map(chr, range(128)))
+_WORD_OR_UNSPACED = f"([^{_PUNCTUATION}{UNSPACED}]+)|([{UNSPACED}]+)"  # the same, in far fewer matches
+_ONLY_WORDS = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
 
 
 def _unescape(escape: re.Match[str]) -> str:
@@ -75,9 +76,15 @@ class Folded:
     def __init__(self, recorded: str) -> None:
         self.recorded = recorded
         self.text = fold(recorded)
+        self._is_aligned = len(self.text) == len(recorded) and recorded.isascii()
 
     def words(self) -> list[str]:
-        return self.text.translate(_ONLY_WORDS).split() if self.text.isascii() else re.findall(_WORD, self.text)
+        if self.text.isascii():
+            return self.text.encode().translate(_ONLY_WORDS).decode().split()
+        words: list[str] = []
+        for word, unspaced in re.findall(_WORD_OR_UNSPACED, self.text):
+            words += unspaced or (word,)
+        return words
 
     def span_of_words(self, first: int, last: int) -> Span:
         """Return the place in `recorded` of these words. It scans only as far as it has been asked to."""
@@ -87,9 +94,9 @@ class Folded:
 
     def span(self, start: int, end: int) -> Span:
         """Return the place in `recorded` of a place in `text`."""
-        places, shifts = self._shifts
-        if not places:
+        if self._is_aligned:
             return start, end
+        places, shifts = self._shifts
         return start + shifts[bisect_right(places, start)], end + shifts[bisect_right(places, end)]
 
     @cached_property
@@ -102,10 +109,10 @@ class Folded:
         places, shifts = list[int](), [0]
         recorded = self.recorded
         # Only an escape or a combining mark shortens a text, so without them an equal length means that nothing moved.
-        if len(recorded) == len(self.text) and (recorded.isascii() or not re.search(_SHORTENS, recorded)):
+        if len(recorded) == len(self.text) and not re.search(_SHORTENS, recorded):
             return places, shifts
         lengths: dict[str, int] = {}
-        for piece in re.finditer(_MAY_CHANGE, recorded):
+        for piece in re.finditer(_ESCAPE if recorded.isascii() else _MAY_CHANGE, recorded):
             if (written := piece[0]) not in lengths:
                 lengths[written] = len(written) - len(fold(written))
             if lost := lengths[written]:

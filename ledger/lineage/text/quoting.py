@@ -3,7 +3,7 @@
 from ledger.lineage.source import Source
 from ledger.lineage.text.folding import PASSAGE_WORDS, Folded, shingles
 from ledger.lineage.text.statements import Sought, Statement, Text
-from ledger.lineage.text.texts import is_said, readable, text_of
+from ledger.lineage.text.texts import is_said, read_texts, text_of
 from ledger.lineage.text.trace import trace
 from ledger.lineage.text.values import Meanings
 from ledger.records.view import Entry, LogView
@@ -17,7 +17,7 @@ def quotations(view: LogView, decision: Entry, record: Entry) -> list[str] | Non
     A case number that many documents repeat thus quotes only the first of them. A single digit quotes nothing.
     """
     meanings = Meanings()
-    own, other = readable(view, decision), readable(view, record)
+    other, own = read_texts(view, [record, decision])
     if own is None or other is None:
         return None
     said, source = Statement(Text(*own, True), meanings, None), Text(*other, is_said(record))

@@ -1,7 +1,7 @@
 """Rewrites: an agent's text that mostly repeats an earlier agent's text, on which it rests, is a revision of it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from ledger.lineage.text.texts import (
     facts_of,
     is_said,
     is_state,
-    readable,
+    read_texts,
     runtime_words,
     text_of,
     with_ancestry,
@@ -67,10 +67,11 @@ class Rewrites:
         self._numbers: dict[bytes, int] = {}
         self._latest_with: dict[int, int] = {}  # the last draft that has these three words
         drafted = absent = 0
+        texts = read_texts(view, filter(is_said, chain))
         for number, entry, behind in with_ancestry(chain):
             if not is_said(entry):
                 continue
-            if (read := readable(view, entry)) is None:
+            if (read := next(texts)) is None:
                 absent |= 1 << number
             elif is_state(*read):
                 self.answers_in[entry.hash] = self._held_by(read[0], behind.all & drafted)
@@ -116,9 +117,8 @@ class Rewrites:
                 if original.entry.record.agent == entry.record.agent and original.words == words:
                     self.copies[entry.hash], self._numbers[entry.hash] = original.entry, at
                     return False
-            fits = {
-                at: fit for at in set(self._candidates(keys, earlier)) if (fit := _fit(self._drafts[at].words, words))
-            }
+            candidates = self._candidates(keys, earlier)
+            fits = {at: fit for at in candidates if (fit := _fit(self._drafts[at].words, words))}
             best = max((score for score, _ in fits.values()), default=0.0)
             if best and (best >= _ALIKE_IF_COMBINED or len(cited) < 2 or _has_adapters_links(entry.record)):
                 least = _NEARLY_AS_GOOD * best
@@ -128,19 +128,26 @@ class Rewrites:
         self._latest_with.update(zip(keys, repeat(number)))
         return True
 
-    def _candidates(self, keys: list[int], earlier: int) -> Iterator[int]:
-        """A few for each text, so that a run takes linear time."""
+    def _candidates(self, keys: list[int], earlier: int) -> set[int]:
+        """Return a few of the `earlier` drafts for each text, so that a run takes linear time."""
         voters = keys if len(keys) < 2 * _MANY_WORDS else keys[::3]  # in a long text, each word votes once
-        votes = [at for at in map(self._latest_with.get, voters) if at is not None] if earlier else []
-        for at, _ in Counter[Any](votes).most_common(_CANDIDATES) if votes else ():
-            for _ in range(_CANDIDATES):  # a parallel rewrite has the votes of the text that it revised
-                if at is not None:
-                    yield from [at] * (earlier >> at & 1)
-                    at = self._drafts[at].revised
-        for _ in range(_CANDIDATES if votes or len(keys) < _MANY_WORDS else 0):
+        found: set[int] = set()
+        if earlier and not self._latest_with.keys().isdisjoint(voters):
+            votes = Counter(map(self._latest_with.get, voters))
+            del votes[None]
+            for at in sorted(votes, key=votes.__getitem__, reverse=True)[:_CANDIDATES]:
+                for _ in range(_CANDIDATES):  # a parallel rewrite has the votes of the text that it revised
+                    if at is not None:
+                        if earlier >> at & 1:
+                            found.add(at)
+                        at = self._drafts[at].revised
+        elif len(keys) >= _MANY_WORDS:
+            return found
+        for _ in range(_CANDIDATES):
             if earlier:
-                yield (latest := earlier.bit_length() - 1)
+                found.add(latest := earlier.bit_length() - 1)
                 earlier ^= 1 << latest
+        return found
 
 
 def _has_adapters_links(record: Record) -> bool:
@@ -150,7 +157,7 @@ def _has_adapters_links(record: Record) -> bool:
 def _words(content: Any, details: dict[str, Any]) -> list[str]:
     """Tool calls and handoffs look alike without being revisions, and so do the field names of any two JSON answers."""
     answer = answer_in(content, details)
-    if facts_of(details).get("mapped") == "handoff" or any(runtime_words(answer)):
+    if facts_of(details).get("mapped") == "handoff" or (type(answer) is not str and any(runtime_words(answer))):
         return []
     text = text_of(answer) or ""
     words = Folded(FIELD_NAME.sub(" ", text) if '":' in text else text).words()

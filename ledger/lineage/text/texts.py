@@ -1,7 +1,7 @@
 """What each record says, who says it, and which earlier records stand behind it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -15,6 +15,7 @@ from ledger.records.kinds.review import REASONING
 from ledger.records.view import Entry, LogView
 
 Status = Literal["evidence", "model", "unknown"]
+Read = tuple[Any, dict[str, Any]]  # a body's content and details
 
 FIELD_NAME = re.compile(r'"\w++\\?":')  # in JSON, or in JSON inside JSON
 
@@ -93,8 +94,12 @@ def status_of(entry: Entry, details: dict[str, Any]) -> Status:
     return _ROLES.get(role, "evidence") if isinstance(role, str) else "evidence"
 
 
-def readable(view: LogView, entry: Entry) -> tuple[Any, dict[str, Any]] | None:
-    """Return a record's content and details, or None if it is absent, a gap, or bytes that are not UTF-8."""
+def read_texts(view: LogView, entries: Iterable[Entry]) -> Iterator[Read | None]:
+    """Yield each record's content and details, or None if it is absent, a gap, or bytes that are not UTF-8."""
+    return (_readable(view, entry) for entry in view.reading(entries))
+
+
+def _readable(view: LogView, entry: Entry) -> Read | None:
     body = None if entry.record.kind == "gap" else view.body(entry)
     if body is None or body.state != "present":
         return None
@@ -136,12 +141,9 @@ def with_ancestry(chain: Sequence[Entry]) -> Iterator[tuple[int, Entry, Behind]]
             if kind != "evidence" and not is_code(entry):
                 seen |= cited
             yield number, entry, Behind(everything, cited, seen)
-            everything, cited, seen, number = (
-                everything | own,
-                own,
-                seen if kind == "evidence" else seen | own,
-                number + 1,
-            )
+            everything, cited, number = everything | own, own, number + 1
+            if kind != "evidence":
+                seen |= own
         if entry.hash in last_use:
             kept[entry.hash] = everything, cited, seen
 

@@ -20,12 +20,13 @@ from ledger.lineage.text.origins import Holders, Origins, lowest
 from ledger.lineage.text.statements import Passages, Sought, Statement, Text
 from ledger.lineage.text.texts import (
     Behind,
+    Read,
     Status,
     facts_of,
     is_code,
     is_said,
     is_stand_in,
-    readable,
+    read_texts,
     status_of,
     with_ancestry,
 )
@@ -151,9 +152,8 @@ class _Tracer:
         self._carriers: defaultdict[tuple[str, int], int] = defaultdict(int)  # as bits from the origin
 
     def follow(self, basis: Sequence[Entry], traced: Sequence[Entry], with_runtime: bool) -> list[Value]:
-        statements: dict[int, tuple[Statement, tuple[Any, dict[str, Any]]]] = {}
-        for entry in traced:
-            read = readable(self._view, entry)
+        statements: dict[int, tuple[Statement, Read]] = {}
+        for entry, read in zip(traced, read_texts(self._view, traced), strict=True):
             if read and (with_runtime or facts_of(read[1]).get("mapped") != "handoff"):
                 statements[entry.index] = Statement(Text(*read, is_said(entry)), self._meanings, self._sought), read
         stated = [each[0] for each in statements.values()]
@@ -163,8 +163,10 @@ class _Tracer:
         self._origins = Origins(chain(keys, *(each.shingles for each in stated)))
         self._repeated = Passages(each.words for each in stated)
         del stated
+        unstated = [entry for entry in basis if entry.index not in statements and entry.record.kind != "set"]
+        others = read_texts(self._view, unstated)
         for number, entry, behind in with_ancestry(basis):
-            statement, read = statements.pop(entry.index, None) or (None, readable(self._view, entry))
+            statement, read = statements.pop(entry.index, None) or (None, next(others))
             self._records.append(Recorded(self._view, entry))
             if read:
                 self._read(number, entry, behind, statement, *read)
@@ -188,8 +190,8 @@ class _Tracer:
             self._said_by[record.agent] |= 1 << number
         is_wanted = self._origins.holders.__contains__
         if statement is None:
-            keys = list(filter(is_wanted, self._held_by(Text(content, details, is_said(entry)))))
-            self._origins.advance(number, keys, behind, is_call)
+            if keys := list(filter(is_wanted, self._held_by(Text(content, details, is_said(entry))))):
+                self._origins.advance(number, keys, behind, is_call)
             return
         held = {key for meaning, _ in statement.values for key in meaning.holds if is_wanted(key)}
         held.update(self._codes.intersection(statement.words) if self._codes else ())
