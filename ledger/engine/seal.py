@@ -24,6 +24,7 @@ from ledger.mapping.state import END, RunState
 from ledger.recording.adapters import adapters_of
 from ledger.recording.builder import Builder
 from ledger.recording.handle import Handle
+from ledger.records.kinds.reasoning import Decision
 from ledger.records.view import Entry, LogView
 from ledger.util.durations import time_ago
 
@@ -134,7 +135,7 @@ def _closing(view: LogView, entries: list[Entry], note: str, mark_outcome: bool,
     if is_awaited or ("waiting" in facts.values() and unmapped_spans(view, mapper.run)):
         mapper.gap(None, _UNMAPPED)
     state = mapper.state
-    if mark_outcome and not drafts and state.outcome and not state.marked and _has_ended_well(state, facts):
+    if mark_outcome and not drafts and state.outcome and not state.marked and _has_ended_well(state, facts, entries):
         mapper.mark_outcome(state.outcome)
     mapper.seal(note)
     return drafts
@@ -154,8 +155,10 @@ def _give_up_last_calls(mapper: Mapper) -> None:
             mapper.gap(None, _NO_RESULT, metadata=about)
 
 
-def _has_ended_well(state: RunState, facts: dict[str, object]) -> bool:
+def _has_ended_well(state: RunState, facts: dict[str, object], entries: list[Entry]) -> bool:
     """Tell whether the last thing that happened was an answer, with no question or tool call left open."""
     last = next(name for name in reversed(facts) if facts[name])
     is_waiting = state.questions or any(lane.waiting for lane in state.lanes.values())
-    return not is_waiting and facts[last] in ("model_call", "result")
+    times = [entry.record.time for entry in entries if type(entry.record) is Decision]
+    is_in_order = times[-1:] == sorted(times)[-1:]  # spans may be recorded in another order than they ended
+    return is_in_order and not is_waiting and facts[last] in ("model_call", "result")

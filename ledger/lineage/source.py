@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ledger.lineage.caveats import Caveat, Code, could_be_missing
+from ledger.lineage.late_spans import late_spans
 from ledger.lineage.phrases import listed
 from ledger.records.graph import continued
 from ledger.records.kinds.base import Contribution
@@ -58,4 +59,4 @@ class Source:
         if later := runs[1:]:
             words = f"Run {run!r} is continued in {listed(later)}, which may rebut or override it: ask there too."
             warnings.append(Caveat(Code.CONTINUED, words, later))
-        return warnings
+        return warnings + late_spans(view, run, self.proved(run))
