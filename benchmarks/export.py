@@ -38,22 +38,27 @@ def seconds(*command):
     return timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
 
 
-def peak_megabytes(*command, field="VmHWM"):
-    """Sum the peak resident sizes, or another `field` of Linux's /proc, of the process and its workers."""
-    peaks = {}
+def peaks_of(*command, fields):
+    """Return, for each of these fields of Linux's /proc, the sum of its peaks in the process and its workers, in MB."""
+    peaks = {field: {} for field in fields}
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             try:
                 workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
                 for pid in (process.pid, *workers):
-                    now = int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0])
-                    peaks[pid] = max(now, peaks.get(pid, 0))
+                    status = Path(f"/proc/{pid}/status").read_text()
+                    for field, seen in peaks.items():
+                        seen[pid] = max(int(status.split(f"{field}:")[1].split()[0]), seen.get(pid, 0))
             except (OSError, IndexError):  # it has just ended
                 pass
             time.sleep(0.02)
-    if process.returncode or not peaks:
+    if process.returncode or not all(peaks.values()):
         raise RuntimeError(f"could not measure the memory of {command}")
-    return sum(peaks.values()) * 1024 / 1e6
+    return [sum(seen.values()) * 1024 / 1e6 for seen in peaks.values()]
+
+
+def peak_megabytes(*command, field="VmHWM"):
+    return peaks_of(*command, fields=[field])[0]
 
 
 def rows(folder):

@@ -2,13 +2,14 @@
 
 import sys
 
-from benchmarks.export import peak_megabytes
+from benchmarks.export import peaks_of
 from benchmarks.harness import Row
 from benchmarks.scale import record_run
 from ledger import Ledger
 
 RUNS, RUN_SIZE = 20_000, 25
 MEMORY_MB = 200
+COUNTED = {"RssAnon": "its own memory", "VmHWM": "with the mapped pages of the ledger's files"}
 
 
 def fill(ledger, runs):
@@ -26,6 +27,5 @@ def rows(folder):
     for options in ([], ["--json"]):
         command = (sys.executable, "-m", "ledger", "impact", folder / "ledger", "--agent=analyst", *options)
         work = f"`{' '.join(['ledger impact --agent', *options])}` on {RUNS * RUN_SIZE:,} records"
-        for field, which in (("RssAnon", "its own memory"), ("VmHWM", "with the mapped pages of the ledger's files")):
-            peak = peak_megabytes(*command, field=field)
+        for which, peak in zip(COUNTED.values(), peaks_of(*command, fields=COUNTED), strict=True):
             yield Row(f"{work}: {which}", f"{peak:.0f} MB", f"{MEMORY_MB} MB", peak / MEMORY_MB, 1, at_most=True)

@@ -75,7 +75,7 @@ def searches(address, lately):
         ("--after", {"after": lately}, 30),
     ):
         ours = on_cpu(address, lambda ledger, criteria=criteria: ledger.records(**criteria))
-        found, read = medians(ours, on_cpu(address, every_record(**criteria)), rounds=3)
+        [found], read = medians(ours, rounds=3), on_cpu(address, every_record(**criteria))()
         yield Row(f"`log {name}`, CPU", duration(found), f"judging every record {duration(read)}", read / found, target)
     for name, question in (
         ("The first 50 runs", lambda ledger: islice(ledger.find_runs(newest_first=True), 50)),

@@ -27,6 +27,7 @@ from ledger.records.view import Entry, LogView
 _REPEATED = 0.6  # of the new text's words, in order; or half of them, if it keeps the whole old text
 _KEPT = 0.25  # of the old text's words; less is a quotation from it
 _FEW_WORDS = 5  # one changed figure is most of such a text, so its letters are compared too
+_FEW_LETTERS = 500  # but not those of encoded data, which would take quadratic time
 _MANY_WORDS = 20  # such a text is no rewrite of one with which it shares no three words in a row
 _SAME_LETTERS = 0.85
 _SHORTEST = 9  # letters; two agents may both say "Approve"
@@ -177,6 +178,7 @@ def _fit(old: list[str], new: list[str]) -> tuple[float, bool] | None:
         common = sum(size for _, _, size in matches(old, new))
     if common >= least:
         return 2 * common / (len(old) + len(new)), common < len(old)
-    if len(new) <= _FEW_WORDS and (alike := Indel.normalized_similarity("".join(old), "".join(new))) >= _SAME_LETTERS:
-        return alike, True
-    return None
+    if len(new) > _FEW_WORDS or len(letters := "".join(new)) > _FEW_LETTERS:
+        return None
+    alike = Indel.normalized_similarity("".join(old), letters)
+    return (alike, True) if alike >= _SAME_LETTERS else None
