@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 from ledger.errors import (
     ConflictError,
+    ForbiddenError,
     InputError,
     LedgerError,
+    LossError,
     MissingExtraError,
     NotFoundError,
     RollbackError,
@@ -18,35 +20,24 @@ from ledger.errors import (
 )
 
 if TYPE_CHECKING:
-    from ledger.api.file_references import check_file as check_file
-    from ledger.api.file_references import file_reference as file_reference
-    from ledger.api.ledger import AsyncLedger as AsyncLedger
-    from ledger.api.ledger import Ledger as Ledger
-    from ledger.api.verify_path import verify_path as verify_path
-    from ledger.client import AsyncClient as AsyncClient
-    from ledger.client import Client as Client
-    from ledger.integrations.swarm.tracer import SwarmTracer as SwarmTracer
-    from ledger.lineage.argument.trace import SwarmTrace as SwarmTrace
-    from ledger.lineage.attribution.guard import AttributionPolicy as AttributionPolicy
-    from ledger.lineage.attribution.guard import AttributionVerdict as AttributionVerdict
-    from ledger.lineage.preservation.manifest import LineageLostError as LineageLostError
-    from ledger.lineage.preservation.manifest import LineagePolicy as LineagePolicy
-    from ledger.lineage.preservation.manifest import LineageVerdict as LineageVerdict
-    from ledger.lineage.recorded import Recorded as Recorded
-    from ledger.recording.handle import Handle as Handle
-    from ledger.recording.proof import Proof as Proof
-    from ledger.recording.receipt import Receipt as Receipt
-    from ledger.recording.run import Agent as Agent
-    from ledger.recording.run import AsyncAgent as AsyncAgent
-    from ledger.recording.run import AsyncRun as AsyncRun
-    from ledger.recording.run import Run as Run
-    from ledger.report.page import make_report as make_report
-    from ledger.tlog.keys import Ed25519Signer as Ed25519Signer
-    from ledger.tlog.keys import Signer as Signer
-    from ledger.tlog.keys import VerifierKey as VerifierKey
-    from ledger.verified.result import Verified as Verified
-    from ledger.verified.verify_proof import verify_proof as verify_proof
-    from ledger.verify.trust import Trust as Trust
+    from ledger.api.file_references import check_file, file_reference
+    from ledger.api.ledger import AsyncLedger, Ledger
+    from ledger.api.verify_path import verify_path
+    from ledger.client import AsyncClient, Client
+    from ledger.integrations.swarm.tracer import SwarmTracer
+    from ledger.lineage.argument.trace import SwarmTrace
+    from ledger.lineage.attribution.guard import AttributionPolicy, AttributionVerdict
+    from ledger.lineage.preservation.manifest import LineageLostError, LineagePolicy, LineageVerdict
+    from ledger.lineage.recorded import Recorded
+    from ledger.recording.handle import Handle
+    from ledger.recording.proof import Proof
+    from ledger.recording.receipt import Receipt
+    from ledger.recording.run import Agent, AsyncAgent, AsyncRun, Run
+    from ledger.report.page import make_report
+    from ledger.tlog.keys import Ed25519Signer, Signer, VerifierKey
+    from ledger.verified.result import Verified
+    from ledger.verified.verify_proof import verify_proof
+    from ledger.verify.trust import Trust
 
 _MODULES = {
     "client": ["AsyncClient", "Client"],
@@ -70,17 +61,47 @@ _MODULES = {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
-__all__ = [
-    "ConflictError",
-    "InputError",
+__all__ = [  # noqa: RUF022 (in the order of the API reference)
+    "Ledger",
+    "Run",
+    "Agent",
+    "Handle",
+    "Receipt",
+    "Proof",
+    "verify_proof",
+    "verify_path",
+    "Verified",
+    "Trust",
+    "Recorded",
+    "AsyncLedger",
+    "AsyncRun",
+    "AsyncAgent",
+    "Client",
+    "AsyncClient",
+    "AttributionPolicy",
+    "AttributionVerdict",
+    "LineagePolicy",
+    "LineageVerdict",
+    "SwarmTracer",
+    "SwarmTrace",
+    "make_report",
+    "file_reference",
+    "check_file",
+    "Signer",
+    "Ed25519Signer",
+    "VerifierKey",
     "LedgerError",
-    "MissingExtraError",
+    "InputError",
     "NotFoundError",
-    "RollbackError",
-    "StorageError",
+    "ConflictError",
+    "LineageLostError",
+    "ForbiddenError",
+    "MissingExtraError",
     "VerificationError",
+    "StorageError",
+    "RollbackError",
+    "LossError",
 ]
-__all__ += list(_HOMES)
 
 
 if not TYPE_CHECKING:  # or a type checker would take any misspelt name for one of ours

@@ -27,6 +27,10 @@ class ClosedError(InputError):
         super().__init__(message)
 
 
+class ForbiddenError(InputError):
+    """The service's token is not valid, or does not allow the request."""
+
+
 class MissingExtraError(InputError, ImportError):
     """The feature needs an optional dependency that is not installed."""
 
@@ -41,6 +45,10 @@ class StorageError(LedgerError):
 
 class RollbackError(StorageError):
     """The store is older than, or differs from, what this host has signed. Writing stops until a person decides."""
+
+
+class LossError(StorageError):
+    """An adapter saw something happen and could not record it. Its run has, or will get, a gap that says so."""
 
 
 @contextmanager

@@ -30,6 +30,12 @@ MAX_SPAN_VERSIONS = 16  # spans of one id and different data
 MAX_PROOF_BYTES = 2_048 * MiB
 MAX_PROOF_RECORDS = 4_000_000
 MAX_KEY_FILE_BYTES = MiB  # also policies, checkpoints and receipts
+MAX_ANNEX_BYTES = 128 * MiB
+MAX_ANCHORS = 16_384  # in an annex
+MAX_STATEMENTS = 32  # in an annex
+MAX_TOKENS = 32  # time stamps of one checkpoint
+MAX_TOKEN_BYTES = 65_536
+MAX_OTHER_FILES = 10_000  # in an export, and folders, of which it has three for each 256,000 records
 
 # What the service accepts. The first three are defaults.
 MAX_REQUEST_BYTES = 64 * MiB  # also after unpacking

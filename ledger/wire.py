@@ -9,7 +9,6 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ledger.errors import InputError
 from ledger.limits import MAX_LOOKUP, MAX_REQUEST_LEAVES
 from ledger.records.kinds.base import Count, Hash
 from ledger.verify.annex import KeyChange
@@ -18,10 +17,6 @@ JSON = "application/json"
 MSGPACK = "application/msgpack"
 
 _SENDER = slice(29, 33)  # of a stored body: the last four letters of its salt
-
-
-class ForbiddenError(InputError):
-    """The token is not valid, or does not allow the request."""
 
 
 class Grant(Struct, frozen=True, forbid_unknown_fields=True):

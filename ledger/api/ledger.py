@@ -239,7 +239,15 @@ class Ledger(Queries, Destination):
     # Proving and verifying
 
     def receipt(self, record: Ref, *, run: RunRef | None = None) -> Receipt:
-        """Return a record's receipt, at the latest checkpoint that witnesses cosigned if that holds the record."""
+        """Return a record's receipt, at the latest checkpoint that witnesses cosigned if that holds the record.
+
+        Args:
+            record: The record.
+            run: Its run, if `record` is a name.
+
+        Raises:
+            NotFoundError: There is no such record.
+        """
         from ledger.engine.prove import receipt
 
         return receipt(self._engine.view(), record, run)
@@ -345,6 +353,8 @@ class Ledger(Queries, Destination):
     ) -> list[Handle]:
         """End the quarantines that were placed with the same arguments, or the one whose notice is `record`.
 
+        Its arguments are those of `quarantine`.
+
         Raises:
             NotFoundError: No such quarantine is in force.
         """
@@ -354,6 +364,11 @@ class Ledger(Queries, Destination):
 
     def declare_informational(self, run: RunRef, *, reason: str, by: str | None = None) -> Handle:
         """Declare that no action depends on a run. The declaration is void once a decision derives from the run.
+
+        Args:
+            run: The run.
+            reason: Why. It goes into the notice's erasable body, with `by`.
+            by: Who decided it.
 
         Raises:
             ConflictError: A decision derives from it already.
@@ -366,6 +381,12 @@ class Ledger(Queries, Destination):
         self, original: Ref, again: Ref, *, reason: str = "Re-derived independently", by: str | None = None
     ) -> Handle:
         """Declare that agents who had no part in `original` reached the same conclusion, `again`, in another run.
+
+        Args:
+            original: The conclusion whose attribution is incomplete.
+            again: The same conclusion, reached independently.
+            reason: Why. It goes into the notice's erasable body, with `by`.
+            by: Who decided it.
 
         Raises:
             InputError: The two differ, or are not independent.
@@ -410,7 +431,11 @@ class Ledger(Queries, Destination):
         return compress(self._engine, Request.of(older_than, level, summary, run, drop, skip_held), dry_run, progress)
 
     def add_attestations(self, attestations: Iterable[Attestation]) -> list[Handle]:
-        """Log the signatures that a second party made with `attest`. Each is checked, and a repeat is harmless."""
+        """Log the signatures that a second party made with `attest`. Each is checked, and a repeat is harmless.
+
+        Raises:
+            InputError: A signature is not valid, or is for no compression of this log.
+        """
         from ledger.engine.retention.compress import add_attestations
 
         return add_attestations(self._engine, attestations)
@@ -479,13 +504,28 @@ class Ledger(Queries, Destination):
         scrub(self._engine)
 
     def hold(self, run: RunRef, *, reason: str | None = None, by: str | None = None) -> Handle:
-        """Place a legal hold: nothing that the run holds or rests on can be erased or pruned until `release`."""
+        """Place a legal hold: nothing that the run holds or rests on can be erased or pruned until `release`.
+
+        Args:
+            run: The run to hold.
+            reason: Why. It goes into the notice's erasable body, with `by`.
+            by: Who decided it.
+
+        Raises:
+            NotFoundError: There is no such run.
+        """
         from ledger.engine.retention.hold import log_hold
 
         return log_hold(self._engine, run, reason, by, release=False)
 
     def release(self, run: RunRef, *, reason: str | None = None, by: str | None = None) -> Handle:
-        """Lift every hold on the run. Raises ConflictError if there is none."""
+        """Lift every hold on the run.
+
+        Its arguments are those of `hold`.
+
+        Raises:
+            ConflictError: The run is not on hold.
+        """
         from ledger.engine.retention.hold import log_hold
 
         return log_hold(self._engine, run, reason, by, release=True)
@@ -534,6 +574,10 @@ class Ledger(Queries, Destination):
     def backup(self, to: Address, *, progress: Progress | None = None) -> Copied:
         """Copy the ledger, without its secret, to a new folder or database, and audit the copy. Writers go on.
 
+        Args:
+            to: A folder, or a postgresql:// address.
+            progress: Called with the work done and its total.
+
         Raises:
             ConflictError: There is a ledger at `to` already.
         """
@@ -553,7 +597,8 @@ class Ledger(Queries, Destination):
     ) -> Copied:
         """Copy a ledger to a new folder or database, and close the old one to writers for good.
 
-        Writers wait, and then get a ConflictError. `keys`, `state` and `signer` are as for `open`.
+        Writers wait, and then get a ConflictError. `to`, `progress` and the errors are as for `backup`, and the
+        other arguments as for `open`.
         """
         from ledger.engine.backup import move
 
@@ -587,6 +632,9 @@ class Ledger(Queries, Destination):
             time_roots: Certificates. A token that they do not vouch for is dropped.
             monitor: The addresses of monitors. They get the new leaves, and later proofs carry their statements.
             timeout: How long to wait for each answer. No write waits for them.
+
+        Raises:
+            InputError: There is nobody to ask, or the policy or an address cannot be read.
         """
         from ledger.engine.anchors.anchor import Anchorer
 
@@ -614,7 +662,11 @@ class Ledger(Queries, Destination):
     # Keys
 
     def rotate_key(self, signer: Signer | None = None, *, secret: Address | None = None) -> Rotated:
-        """Hand the log over to a new key: `signer`'s, or that of the file `secret`, or of a secret that is made now."""
+        """Hand the log over to a new key: `signer`'s, or that of the file `secret`, or of a secret that is made now.
+
+        Raises:
+            InputError: The new key is one that the log has had, or cannot be read.
+        """
         from ledger.engine.keys.rotation import hand_over
 
         return hand_over(self._engine, signer, secret)
@@ -643,7 +695,12 @@ class Ledger(Queries, Destination):
         return rotate_agent(self._engine, agent, key, old)
 
     def revoke_agent_key(self, agent: str) -> Handle:
-        """End an agent's key. What it has signed stands, and the agent records nothing until it gets another."""
+        """End an agent's key. What it has signed stands, and the agent records nothing until it gets another.
+
+        Raises:
+            NotFoundError: The log has no key for that agent.
+            ConflictError: The key is revoked already.
+        """
         from ledger.engine.keys.rotation import revoke_agent
 
         return revoke_agent(self._engine, agent)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from ledger.errors import InputError
+from ledger.lineage.queries import source_of
 from ledger.util.files import PathLike
 from ledger.verified.result import Verified, verify_with
 from ledger.verified.verify_proof import verify_proof
@@ -68,5 +69,5 @@ def verify_path(
     except BaseException:
         ledger.close()
         raise
-    weakref.finalize(verified.view(), ledger.close)  # queries go on reading from it
+    weakref.finalize(source_of(verified).view, ledger.close)  # queries go on reading from it
     return verified

@@ -97,7 +97,9 @@ def source_argument(command: Command) -> Command:
                 raise NotFoundError(f"{src} is not a ledger, a proof or an export: it does not exist")
             source = verified = verified_source(src, trust)
             if trust and (trust.monitors or trust.cache):
-                add_to_json(verified.extent_json())
+                from ledger.verified.result import extent_json
+
+                add_to_json(extent_json(verified))
             if not others.get("as_json"):
                 say(f"({verified.summary})", error=True)
         return command(source=source, **others)

@@ -13,10 +13,10 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from ledger.errors import ConflictError, InputError, NotFoundError, StorageError, VerificationError
+from ledger.errors import ConflictError, ForbiddenError, InputError, NotFoundError, StorageError, VerificationError
 from ledger.limits import MAX_PROOF_BYTES
 from ledger.util.files import pass_time_limit
-from ledger.wire import MSGPACK, ForbiddenError, Problem, is_loopback
+from ledger.wire import MSGPACK, Problem, is_loopback
 
 Answer = TypeVar("Answer")
 

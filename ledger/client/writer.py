@@ -14,7 +14,7 @@ from ledger.client.history import History, check_included
 from ledger.client.receipts import RemoteCommit
 from ledger.client.transport import Transport
 from ledger.client.view import Name, RemoteView
-from ledger.errors import ConflictError, InputError, VerificationError
+from ledger.errors import ConflictError, ForbiddenError, InputError, VerificationError
 from ledger.limits import MAX_INTEGER
 from ledger.recording.builder import Builder, DeriveKey
 from ledger.recording.group_commit import CommitQueue, Names, Work
@@ -28,7 +28,7 @@ from ledger.records.names import NO_RUN, SEAL
 from ledger.records.view import Entry
 from ledger.tlog.keys import Signer
 from ledger.tlog.merkle import leaf_hash
-from ledger.wire import Appended, ForbiddenError, Grant, Submit, with_sender
+from ledger.wire import Appended, Grant, Submit, with_sender
 
 _REMEMBERED = 32_768  # records that can be cited without a lookup; up to twice as many are
 _ATTEMPTS = 4  # each further one needs another writer to take one of the names between the lookup and the commit

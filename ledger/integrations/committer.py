@@ -14,7 +14,7 @@ from itertools import islice
 from typing import Literal, NamedTuple, TypeVar
 from weakref import ref
 
-from ledger.errors import ConflictError, StorageError
+from ledger.errors import ConflictError, LossError
 from ledger.limits import MAX_OPEN_CALLS
 from ledger.mapping.branches import Branch
 from ledger.mapping.mapper import Mapper, RecordRef
@@ -38,10 +38,6 @@ UNFINISHED = "The call began and never returned: it failed, or was cancelled or 
 _UNREAD = "The adapter may not read the run's earlier model calls, so links to them are missing."
 
 RUNS_REMEMBERED = 128  # one that is forgotten is read back from the ledger when it goes on
-
-
-class LossError(StorageError):
-    """Something happened and was not recorded. Its run has, or will get, a gap that says so."""
 
 
 class Begun(NamedTuple):

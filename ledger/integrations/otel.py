@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Self, Unpack
 
 from msgspec.structs import replace
 
-from ledger.errors import StorageError, extra
+from ledger.errors import LossError, StorageError, extra
 from ledger.importers.traces.calls import NEARBY, mark_repeats, with_logs
 from ledger.importers.traces.conventions import KIND, ours, read, read_log, role_of
 from ledger.importers.traces.intake import WITHOUT_ROOT
@@ -27,7 +27,7 @@ from ledger.importers.traces.recording import Recording
 from ledger.importers.traces.span import Event, Log, Span, content_log
 from ledger.importers.traces.tree import Node, Tree
 from ledger.importers.traces.waiting import Packer, raw_content
-from ledger.integrations.committer import Begun, LossError, Result
+from ledger.integrations.committer import Begun, Result
 from ledger.integrations.recorder import LedgerOrRun, Recorder, RecorderOptions
 from ledger.limits import MAX_OPEN_CALLS
 from ledger.mapping.mapper import Mapper

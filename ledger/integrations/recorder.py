@@ -13,8 +13,8 @@ from functools import lru_cache, partial
 from typing import Any, Self, TypedDict
 from weakref import WeakSet, ref
 
-from ledger.errors import InputError, NotFoundError
-from ledger.integrations.committer import RUNS_REMEMBERED, Committer, Event, LossError, OnError, Result
+from ledger.errors import InputError, LossError, NotFoundError
+from ledger.integrations.committer import RUNS_REMEMBERED, Committer, Event, OnError, Result
 from ledger.mapping.discourse import Discourse
 from ledger.mapping.mapper import Mapper, RecordRef
 from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name

@@ -5,11 +5,12 @@ from __future__ import annotations
 from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
+from ledger.errors import InputError
 from ledger.records.body import Body, BodyState
 from ledger.records.kinds.base import Actor
 from ledger.records.kinds.reasoning import Action, Exemption
@@ -18,6 +19,13 @@ from ledger.records.view import Entry, LogView
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COMMON = frozenset({"v", "run", "name", "agent", "time", "links", "body"})
+
+RelationName = Literal[
+    "evidence", "derived_from", "revises", "member", "subset",
+    "trigger", "responding_to", "turn", "produced", "from", "to",
+    "continues", "marks", "faulty", "lifts", "original", "rederived", "summarises", "verifies",
+]  # fmt: skip
+_RELATIONS = get_args(RelationName)
 
 
 class Recorded(HandedOut):
@@ -84,7 +92,7 @@ class Recorded(HandedOut):
 
     @property
     def body(self) -> BodyState | None:
-        """None for the kinds of record that have no text."""
+        """The state of its text: present, withheld, pruned, erased or malformed. None for a kind that has no text."""
         return self._body.state if self._body else None
 
     @property
@@ -114,8 +122,14 @@ class Recorded(HandedOut):
                 return self.fields[name]
             raise AttributeError(f"this record has no field {name!r}")
 
-    def linked(self, relation: str) -> list[Recorded]:
-        """Return the records that it links to by `relation`, such as "evidence", with sets expanded."""
+    def linked(self, relation: RelationName) -> list[Recorded]:
+        """Return the records that it links to by `relation`, with sets expanded.
+
+        Raises:
+            InputError: No kind of record has such a relation.
+        """
+        if relation not in _RELATIONS:
+            raise InputError(f"unknown relation {relation!r:.80}; use one of: {', '.join(_RELATIONS)}")
         return [Recorded(self._view, entry) for entry in self._view.cited(self.entry.record, relation)]
 
     def brief(self) -> dict[str, Any]:

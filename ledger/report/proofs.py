@@ -8,7 +8,7 @@ from ledger.api.verify_path import is_export
 from ledger.engine.assembly import Request, Signed, assemble
 from ledger.errors import VerificationError
 from ledger.limits import MAX_PROOF_BYTES
-from ledger.lineage.queries import Queries
+from ledger.lineage.queries import Queries, source_of
 from ledger.tlog.tiles import TILE_WIDTH, tile_reader
 from ledger.util.files import read_limited
 from ledger.verified.result import Verified
@@ -26,12 +26,12 @@ def proof_from(path: str, verified: Queries, run: str) -> bytes:
         VerificationError: The files are no longer those that were verified.
     """
     assert isinstance(verified, Verified)
-    verified.view().require_run(run)
+    source_of(verified).view.require_run(run)
     if is_export(path):
         folder, annex = Confined(os.path.realpath(path)), replace(ExportSource(path).annex, statements=())
         nodes = tile_reader(verified.checkpoint, lambda tile: folder.find(tile, _TILE_BYTES))
         log = Signed(verified.signed_checkpoint, nodes, lambda _: annex)
-        proof = bytes(assemble(verified.view(), log, Request("run", run, None)))
+        proof = bytes(assemble(source_of(verified).view, log, Request("run", run, None)))
     else:
         proof = read_limited(path, MAX_PROOF_BYTES, "proof")
     if verify_proof(proof, verified.key).checkpoint != verified.checkpoint:

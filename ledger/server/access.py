@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
 from ledger.engine.engine import Engine
+from ledger.errors import ForbiddenError
 from ledger.records.kinds.base import Contribution, Record
 from ledger.records.kinds.run import Continuation, Outcome, Seal, Subjects
 from ledger.records.kinds.signing import AgentKey, AgentSignature
 from ledger.records.names import CONTINUATION, SUBJECTS
 from ledger.records.view import describe
 from ledger.server.tokens import STALE_SECONDS, Token, current_tokens, digest_of, id_of, stored_tokens, token_key
-from ledger.wire import ForbiddenError, Grant
+from ledger.wire import Grant
 
 _MARKS = (Subjects, Outcome, Continuation, Seal)
 _RESERVED = {SUBJECTS: Subjects, CONTINUATION: Continuation}  # another record there would block the real one

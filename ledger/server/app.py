@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ledger.api.ledger import Ledger, engine_of
-from ledger.errors import ConflictError, InputError, LedgerError, NotFoundError, StorageError
+from ledger.errors import ConflictError, ForbiddenError, InputError, LedgerError, NotFoundError, StorageError
 from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_UPLOAD_SECONDS
 from ledger.server import reading, searching, traces, verdicts, writing
 from ledger.server.access import Admissions, token_in
@@ -23,7 +23,7 @@ from ledger.server.intake import HAS_ARRIVED, Intake, Share
 from ledger.server.metrics import Metrics
 from ledger.server.openapi import describe_api
 from ledger.server.tokens import id_of
-from ledger.wire import JSON, MSGPACK, ForbiddenError, Grant
+from ledger.wire import JSON, MSGPACK, Grant
 
 _PIECE_BYTES = 262_144  # of an answer; a peer has MAX_WAIT_SECONDS to read each
 _STATUSES = ((ForbiddenError, 403), (NotFoundError, 404), (ConflictError, 409), (InputError, 400), (StorageError, 503))

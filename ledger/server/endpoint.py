@@ -14,10 +14,10 @@ from starlette.exceptions import HTTPException
 
 from ledger.api.ledger import Ledger, engine_of
 from ledger.engine.engine import Engine
-from ledger.errors import InputError
+from ledger.errors import ForbiddenError, InputError
 from ledger.server.intake import Share
 from ledger.server.values import json_values, protobuf_values
-from ledger.wire import JSON, MSGPACK, ForbiddenError, Grant, Problem
+from ledger.wire import JSON, MSGPACK, Grant, Problem
 
 TEXT = "text/plain; charset=utf-8"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from ledger.lineage.reading import RunRef, find_record
 from ledger.lineage.source import Source, unpinned
 from ledger.records.refs import Ref
 from ledger.records.stretches import signature_of
-from ledger.records.view import Assurance, Entry, LogView
+from ledger.records.view import Assurance, Entry
 from ledger.verified import claims
 from ledger.verified.cache import Cache
 from ledger.verified.state import State
@@ -29,6 +30,11 @@ class Verified(Queries):
     """Files that passed verification. Every query on it reads verified records and nothing else.
 
     Attributes:
+        checkpoint: The log's `origin`, `size` and `root`.
+        signed_checkpoint: That checkpoint with its signatures, to keep for `since`.
+        count: The number of records.
+        bodies: The number of their texts in each state, such as "present" or "erased".
+        witnessed: Up to what size and time your witnesses vouch for the log, or None.
         scope: "receipt", "record", "history", "run" or "log".
         run: The run that a proof is about.
         name: The record that it is about, unless it is about the whole run.
@@ -63,20 +69,16 @@ class Verified(Queries):
         self.not_shown = [claim for is_shown, claim in said if not is_shown]
         self.warnings = list(claims.first_line(findings))
         self._findings = findings
-        self._read = Source(findings.view, self.assurance, self.warnings, None if self.name is None else subject)
-
-    def view(self) -> LogView:
-        """Return the verified records as leaves, for code that reads the format itself."""
-        return self._findings.view
+        self._read = Source(findings.view, self._assurance, self.warnings, None if self.name is None else subject)
 
     def _source(self) -> Source:
         return self._read
 
-    def assurance(self, entry: Entry) -> Assurance:
+    def _assurance(self, entry: Entry) -> Assurance:
         """Say on whose word a contribution is its agent's: "pinned", "operator" or "importer"."""
         if self.scope == "receipt":
             return unpinned(entry)
-        signature = signature_of(self.view(), entry)[1]
+        signature = signature_of(self._findings.view, entry)[1]
         return self._findings.signers.assurance(signature.agent, signature.key)
 
     def existed_by(self, record: Ref | int, *, run: RunRef | None = None) -> IndependentTime | None:
@@ -89,7 +91,7 @@ class Verified(Queries):
         Raises:
             NotFoundError: There is no such record.
         """
-        index = record if isinstance(record, int) else find_record(self.view(), record, run).index
+        index = record if isinstance(record, int) else find_record(self._findings.view, record, run).index
         if index < 0:
             raise NotFoundError(f"the log has no record {index}")
         return self._findings.checkpoint.existed_by(index)
@@ -105,11 +107,6 @@ class Verified(Queries):
             first = plural(monitored.size, "record")
             parts.append(f"complete up to the log's first {first}, as monitored at {show_time(monitored.time)}")
         return "; ".join(parts)
-
-    def extent_json(self) -> dict[str, Any]:
-        """Return the keys that say how far the verification went."""
-        monitored = self.monitored.as_json() if self.monitored else None
-        return {"complete": self.complete, "monitored": monitored, "checked": self.checked}
 
     def as_json(self) -> dict[str, Any]:
         """Return what `ledger verify --json` prints. `existed_by` covers all the records that a proof is about."""
@@ -129,7 +126,7 @@ class Verified(Queries):
             "witnessed": self.witnessed.as_json() if self.witnessed else None,
             "existed_by": existed_by.as_json() if existed_by else None,
             "records": self.count,
-            **self.extent_json(),
+            **extent_json(self),
             "bodies": {
                 "present": 0,
                 "withheld": 0,
@@ -143,11 +140,19 @@ class Verified(Queries):
         }
 
 
+def extent_json(verified: Verified) -> dict[str, Any]:
+    """Return the keys that say how far a verification went."""
+    monitored = verified.monitored.as_json() if verified.monitored else None
+    return {"complete": verified.complete, "monitored": monitored, "checked": verified.checked}
+
+
 def verify_with(trust: Trust, check: Callable[[Trust], Findings]) -> Verified:
     """Run one of the verifier's checks. The state file and the cache move only when nothing can fail any more."""
     state = None if trust.state is None else State(trust.state)
     cache = None if trust.cache is None else Cache(trust.cache)
-    findings = check(trust.remembering(state.checkpoint if state else None, cache.read() if cache else None))
+    trust = copy(trust)  # the caller's may be in use elsewhere
+    trust.remembered, trust.earlier_audit = state.checkpoint if state else None, cache.read() if cache else None
+    findings = check(trust)
     verified = Verified(replace(findings, to_keep=None))
     if cache and findings.to_keep:
         cache.keep(findings.to_keep)

@@ -11,16 +11,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ledger.errors import VerificationError
-from ledger.limits import MiB
+from ledger.limits import MAX_ANCHORS, MAX_STATEMENTS, MAX_TOKEN_BYTES, MAX_TOKENS
 from ledger.records.kinds.base import Hash
 from ledger.records.kinds.log_key import MAX_LOG_KEYS
 from ledger.tlog.note import Note
-
-MAX_ANNEX_BYTES = 128 * MiB
-MAX_ANCHORS = 16_384
-MAX_STATEMENTS = 32
-MAX_TOKENS = 32  # for one checkpoint
-MAX_TOKEN_BYTES = 65_536
 
 Path = Annotated[tuple[Hash, ...], Meta(max_length=64)]
 Token = Annotated[bytes, Meta(max_length=MAX_TOKEN_BYTES)]

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from heapq import merge
 from operator import attrgetter
+from types import MappingProxyType
 
 from msgspec.structs import replace
 
@@ -38,7 +39,7 @@ from ledger.tlog.note import Note
 from ledger.tlog.proof import HEADER, TlogProof
 from ledger.verify.agents import Signers
 from ledger.verify.annex import Annex
-from ledger.verify.checkpoint import VerifiedCheckpoint
+from ledger.verify.checkpoint import VerifiedCheckpoint, check_checkpoint, check_prefix
 from ledger.verify.completeness import check_complete
 from ledger.verify.findings import Findings
 from ledger.verify.proof_file import Consistency, Leaf, Membership, ProofFile, Subject
@@ -78,7 +79,7 @@ def check_proof(raw: bytes, trust: Trust) -> Findings:
 
 
 def _check_receipt(receipt: TlogProof, trust: Trust) -> Findings:
-    verified = VerifiedCheckpoint(trust, receipt.checkpoint, Annex())
+    verified = check_checkpoint(trust, receipt.checkpoint, Annex())
     checkpoint = verified.head
     if receipt.extra is None:
         raise VerificationError("the receipt does not carry its record")
@@ -109,14 +110,14 @@ def _check_receipt(receipt: TlogProof, trust: Trust) -> Findings:
 
 def _check_proof_file(proof: ProofFile, trust: Trust) -> Findings:
     # 1. The checkpoint, the annex, and the link to each earlier checkpoint.
-    verified = VerifiedCheckpoint(trust, proof.checkpoint.encode(), proof.annex or Annex())
+    verified = check_checkpoint(trust, proof.checkpoint.encode(), proof.annex or Annex())
     _check_since(verified, proof.consistency)
     # 2. The leaves give its root.
     entries, beside = _entries(proof.records), _entries(proof.completeness.beside if proof.completeness else ())
     placed = [(entry.index, entry.hash) for entry in merge(entries, beside, key=attrgetter("index"))]
     if subset_root(placed, verified.head.size, proof.path) != verified.head.root:
         raise VerificationError(_explain_other_root(entries))
-    # 3. The rules.
+    # 3. The rules, and that the annex has each change of key among the records.
     view = _apply_rules(proof, entries, verified.head)
     verified.key_chain.check_followed(log_key_history(view))
     # 4. The stretches, and the auditor's pins.
@@ -133,6 +134,7 @@ def _check_proof_file(proof: ProofFile, trust: Trust) -> Findings:
         vouched, continuations = check_complete(proof.completeness, verified.statements, view, own, beside)
     # 7. Nothing else.
     _check_nothing_else(view, proof.subject, [*own, *continuations])
+    # The auditor's own demands, which are not the format's.
     verified.require_witnessed(entries[-1].index)
     verified.require_monitored(entries[-1].index)
     if verified.monitored:  # without the auditor's monitor, the slots are the operator's word
@@ -148,7 +150,7 @@ def _check_proof_file(proof: ProofFile, trust: Trust) -> Findings:
         last=entries[-1].index,
         subject=subject,
         own=tuple(own),
-        bodies=bodies,
+        bodies=MappingProxyType(bodies),
         malformed=malformed,
         listed_in=tuple(compression.number for _, compression in listed_in),
         marked_outcomes=sum(entry.record.kind == "outcome" for entry in entries),
@@ -368,9 +370,10 @@ def _check_nothing_else(view: ProofView, subject: Subject, own: list[Entry]) -> 
 
 
 def _check_since(verified: VerifiedCheckpoint, consistency: Consistency | None) -> None:
+    prefixes = [verified.head, *verified.anchored]
     if consistency:
-        verified.link(Note.parse(consistency.checkpoint.encode()), consistency.path)
-    by_size = {prefix.size: prefix for prefix in verified.prefixes}
+        prefixes.append(check_prefix(verified.key_chain, Note.parse(consistency.checkpoint.encode()), consistency.path))
+    by_size = {prefix.size: prefix for prefix in prefixes}
     for earlier in verified.earlier:
         if 0 < earlier.size < verified.head.size and earlier.size not in by_size:
             raise VerificationError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypedDict, Unpack
@@ -47,8 +46,13 @@ def load_checkpoint(checkpoint: bytes | PathLike) -> bytes:
         raw = checkpoint
     elif isinstance(checkpoint, str) and "\n" in checkpoint:
         raw = checkpoint.strip().encode() + b"\n"
-    else:
+    elif isinstance(checkpoint, str | os.PathLike):
         raw = read_lines(checkpoint, "checkpoint")
+    else:
+        raise InputError(
+            f"an earlier checkpoint must come with its signature, as text, bytes or a file, and this is a "
+            f"{type(checkpoint).__name__}; give `ledger.checkpoint` or `verified.signed_checkpoint`"
+        )
     return TlogProof.parse(raw).checkpoint if raw.startswith(HEADER) else raw
 
 
@@ -120,9 +124,11 @@ class Trust:
             that names the agent, unless `allow_unpinned` is set.
         policy: A C2SP tlog-policy. Its quorum must cover every record, unless `allow_unwitnessed` is set.
         max_age: How long ago the quorum may have cosigned, and the monitor have signed.
+        allow_unwitnessed: Take records that are later than the quorum has seen, with a warning.
+        allow_unpinned: Take records that name a pinned agent and lack its signature, with a warning.
         time_roots: Files with the root certificates of time-stamp authorities.
         monitor: A monitor's vkey, or several, of which one must vouch that nothing was left out.
-        statements_in: ProofFile files. An audit checks that the monitors' statements in them are true.
+        statements_in: Proof files. An audit checks that the monitors' statements in them are true.
         cache: A folder in which an audit is kept. The next one checks only what is new, and must extend it.
 
     Raises:
@@ -176,12 +182,6 @@ class Trust:
         if options:
             raise InputError(f"a Trust holds all options, so give these to Trust itself: {', '.join(options)}")
         return key
-
-    def remembering(self, checkpoint: bytes | None, earlier_audit: EarlierAudit | None) -> Trust:
-        """Return a copy that has what was read from the state file and from the cache."""
-        trust = copy.copy(self)
-        trust.remembered, trust.earlier_audit = checkpoint, earlier_audit
-        return trust
 
 
 def _monitor_keys(keys: Keys, logs: list[VerifierKey]) -> list[VerifierKey]:

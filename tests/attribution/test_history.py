@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from ledger import Ed25519Signer, InputError, VerificationError, VerifierKey, verify_proof
+from ledger.lineage.queries import source_of
 from ledger.lineage.text.alignment import Comparison
 from ledger.recording.agent import Author
 from ledger.records.kinds.reasoning import Edit, Gap, Step
@@ -31,7 +32,7 @@ def test_the_four_elements_from_a_proof_that_shows_no_other_step(ledger):
     lineage = verified.collaborative_edit_lineage_signature(loan.step)
     assert [(each.action, each.revises) for each in lineage.revisions] == [("propose", []), ("correct", [loan.step.id])]
     assert lineage.whole and lineage == ledger.collaborative_edit_lineage_signature(loan.edit)
-    assert [verified.view().entry(each.signature_index).record.agent for each in lineage.revisions] == [
+    assert [source_of(verified).view.entry(each.signature_index).record.agent for each in lineage.revisions] == [
         "analyst",
         "reviewer",
     ]

@@ -264,7 +264,7 @@ class TestPins:
             with pytest.raises(VerificationError, match=r"'e1'.* older than the pinned one"):
                 check()
             verified = check(allow_unpinned=True)
-            assert verified.assurance(forge.e1) == "operator"
+            assert verified._assurance(forge.e1) == "operator"
             assert "3 records of 'a' NOT signed by a pinned key" in verified.summary
             assert any(claim.startswith("Anything by 'a'") for claim in verified.not_shown)
 
@@ -274,7 +274,7 @@ class TestPins:
             with pytest.raises(VerificationError, match=r"'x'.* an importer signed it"):
                 check()
             verified = check(allow_unpinned=True)
-            assert [verified.assurance(each) for each in (forge.e1, named)] == ["pinned", "importer"]
+            assert [verified._assurance(each) for each in (forge.e1, named)] == ["pinned", "importer"]
             assert "1 record of 'a' NOT signed by a pinned key" in verified.summary
 
 

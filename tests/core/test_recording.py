@@ -280,7 +280,7 @@ class TestOwnKeys:
         pins = {"alice": VerifierKey.ed25519("alice", own.public_key)}
         key = ledger.verifier_key
         for verified in (verify_proof(ledger.prove(plain), key, pins=pins), ledger.verify(key, pins=pins)):
-            found = [verified.assurance(each.entry) for each in (signed, plain, unknown)]
+            found = [verified._assurance(each.entry) for each in (signed, plain, unknown)]
             assert found == ["pinned", "operator", "importer"]
 
     def test_another_key_cannot_write_under_the_name(self, ledger):

@@ -7,11 +7,15 @@ import threading
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from importlib import import_module
+from typing import get_args
 
 import grimp
+import pytest
 
 import ledger as package
-from ledger import AsyncClient, AsyncLedger, Client, Ledger, SwarmTracer
+from ledger import AsyncClient, AsyncLedger, Client, InputError, Ledger, SwarmTracer
+from ledger.lineage.recorded import RelationName
+from ledger.records.codec import KINDS
 from tests.support import ROOT, record_loan
 
 # A user's program. mypy must refuse exactly the lines that say so.
@@ -166,6 +170,21 @@ def test_a_run_stands_wherever_its_name_does(ledger, tmp_path):
     assert ledger.export(tmp_path / "export", run=run).withheld == 0
     assert ledger.quarantine("score", run=run, reason="Stale").kind == "quarantine"
     assert ledger.lift_quarantine("score", run=run, reason="Checked")
+
+
+def test_a_misspelt_relation_is_not_taken_for_one_without_links(ledger):
+    decision = ledger.get(record_loan(ledger).decision)
+    assert set(get_args(RelationName)) == {relation for kind in KINDS for relation in kind.RELATIONS}
+    assert decision.linked("trigger") == []
+    with pytest.raises(InputError, match="unknown relation 'evidense'"):
+        decision.linked("evidense")
+
+
+def test_an_earlier_checkpoint_needs_its_signature(ledger):
+    verified = ledger.verify(ledger.verifier_key)
+    assert ledger.verify(ledger.verifier_key, since=verified.signed_checkpoint).count == 0
+    with pytest.raises(InputError, match="signed_checkpoint"):
+        ledger.verify(ledger.verifier_key, since=verified.checkpoint)
 
 
 def test_no_modules_import_each_other_in_a_circle():

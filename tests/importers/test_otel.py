@@ -15,9 +15,9 @@ from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.models.test import TestModel as ScriptedModel
 
 from ledger import StorageError, verify_path
+from ledger.errors import LossError
 from ledger.importers import import_file
 from ledger.integrations.otel import LedgerSpanProcessor
-from ledger.integrations.recorder import LossError
 from ledger.mapping.raw_spans import unmapped_spans
 from tests.importers.helpers import all_text, chat, of_kind, records, said, shown
 

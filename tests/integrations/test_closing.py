@@ -11,11 +11,12 @@ from langchain_core.tools import tool
 from langgraph.graph import START
 
 from ledger import InputError, Ledger
+from ledger.errors import LossError
 from ledger.integrations import committer, recorder
 from ledger.integrations.committer import Begun
 from ledger.integrations.langchain import LedgerCallbackHandler
 from ledger.integrations.openai_agents import LedgerHooks
-from ledger.integrations.recorder import LossError, Recorder
+from ledger.integrations.recorder import Recorder
 from ledger.mapping.mapper import Mapper, Message
 from tests.integrations import test_openai_agents as sdk
 from tests.integrations.helpers import calls, mapped, model

@@ -11,9 +11,9 @@ from langgraph.graph import START, MessagesState, StateGraph
 from pydantic import BaseModel
 
 from ledger import Ed25519Signer, InputError
+from ledger.errors import LossError
 from ledger.integrations.langchain import LedgerCallbackHandler
 from ledger.integrations.openai_agents import LedgerHooks
-from ledger.integrations.recorder import LossError
 from tests.integrations import test_openai_agents as sdk
 from tests.integrations.helpers import calls, causes, mapped, model
 from tests.integrations.test_langchain import ASK, graph_of, speaker

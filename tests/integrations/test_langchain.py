@@ -17,8 +17,8 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send, interrupt
 
 from ledger import InputError, StorageError
+from ledger.errors import LossError
 from ledger.integrations.langchain import LedgerCallbackHandler
-from ledger.integrations.recorder import LossError
 from tests.integrations.helpers import calls, causes, everything, mapped, model, shown
 
 ASK = {"messages": [("user", "May I borrow?")]}

@@ -8,8 +8,8 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseReasoningItem
 
 from ledger import StorageError
+from ledger.errors import LossError
 from ledger.integrations.openai_agents import LedgerHooks
-from ledger.integrations.recorder import LossError
 from tests.integrations.helpers import causes, everything, mapped, shown
 
 

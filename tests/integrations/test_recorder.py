@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledger import InputError, Ledger, StorageError
+from ledger.errors import LossError
 from ledger.integrations import committer
 from ledger.integrations.committer import Begun
-from ledger.integrations.recorder import LossError, Recorder
+from ledger.integrations.recorder import Recorder
 from ledger.mapping.mapper import Message
 from tests.integrations.helpers import everything, mapped, shown
 

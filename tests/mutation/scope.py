@@ -61,7 +61,7 @@ NEVER_RAISE = {
 }
 
 # Calls that note damage or a fault.
-NOTES = r"\w+\.fail|(self\.)?(damage|lost|erased|flaws|refusals|refused_tokens)\.append"
+NOTES = r"\w+\.fail|(self\.)?(damage|lost|erased|flaws|refusals)\.append"
 
 # The other tests are slow, or need a server, a browser or a framework.
 TESTS = [

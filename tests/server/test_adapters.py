@@ -8,11 +8,11 @@ from langgraph.types import Command, interrupt
 from opentelemetry.sdk.trace import TracerProvider
 
 from ledger import Ledger
+from ledger.errors import LossError
 from ledger.integrations.functions import Scope, evidence
 from ledger.integrations.langchain import LedgerCallbackHandler
 from ledger.integrations.openai_agents import LedgerHooks
 from ledger.integrations.otel import LedgerSpanProcessor
-from ledger.integrations.recorder import LossError
 from tests.integrations import test_openai_agents as openai
 from tests.integrations.helpers import causes, everything, mapped, shown
 from tests.integrations.test_langchain import ASK, analyst, graph_of, speaker

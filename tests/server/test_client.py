@@ -74,7 +74,7 @@ def test_the_agents_key_is_its_own_and_can_be_pinned(site, client):
     first, second = run.agent("analyst").evidence("a"), run.agent("reviewer", key=own).evidence("b")
     pins = {"analyst": client.agent_key("analyst"), "reviewer": str(VerifierKey.ed25519("reviewer", own.public_key))}
     verified = site.ledger.verify(site.key, pins=pins, cores=1)
-    assert [verified.assurance(handle.entry) for handle in (first, second)] == ["pinned", "pinned"]
+    assert [verified._assurance(handle.entry) for handle in (first, second)] == ["pinned", "pinned"]
     with pytest.raises(ConflictError, match="another key"):
         site.ledger.run("run").agent("analyst").evidence("the operator cannot sign for it")
     with site.client(keys=site.folder / "elsewhere") as other, pytest.raises(ConflictError, match="another key"):
@@ -180,7 +180,7 @@ def test_a_long_batch_of_signed_imported_and_unknown_contributors_passes_the_aud
         with pytest.raises(ForbiddenError, match="'reviewer'"):
             run.agent("reviewer").evidence("not this token's")
     verified = site.audit()
-    assert [verified.assurance(each.entry) for each in (asked, stray, handles[0])] == [
+    assert [verified._assurance(each.entry) for each in (asked, stray, handles[0])] == [
         "importer",
         "importer",
         "operator",
@@ -269,7 +269,7 @@ def test_the_client_follows_changes_of_the_logs_key_and_its_agents(site, client)
     with pytest.raises(ConflictError, match="another key"):
         run.agent("analyst").evidence("under the old key")
     verified = site.ledger.verify(site.key, pins={"analyst": client.agent_key("analyst")}, cores=1)
-    assert [verified.assurance(each.entry) for each in (first, second)] == ["pinned", "pinned"]
+    assert [verified._assurance(each.entry) for each in (first, second)] == ["pinned", "pinned"]
     client.close()
     site.client().close()  # with the first key, and the kept checkpoint of the second
 

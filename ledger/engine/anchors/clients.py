@@ -16,14 +16,13 @@ from urllib.parse import unquote, urlsplit
 
 from ledger.engine.anchors.stored import StoredAnchor, key_changes
 from ledger.errors import InputError, RollbackError, StorageError, VerificationError
-from ledger.limits import MAX_MONITOR_BYTES, MAX_MONITOR_LEAVES
+from ledger.limits import MAX_MONITOR_BYTES, MAX_MONITOR_LEAVES, MAX_TOKEN_BYTES
 from ledger.store.source import StoredSource
 from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import prove_consistency
 from ledger.tlog.policy import Witness
 from ledger.tlog.witness import AddCheckpoint, add_cosignatures, parse_conflict
-from ledger.verify.annex import MAX_TOKEN_BYTES
 from ledger.verify.statement import AddLeaves, Statement
 from ledger.wire import is_loopback
 

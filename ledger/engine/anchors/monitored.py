@@ -18,6 +18,7 @@ from msgspec import Struct
 from ledger.engine.assembly import Completion
 from ledger.engine.engine import Engine
 from ledger.errors import StorageError, VerificationError
+from ledger.limits import MAX_STATEMENTS
 from ledger.recording.proof import Proof
 from ledger.records.kinds.retention import run_of
 from ledger.records.kinds.review import decision_from
@@ -26,7 +27,7 @@ from ledger.store.backend import Reader, Transaction
 from ledger.store.log import NUMBER_BYTES
 from ledger.store.view import StoredView
 from ledger.tlog.merkle import prove_consistency, subset_root
-from ledger.verify.annex import MAX_STATEMENTS, Stated
+from ledger.verify.annex import Stated
 from ledger.verify.completeness import Due
 from ledger.verify.proof_file import Completeness, Leaf, OpenedSlot
 from ledger.verify.slots import EMPTY_CHAIN, Chain, Filing, Index, Key, index_root

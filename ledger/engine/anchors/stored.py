@@ -15,6 +15,7 @@ import msgspec
 
 from ledger.engine.anchors.monitored import statements_of
 from ledger.errors import VerificationError
+from ledger.limits import MAX_ANCHORS, MAX_TOKENS
 from ledger.records.hashing import topic
 from ledger.records.kinds.log_key import log_key_history
 from ledger.store.backend import Reader, Transaction
@@ -24,7 +25,7 @@ from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.merkle import prove_consistency, prove_inclusion
 from ledger.tlog.note import Note
-from ledger.verify.annex import MAX_ANCHORS, MAX_TOKENS, Anchor, Annex, KeyChange
+from ledger.verify.annex import Anchor, Annex, KeyChange
 
 _HEADS = b"Wh"
 _CARRIED = MAX_ANCHORS // 4  # beyond this an annex takes an even sample, which can only make a time later

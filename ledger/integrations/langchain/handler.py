@@ -18,7 +18,8 @@ from langchain_core.documents import Document as FoundDocument
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 
-from ledger.integrations.committer import Begun, Event, LossError, Result
+from ledger.errors import LossError
+from ledger.integrations.committer import Begun, Event, Result
 from ledger.integrations.langchain import events
 from ledger.integrations.langchain.objects import (
     callers_metadata,

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from ledger.errors import InputError
 from ledger.lineage.caveats import Caveat, Code, Result, link_doubts
-from ledger.lineage.recorded import Recorded
+from ledger.lineage.recorded import Recorded, RelationName
 from ledger.lineage.source import Source
 from ledger.lineage.text.folding import PASSAGE_WORDS, Folded, Span, fold, shingles
 from ledger.lineage.text.origins import Holders, Origins, lowest
@@ -76,7 +76,7 @@ class Value(Struct, gc=False):
     @property
     def shown(self) -> list[Recorded]:
         """What the author of `first` had been shown, or cited."""
-        relations = ("evidence", "derived_from", "revises", "trigger", "responding_to")
+        relations: list[RelationName] = ["evidence", "derived_from", "revises", "trigger", "responding_to"]
         return sorted({each for name in relations for each in self.first.linked(name)}, key=attrgetter("index"))
 
     def as_json(self) -> dict[str, Any]:

@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from types import MappingProxyType
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ledger.errors import InputError, VerificationError
 from ledger.records.body import BodyState
@@ -42,7 +44,7 @@ from ledger.verify.audit.chunks import (
 from ledger.verify.audit.source import LogSource
 from ledger.verify.audit.view import AuditedView, Catalogue, unexplained_absence
 from ledger.verify.audit.workers import checked_chunks
-from ledger.verify.checkpoint import VerifiedCheckpoint
+from ledger.verify.checkpoint import VerifiedCheckpoint, check_checkpoint
 from ledger.verify.findings import Findings, Restart
 from ledger.verify.slots import Index
 from ledger.verify.statement import Statement
@@ -103,10 +105,12 @@ def audit(
     In an audit from the log's beginning, `observe` is shown all records in order, a chunk at a time.
     """
     # 1. The checkpoint and the annex.
-    verified = VerifiedCheckpoint(trust, source.checkpoint, source.annex)
+    verified = check_checkpoint(trust, source.checkpoint, source.annex)
     checkpoint = verified.head
     verified.require_witnessed(checkpoint.size - 1)  # before the long part
     kept, restart = _starting_point(source, verified)
+    if trust.earlier_audit and restart not in ("other log", "other key"):  # even if all is done again
+        verified = replace(verified, earlier=(*verified.earlier, trust.earlier_audit.log))
     # No answer from a whole log rests on a statement's index, so one that came late is not worth starting again for.
     statements = [each for each in verified.statements if kept.can_check(each)]
     stated = {each.log.size for each in statements}
@@ -129,11 +133,12 @@ def audit(
         raise VerificationError(
             _FORKED if span.start else "the records are not those that the checkpoint signs: the log was changed"
         )
-    verified.key_chain.check_followed(log_key_history(work.view))
     for earlier in set(verified.earlier) - {checkpoint}:
         # The whole log is at hand, so its root at the earlier size stands in for a consistency proof.
         size = min(earlier.size, checkpoint.size)
         check_extends(earlier, Checkpoint(checkpoint.origin, size, work.view.root_at(size)), [])
+    # 2, the rest: the annex has each change of the log's key, and the auditor's pins hold.
+    verified.key_chain.check_followed(log_key_history(work.view))
     work.signers.follow_pins(work.view)
     # 4. The bodies.
     bodies, malformed = work.account_for_bodies()
@@ -154,7 +159,7 @@ def audit(
         signers=work.signers,
         records=checkpoint.size,
         last=checkpoint.size - 1,
-        bodies=bodies,
+        bodies=MappingProxyType(bodies),
         malformed=malformed,
         seals=kept.seals,
         marked_outcomes=kept.marked_outcomes,
@@ -178,11 +183,10 @@ def _starting_point(source: LogSource, verified: VerifiedCheckpoint) -> tuple[Ke
         return beginning, "other key"
     if earlier.log.size >= verified.head.size:
         check_extends(earlier.log, verified.head, [])
-    verified.earlier.append(earlier.log)  # whatever else is done again, this log must extend it
     kept = Kept.load(earlier.packed, source, trust)
     if kept.catalogue.hashes.size != earlier.log.size:
         return beginning, "other terms" if earlier.packed else "damage"
-    if not all(map(kept.can_check, verified.brought)):
+    if not all(map(kept.can_check, verified.to_check)):
         return beginning, "older statement"
     return kept, None
 

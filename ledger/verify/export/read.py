@@ -7,12 +7,12 @@ from itertools import repeat
 import msgspec
 
 from ledger.errors import VerificationError
-from ledger.limits import MAX_KEY_FILE_BYTES
+from ledger.limits import MAX_ANNEX_BYTES, MAX_KEY_FILE_BYTES, MAX_OTHER_FILES
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.encoding import HASH_SIZE
 from ledger.tlog.tiles import MAX_ENTRY_SIZE, TILE_HEIGHT, TILE_WIDTH, Bundle, Tile, decode_bundle, encode_bundle
 from ledger.util.files import PathLike
-from ledger.verify.annex import MAX_ANNEX_BYTES, Annex
+from ledger.verify.annex import Annex
 from ledger.verify.audit.audit import Progress, audit
 from ledger.verify.export.layout import (
     CHECKPOINT,
@@ -28,8 +28,6 @@ from ledger.verify.export.layout import (
 from ledger.verify.export.safe_folder import Confined, missing
 from ledger.verify.findings import Findings
 from ledger.verify.trust import Trust
-
-MAX_OTHER_FILES = 10_000  # and folders, of which an export has three for each 256,000 records
 
 
 def verify_export(
