@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from inspect import isfunction
 from pathlib import Path
 
 import pdoc
@@ -49,11 +48,9 @@ for package in map(import_module, PACKAGES):
                 if base.__module__.startswith("ledger.") and member[0] != "_" and member not in vars(public):
                     setattr(public, member, value)
 
-# An adapter's other methods are for its subclasses.
-FOR_PROGRAMS = {"close", "flush", "latest_decision", "mark_outcome", "run_of", "seal"}
-for member, value in vars(import_module("ledger.integrations.recorder").Recorder).items():
-    if isfunction(value) and member[0] != "_" and member not in FOR_PROGRAMS:
-        value.__doc__ = "@private"
+# The ledger calls these on an adapter, and a program does not.
+for member in ("before_close", "before_declaration", "before_seal"):
+    getattr(import_module("ledger.integrations.recorder").Recorder, member).__doc__ = "@private"
 
 pdoc.render.configure(docformat="google", show_source=False)
 pdoc.pdoc(*PACKAGES, *ADAPTERS, "ledger.server.witness", "ledger.server.monitor", output_directory=Path(sys.argv[1]))

@@ -107,35 +107,35 @@ class Committer(CallRecorder):
         if cause is not None:
             raise LossError(f"{_events(count)} not recorded, because of {describe_error(cause)}") from cause
 
-    def drain(self) -> None:
-        """Write what waits in an adapter that buffers, and tell `lose` of what fails."""
+    def _drain(self) -> None:
+        """Write what waits in an adapter that buffers, and tell `_lose` of what fails."""
 
     def before_declaration(self, run: str) -> None:
         for name in (run, run.rpartition("+")[0]):
             if slot := self._living(name):
                 slot.is_shared = True
 
-    def include(self, run: str, branch: Branch, sink: Sink, handle: Handle) -> None:
+    def _include(self, run: str, branch: Branch, sink: Sink, handle: Handle) -> None:
         """Count a record that the program is making by hand in `branch` among what later text there may rest on."""
         if sink is self.sink and handle.run == run and isinstance(handle.draft, Contribution):
             self._mutex.run(self._slot, run).is_shared = True
             branch.done.append(RecordRef(run, handle.name))
 
-    def begin(self, key: Hashable, begun: Begun) -> None:
-        """Follow a call, so that it is recorded as failed if `end` never comes. It does no I/O."""
+    def _begin_call(self, key: Hashable, begun: Begun) -> None:
+        """Follow a call, so that it is recorded as failed if `_end_call` never comes. It does no I/O."""
         self._begun[key] = begun
         self._mutex.run(self._track)
         if len(self._begun) > MAX_OPEN_CALLS:
             [(oldest, call)] = islice(self._begun.items(), 1)
-            self.lose(call.run, LossError(f"more than {MAX_OPEN_CALLS:,} calls are unfinished"))
-            self.end(oldest)
+            self._lose(call.run, LossError(f"more than {MAX_OPEN_CALLS:,} calls are unfinished"))
+            self._end_call(oldest)
 
-    def end(self, key: Hashable) -> None:
+    def _end_call(self, key: Hashable) -> None:
         """Stop following a call. Do so after it is recorded, or its loss is."""
         self._begun.pop(key, None)
         self._mutex.run(self._track)
 
-    def give_up(self, keys: Iterable[Hashable], error: BaseException | str | None = None) -> None:
+    def _give_up(self, keys: Iterable[Hashable], error: BaseException | str | None = None) -> None:
         """Record those of the calls that are still followed as failed."""
 
         def fail(key: Hashable, mapper: Mapper) -> None:
@@ -144,27 +144,29 @@ class Committer(CallRecorder):
 
         for key in keys:
             if begun := self._begun.get(key):
-                self.record(begun.run, partial(fail, key), quietly=True, ends=key)
+                self._record_event(begun.run, partial(fail, key), quietly=True, ends=key)
 
-    def reread(self, run: str) -> None:
+    def _reread(self, run: str) -> None:
         """Have the next write look first for what others added to the run."""
         if slot := self._living(run):
             slot.stale = True
 
-    def defer(self, run: str, event: Event[object]) -> None:
+    def _defer(self, run: str, event: Event[object]) -> None:
         """Have the run's next commit begin with `event`, which must name its records, since it may be drafted again."""
         self._mutex.run(lambda: self._deferred.setdefault(run, deque()).append(event))
         self._mutex.run(self._track)
 
-    def commit_deferred(self, run: str, *, quietly: bool = False) -> None:
-        """Commit what `defer` was given. `quietly` is as for `record`."""
+    def _commit_deferred(self, run: str, *, quietly: bool = False) -> None:
+        """Commit what `_defer` was given. `quietly` is as for `_record_event`."""
         try:
-            self.write(run, lambda _: None)
-        except Exception:  # `write` has counted the loss
+            self._write_event(run, lambda _: None)
+        except Exception:  # `_write_event` has counted the loss
             if self.on_error == "raise" and not quietly:
                 raise
 
-    def record(self, run: str, event: Event[Result], *, quietly: bool = False, ends: Hashable = None) -> Result | None:
+    def _record_event(
+        self, run: str, event: Event[Result], *, quietly: bool = False, ends: Hashable = None
+    ) -> Result | None:
         """Write something that has happened, so that a failure is a loss.
 
         With `quietly` the failure is never raised here. `ends` is the key of the call that it ends.
@@ -174,7 +176,7 @@ class Committer(CallRecorder):
 
         def attempt() -> None:
             try:
-                results.append(self.write(run, event))
+                results.append(self._write_event(run, event))
             except BaseException as error:
                 unaccounted[0] = error
                 if not isinstance(error, Exception) or (self.on_error == "raise" and not quietly):
@@ -182,15 +184,15 @@ class Committer(CallRecorder):
 
         def account() -> None:
             if unaccounted and not results:
-                self.lose(run, unaccounted[0])
+                self._lose(run, unaccounted[0])
             unaccounted.clear()
             if ends is not None:
-                self.end(ends)
+                self._end_call(ends)
 
         ensure(attempt, account)
         return results[0] if results else None
 
-    def lose(self, run: str, error: BaseException, count: int = 1) -> None:
+    def _lose(self, run: str, error: BaseException, count: int = 1) -> None:
         """Account for events that were not recorded. It does no I/O: the run's next write, or `flush`, adds the gap.
 
         An error that was raised into a framework counts too, since a retry or a tool's wrapper may swallow it.
@@ -205,7 +207,7 @@ class Committer(CallRecorder):
         self._mutex.run(owe)
         log.error("in run %r, %s not recorded: %s", run, _events(count), describe_error(error))
 
-    def write(self, run: str, event: Event[Result]) -> Result:
+    def _write_event(self, run: str, event: Event[Result]) -> Result:
         """Make one commit of what `event` drafts. If the run turns out to be sealed, `event` is called again."""
         slot = self._mutex.run(self._slot, run)
         return slot.lock.run(self._write_locked, run, slot, event)
@@ -225,7 +227,7 @@ class Committer(CallRecorder):
                 if isinstance(error, ConflictError) and self.sink.view().seal(mapper.run) is not None:
                     continue
                 if deferred:  # one of them may be the cause, and would fail every later write
-                    self.lose(run, error, len(deferred))
+                    self._lose(run, error, len(deferred))
                     self._mutex.run(self._strike_off, run, 0, len(deferred))
                 raise
             if owed or deferred:
@@ -234,7 +236,7 @@ class Committer(CallRecorder):
             refused, mapper.refused = mapper.refused, []
             slot.mapper = mapper
             for refusal in refused:
-                self.lose(run, refusal)
+                self._lose(run, refusal)
             return result
 
     def _commit(
@@ -259,11 +261,11 @@ class Committer(CallRecorder):
         return result
 
     def _settle(self, runs: Container[str] | None = None) -> None:
-        self.drain()
+        self._drain()
         for run in self._mutex.run(lambda: dict.fromkeys([*self._deferred, *self._owed])):
             if runs is None or run in runs:
                 try:
-                    self.write(run, lambda _: None)
+                    self._write_event(run, lambda _: None)
                 except Exception as error:
                     raise LossError(f"run {run!r} lost events, and its gap cannot be recorded yet: {error}") from error
 

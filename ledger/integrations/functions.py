@@ -11,7 +11,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, overload
 
 from ledger.errors import InputError
-from ledger.integrations.recorder import Recorder
+from ledger.integrations.recorder import owe_gap
 from ledger.integrations.scope import Function, Scope, current_scope, run_of
 from ledger.mapping.credentials import mask_variables
 from ledger.mapping.redact import Cleaner, Redact, describe_error
@@ -50,7 +50,7 @@ class _Call:
 
     def _lose(self, cause: BaseException, error: BaseException | None) -> None:
         """Owe the run a gap, since a caller may catch `cause` and go on to decide. The call's own error comes first."""
-        Recorder(self._run).lose(self._run.name, cause)
+        owe_gap(self._run, cause)
         if error is None or not isinstance(cause, Exception):
             raise cause
 

@@ -221,11 +221,13 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
 
         followed = self._locked(follow)
         if followed.parent is None:
-            self.reread(followed.run)
+            self._reread(followed.run)
         if span.parent is None and followed.run == followed.trace.recording.tree.trace:
-            self.opened(followed.run)
+            self._note_opened(followed.run)
         if followed.role != "other":
-            self.begin(_key(span), Begun(followed.run, partial(_unfinished, format_span_id(span.context.span_id))))
+            self._begin_call(
+                _key(span), Begun(followed.run, partial(_unfinished, format_span_id(span.context.span_id)))
+            )
 
     def _follow(self, span: ReadableSpan) -> _Followed:
         parent = self._open.get((span.parent.trace_id, span.parent.span_id)) if span.parent else None
@@ -237,7 +239,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
 
     def _trace(self, number: int) -> _Trace:
         if number not in self._traces:
-            self._traces[number] = _Trace(name := format_trace_id(number), self.named_run or name)
+            self._traces[number] = _Trace(name := format_trace_id(number), self._named_run or name)
         self._traces.move_to_end(number)
         if len(self._traces) > _TRACES_REMEMBERED:
             self._traces.popitem(last=False)
@@ -270,11 +272,13 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         def account() -> None:
             if unaccounted:
                 self._locked(lambda: self._open.pop(key, None))
-                self.lose(begun.run if begun else self.named_run or format_trace_id(key[0]), unaccounted[0])
+                self._lose(begun.run if begun else self._named_run or format_trace_id(key[0]), unaccounted[0])
                 unaccounted.clear()
             self._wake()
-            with suppress(StorageError):  # a finaliser has broken into the accounts, which `end` has changed anyway
-                self.end(key)
+            with suppress(
+                StorageError
+            ):  # a finaliser has broken into the accounts, which `_end_call` has changed anyway
+                self._end_call(key)
 
         ensure(attempt, account)
 
@@ -318,11 +322,11 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
     def _work(self) -> None:
         try:
             self._write_ended(everything=False)
-            _untraced(self.seal_due)
+            _untraced(self._seal_due)
         except Exception:  # any loss is counted, and later spans still need this thread
             logging.getLogger("ledger").exception("spans could not be written")
 
-    def drain(self) -> None:
+    def _drain(self) -> None:
         self._write_ended(everything=True)
 
     def _write_ended(self, everything: bool) -> None:
@@ -332,7 +336,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
 
     def _lose_in_hand(self) -> None:
         for run, count in Counter(self._in_hand.values()).items():
-            self.lose(run, LossError("an interruption, or an error in the processor"), count)
+            self._lose(run, LossError("an interruption, or an error in the processor"), count)
         self._in_hand = {}
 
     def _take(self) -> tuple[list[tuple[_Followed, bool]], list[tuple[_Trace, Log]], set[_Followed]]:
@@ -365,7 +369,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             operation = read(_convert(followed.span), self._memo)
             operations = with_logs([operation, *(read_log(log, self._memo) for log in followed.logs)])
         except Exception as error:
-            self.lose(followed.run, error)
+            self._lose(followed.run, error)
             return
         tree, followed.is_known, followed.logs = trace.recording.tree, True, []
         if (known := tree.nodes.get(operation.id)) and known.operation.end:
@@ -439,23 +443,23 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
                 draft_raw(mapper, LIVE + span, mapped_into([run]))
 
         try:
-            self.write(run, draft)
+            self._write_event(run, draft)
         except Exception as error:
             if len(batch) == 1 or isinstance(error, StorageError | OSError):
-                self.lose(run, error, len(batch))
+                self._lose(run, error, len(batch))
             else:  # one span that cannot be recorded must not take the others with it
                 for each in batch:
                     self._write_batch(run, [each])
         else:
             for raw_run, spans in moved.items():
                 with suppress(Exception):  # at worst, sealing that run records a gap for them
-                    self.write(raw_run, partial(note, spans))
+                    self._write_event(raw_run, partial(note, spans))
         for trace, node in batch:
             recording = trace.recording
             self._in_hand.pop(node, None)
             trace.raw_runs.pop(node.operation.id, None)
             if node.operation.parent is None and run == recording.tree.trace:
-                self.finished(run, not recording.has_failed and node.operation.error is None)
+                self._note_finished(run, not recording.has_failed and node.operation.error is None)
             # Each context repeats the last, so they must not pile up.
             node.operation = replace(node.operation, context=(), output=(), tools=None, result=None, details={})
 
@@ -478,7 +482,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         used: dict[str, Packer] = {}
         for run in by_run:
             with suppress(Exception):  # nothing is lost yet: they are written again when they are mapped
-                self.write(run, partial(draft, run, [trace.packers.pop(run, Packer())]))
+                self._write_event(run, partial(draft, run, [trace.packers.pop(run, Packer())]))
                 trace.packers[run] = used[run]
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
@@ -488,7 +492,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         """
         if holds_a_mutex():  # a signal handler has broken into a call
             return False
-        self.drain()
+        self._drain()
         return self._first_loss is None
 
     def shutdown(self) -> None:

@@ -30,7 +30,7 @@ from ledger.records.refs import Ref, locate
 from ledger.tlog.keys import Signer
 from ledger.util.locks import REENTERED, Mutex, holds_a_mutex
 
-__all__ = ["LedgerOrRun", "LossError", "Recorder", "RecorderOptions"]
+__all__ = ["LedgerOrRun", "LossError", "Recorder", "RecorderOptions", "owe_gap"]
 
 LedgerOrRun = Destination | Run | AsyncRun
 
@@ -88,7 +88,7 @@ class Recorder(Committer):
         subjects = () if subjects is None else subjects
         people = list(subjects) if isinstance(subjects, Iterable) and not isinstance(subjects, str) else [subjects]
         marks.draft_subjects("", people)  # refuses now what would fail every write
-        self.named_run = None if run is None else check_name(run, "run's name")
+        self._named_run = None if run is None else check_name(run, "run's name")
         self.keys = keys or {}
         self._keep_open = keep_open
         super().__init__(
@@ -98,7 +98,7 @@ class Recorder(Committer):
             partial(Mapper, redact=redact, keys=keys, discourse=discourse),
             choice(on_error, OnError, "on_error"),
         )
-        self.pseudonym = lru_cache(RUNS_REMEMBERED)(self.sink.pseudonym)
+        self._pseudonym = lru_cache(RUNS_REMEMBERED)(self.sink.pseudonym)
         _recorders.add(self)
         attach(self.sink, self)
 
@@ -133,7 +133,7 @@ class Recorder(Committer):
             InputError: The ledger is read-only, and the name comes from its secret.
         """
         try:
-            return self.named_run or self.pseudonym(str(thread))
+            return self._named_run or self._pseudonym(str(thread))
         except InputError as error:
             raise InputError(
                 f"a thread's run is named with the ledger's secret, and {error}. Open it for writing, or look for the "
@@ -181,14 +181,14 @@ class Recorder(Committer):
         Raises:
             LossError: The run is owed a gap that cannot be recorded yet, so it stays open.
         """
-        self.drain()
+        self._drain()
         run = self._which(run)
         for adapter in adapters_of(self.sink):
             adapter.before_seal(run)
         state = self._look(run, lambda mapper: mapper.state)
         begun = state.sealed_run is None or state.run in state.names.values()
         handle = self._commit_one(marks.draft_seal(state.run if begun else state.sealed_run or run, note))
-        self.reread(run)
+        self._reread(run)
         return handle
 
     def close(self, error: BaseException | None = None) -> None:
@@ -218,7 +218,7 @@ class Recorder(Committer):
     def before_seal(self, run: str) -> None:
         """Commit all that is owed to `run`, whether it is one that was named or a continuation of one."""
         names = (run, run.rpartition("+")[0])
-        self.give_up(self._calls_in(names))
+        self._give_up(self._calls_in(names))
         self._settle(names)
 
     def before_close(self) -> None:
@@ -228,9 +228,9 @@ class Recorder(Committer):
         except LossError as error:
             log.error("%s", error)
 
-    # The rest is for the adapters themselves.
+    # Each adapter tells of its invocations through these.
 
-    def enter(self, thread: object) -> str:
+    def _enter_thread(self, thread: object) -> str:
         """Return the run of an invocation that is starting: another, if a remote ledger cannot name it just now."""
         try:
             run = self.run_of(thread)
@@ -244,25 +244,25 @@ class Recorder(Committer):
         self._claim(str(thread))
         return run
 
-    def opened(self, run: str) -> None:
+    def _note_opened(self, run: str) -> None:
         """Note that an invocation starts in a run that has no name and no thread, so that `close` seals it."""
         if not self._keep_open:
             self._to_seal[run] = False
             self._mutex.run(self._track)
 
-    def finished(self, run: str, succeeded: bool = True) -> None:
-        """Note that such an invocation is over. It does no I/O: `seal_due` or `close` marks the outcome and seals."""
+    def _note_finished(self, run: str, succeeded: bool = True) -> None:
+        """Note that such an invocation is over. It does no I/O: `_seal_due` or `close` marks the outcome and seals."""
         if not self._keep_open:
             self._to_seal[run] = succeeded
             _due.append((ref(self), run, time.monotonic()))
             self._mutex.run(self._track)
 
-    def suspended(self, run: str) -> None:
+    def _note_suspended(self, run: str) -> None:
         """Note that such an invocation waits to be resumed, so that its run stays open."""
         self._to_seal.pop(run, None)
 
     @staticmethod
-    def seal_due() -> None:
+    def _seal_due() -> None:
         """Seal a few runs whose grace is over, of any adapter: a server may make one for each request."""
         left = _SEALS_AT_ONCE
         while left and (due := _due_mutex.run(_take_due)):
@@ -282,9 +282,9 @@ class Recorder(Committer):
         return handle
 
     def _look(self, run: str | None, question: Event[Result]) -> Result:
-        self.drain()
-        self.reread(run := self._which(run))
-        return self.write(run, question)
+        self._drain()
+        self._reread(run := self._which(run))
+        return self._write_event(run, question)
 
     def _seal_own(self, run: str) -> None:
         def seal(mapper: Mapper) -> None:
@@ -296,12 +296,12 @@ class Recorder(Committer):
 
         self.before_seal(run)
         self._look(run, seal)
-        self.reread(run)
+        self._reread(run)
         self._to_seal.pop(run, None)
         self._mutex.run(self._track)
 
     def _wind_up(self, error: BaseException | None = None) -> None:
-        self.give_up(list(self._begun), error)
+        self._give_up(list(self._begun), error)
         self._settle()
         for run in list(self._to_seal):
             try:
@@ -319,11 +319,11 @@ class Recorder(Committer):
 
     def _claim(self, thread: str) -> None:
         if error := self._strayed.get(thread):
-            self.lose(self.run_of(thread), error)
+            self._lose(self.run_of(thread), error)
             self._strayed.pop(thread, None)
 
     def _which(self, run: str | None) -> str:
-        if (chosen := run or self.named_run) is not None:
+        if (chosen := run or self._named_run) is not None:
             return chosen
         if len(used := {*self._used, *self._deferred.copy(), *self._owed.copy()}) != 1:
             raise InputError(f"say which run: this adapter has recorded {'several' if used else 'none'}")
@@ -331,6 +331,11 @@ class Recorder(Committer):
 
     def _is_busy(self) -> bool:
         return bool(self._strayed or self._to_seal) or super()._is_busy()
+
+
+def owe_gap(run: Run | AsyncRun, cause: BaseException) -> None:
+    """Account for a record that was lost outside any adapter. The run gets its gap before it is sealed."""
+    Recorder(run)._lose(run.name, cause)
 
 
 _recorders: WeakSet[Recorder] = WeakSet()

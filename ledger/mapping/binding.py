@@ -14,7 +14,7 @@ from ledger.mapping.drafter import Drafter, names_of
 from ledger.mapping.messages import Message, key_of, message_key, texts_in, without_reasoning
 from ledger.mapping.redact import Cleaner
 from ledger.mapping.requests import is_definition
-from ledger.mapping.state import INPUT, Call
+from ledger.mapping.state import INPUT, AskedCall
 from ledger.recording.late import APPLICATION
 from ledger.records.kinds.base import Actor
 
@@ -42,7 +42,7 @@ class Bound(NamedTuple):
 class _Showing:
     """One list of messages, and what is known of how it came about."""
 
-    def __init__(self, messages: Sequence[Message], reader: str | None, prompter: Call | None = None) -> None:
+    def __init__(self, messages: Sequence[Message], reader: str | None, prompter: AskedCall | None = None) -> None:
         self.messages = messages
         self.reader = reader
         self.prompter = prompter
@@ -64,7 +64,7 @@ class Binder:
         self._unshown: set[str] = set()  # assembled messages that no call has yet been asked to answer
         self._as_shown: dict[Hashable, Hashable] = {}  # a message's key before cleaning, where that changed it
 
-    def bind(self, agent: str | None, name: str, context: Sequence[Message], prompted_by: Call | None) -> Bound:
+    def bind(self, agent: str | None, name: str, context: Sequence[Message], prompted_by: AskedCall | None) -> Bound:
         """Record the messages that are new, and return what stands for them all."""
         return self._bind(_Showing(context, agent, prompted_by), name)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ledger.limits import MAX_EXPANSION
 from ledger.mapping.branches import Branch, Invocation, RecordRef
-from ledger.mapping.state import Call, Lane, RunState
+from ledger.mapping.state import AskedCall, Lane, RunState
 from ledger.recording.agent import Author
 from ledger.recording.handle import Handle, Listed
 from ledger.recording.marks import draft_continuation, draft_subjects
@@ -54,7 +54,7 @@ class Drafter:
     def lane(self) -> Lane:
         return self.state.lanes[self.branch.invocation.lane if self.branch else None]
 
-    def caller(self, call_id: str | None) -> Call | None:
+    def caller(self, call_id: str | None) -> AskedCall | None:
         """Return the tool call that has this id: the lane's own, or else the run's latest."""
         return self.lane.calls.get(call_id) or self.state.calls.get(call_id) if call_id else None
 

@@ -27,7 +27,7 @@ from ledger.mapping.discourse import Discourse, Fields, check_fields, voice
 from ledger.mapping.drafter import After, Drafter, names_of, present
 from ledger.mapping.messages import NOT_SENT, Document, Message, ToolCall, key_of, texts_in
 from ledger.mapping.redact import Cleaner, Redact, describe_error, fit_name
-from ledger.mapping.state import END, INPUT, Call, Lane, RunState, is_stop_word
+from ledger.mapping.state import END, INPUT, AskedCall, Lane, RunState, is_stop_word
 from ledger.recording.agent import Metadata
 from ledger.recording.handle import Handle
 from ledger.recording.late import APPLICATION
@@ -40,8 +40,8 @@ __all__ = [
     "APPLICATION",
     "INPUT",
     "NOT_SENT",
+    "AskedCall",
     "Branch",
-    "Call",
     "Document",
     "Invocation",
     "Mapper",
@@ -153,7 +153,7 @@ class Mapper:
         response_id: str | None = None,
         continues: str | None = None,
         error: Failure | None = None,
-        prompted_by: Call | None = None,
+        prompted_by: AskedCall | None = None,
         places: Sequence[str] = (),
         after: After = (),
         inferred: bool = False,

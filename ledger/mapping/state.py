@@ -26,7 +26,7 @@ _SHORTEST_QUOTE = 16  # letters; a shorter answer turns up in other text by chan
 _WITH_TEXT = ("evidence", "step", "edit", "message", "decision", "subjects")
 
 
-class Call(NamedTuple):
+class AskedCall(NamedTuple):
     """A tool call that a model asked for."""
 
     agent: str | None
@@ -54,8 +54,8 @@ class Lane(Struct):
     outcome: RecordRef | None = None  # the default one: the program's result, or else the last answer
     handed: dict[str | None, list[RecordRef]] = {}  # what each agent's next model call follows from
     approvals: list[RecordRef] = []  # those since the last model call
-    calls: dict[str, Call] = {}
-    waiting: list[Call] = []  # those with no result yet
+    calls: dict[str, AskedCall] = {}
+    waiting: list[AskedCall] = []  # those with no result yet
     results: dict[str, tuple[RecordRef, bool]] = {}  # by call id; True if it was seen only in a context
     returned: dict[Hashable, str] = {}  # tools' results, by their content alone
     said: dict[Hashable, list[str]] = {}  # the answers and results of each wording
@@ -72,7 +72,7 @@ class Lane(Struct):
         for name in (agent, *places):
             self.handed.pop(name, None)
 
-    def waiting_call(self, agent: str | None, tool: str) -> Call | None:
+    def waiting_call(self, agent: str | None, tool: str) -> AskedCall | None:
         """Return the call that a result with no id answers: the first of that tool by the last decision to ask."""
         asked = [call for call in self.waiting if call.tool == tool]
         asked = [call for call in asked if call.agent == agent] or asked
@@ -93,7 +93,7 @@ class RunState:
         self.sealed_run: str | None = None  # the one that `run` continues
         self.names: dict[str, str] = {}  # to the run that has the name
         self.links: dict[str, tuple[int, tuple[str, ...]]] = {}  # each record's place in the order, and what it cites
-        self.calls: dict[str, Call] = {}
+        self.calls: dict[str, AskedCall] = {}
         self.spoken: dict[Hashable, Spoken] = {}
         self.answered: dict[str, tuple[str | None, Any]] = {}  # agent and content of the calls that gave an answer
         self.latest: dict[str | None, RecordRef] = {}  # each agent's last decision, the program's results aside
@@ -300,11 +300,11 @@ class RunState:
         lane.waiting = [call for call in lane.waiting[-_WAITING:] if call.agent != agent or asked]
         arguments = {str(call.get("id")): call.get("arguments") for call in asked}
         for call_id, tool in facts.get("calls", {}).items():
-            call = Call(agent, tool, record, call_id, facts.get("lane"), arguments.get(call_id))
+            call = AskedCall(agent, tool, record, call_id, facts.get("lane"), arguments.get(call_id))
             lane.waiting += [] if facts.get("structured") else [call]
             self.calls[call_id] = lane.calls[call_id] = call
             lane.results.pop(call_id, None)  # scripted and local models use an id again
-        lane.waiting += [Call(agent, str(each.get("name")), record) for each in asked if not each.get("id")]
+        lane.waiting += [AskedCall(agent, str(each.get("name")), record) for each in asked if not each.get("id")]
 
     def _note_quotable(self, name: str, content: Any) -> None:
         if isinstance(content, str) and len(quote := content.strip()) >= _SHORTEST_QUOTE:

@@ -153,12 +153,12 @@ def interrupted(work, line):
 def test_an_interruption_at_any_line_holds_no_lock_and_hides_no_loss(ledger, during):
     for line in count():
         adapter = Recorder(ledger, run := f"r{line}")
-        adapter.lose(run, OSError("earlier"))
-        adapter.defer(run, lambda mapper: mapper.evidence("a", "deferred", name="deferred"))
-        adapter.begin(1, Begun(run, lambda mapper, error: mapper.failure("a", error)))
+        adapter._lose(run, OSError("earlier"))
+        adapter._defer(run, lambda mapper: mapper.evidence("a", "deferred", name="deferred"))
+        adapter._begin_call(1, Begun(run, lambda mapper, error: mapper.failure("a", error)))
 
         def record(adapter=adapter, run=run):
-            adapter.record(run, lambda mapper: mapper.evidence("a", "result"), ends=1)
+            adapter._record_event(run, lambda mapper: mapper.evidence("a", "result"), ends=1)
 
         was_interrupted = interrupted(record if during == "record" else adapter.before_close, line)
         with pytest.raises(LossError):
@@ -189,8 +189,10 @@ def test_a_child_leaves_its_parents_run_to_the_parent(ledger):
 
 def test_a_signal_handler_may_close_the_adapter_in_the_middle_of_a_write(ledger):
     adapter = Recorder(ledger)
-    adapter.finished("r")
-    adapter.record("r", lambda mapper: (adapter.close(), mapper.model_call("a", [], [Message("assistant", "No")])))
+    adapter._note_finished("r")
+    adapter._record_event(
+        "r", lambda mapper: (adapter.close(), mapper.model_call("a", [], [Message("assistant", "No")]))
+    )
     for thread in threading.enumerate():
         if thread.name == "ledger-adapter-close":
             thread.join()

@@ -16,7 +16,7 @@ from tests.integrations.helpers import everything, mapped, shown
 
 def chat(adapter, context, answer, run="r"):
     messages = [Message("user", text) for text in context]
-    return adapter.record(run, lambda mapper: mapper.model_call("a", messages, [Message("assistant", answer)]))
+    return adapter._record_event(run, lambda mapper: mapper.model_call("a", messages, [Message("assistant", answer)]))
 
 
 def test_a_loss_is_logged_and_raised_and_no_seal_can_hide_it(ledger, disk, caplog):
@@ -116,7 +116,7 @@ def test_open_calls_are_bounded(ledger, monkeypatch):
     monkeypatch.setattr(committer, "MAX_OPEN_CALLS", 2)
     adapter = Recorder(ledger)
     for key in range(3):
-        adapter.begin(key, Begun("r", lambda mapper, error: mapper.failure("a", error)))
+        adapter._begin_call(key, Begun("r", lambda mapper, error: mapper.failure("a", error)))
     with pytest.raises(LossError, match="more than 2 calls"):
         adapter.close()
     assert (len(mapped(ledger, "failure")), len(mapped(ledger, "gap"))) == (2, 1)
@@ -129,7 +129,7 @@ from ledger import InputError, Ledger
 from ledger.integrations.committer import Begun
 from ledger.integrations.recorder import Recorder
 ledger = Ledger.open({address!r})
-Recorder(ledger).begin(1, Begun("r", lambda mapper, error: mapper.failure("a", error)))
+Recorder(ledger)._begin_call(1, Begun("r", lambda mapper, error: mapper.failure("a", error)))
 {ending}
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr == ""
@@ -146,7 +146,7 @@ def test_a_thread_whose_run_could_not_be_named_gets_a_gap_later(ledger, monkeypa
 
     monkeypatch.setattr(ledger._engine, "pseudonym", flaky)
     adapter = Recorder(ledger, on_error="log")
-    assert adapter.enter("t") != adapter.run_of("t")
+    assert adapter._enter_thread("t") != adapter.run_of("t")
     with pytest.raises(LossError, match="service is down"):
         adapter.flush()
     assert len(mapped(ledger, "gap", adapter.run_of("t"))) == 1

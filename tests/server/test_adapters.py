@@ -54,7 +54,7 @@ def test_a_graph_is_resumed_by_another_client_and_goes_on_after_its_seal(ledger,
 def test_a_loss_leaves_its_gap_when_the_client_closes(ledger, connect):
     with connect() as client:
         handler = LedgerCallbackHandler(client, "r")
-        handler.lose("r", OSError("unreachable"))
+        handler._lose("r", OSError("unreachable"))
     assert len(mapped(ledger, "gap")) == 1
     with pytest.raises(LossError):
         handler.flush()

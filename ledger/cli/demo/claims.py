@@ -4,11 +4,12 @@ from pathlib import Path
 
 from ledger.api.ledger import Ledger
 from ledger.cli.output import say
-from ledger.integrations.recorder import Recorder
 from ledger.lineage.text.texts import opening
 from ledger.mapping.branches import Branch, Invocation, RecordRef
 from ledger.mapping.mapper import Mapper
 from ledger.mapping.messages import Document, Message
+from ledger.recording.batch import sink_of
+from ledger.recording.handle import Handle
 from ledger.verified.result import Verified
 from ledger.verified.verify_proof import verify_proof
 
@@ -32,21 +33,19 @@ def _assess(ledger: Ledger, number: int, invoiced: str, reviewed: str | None = N
         answers["critic"] = f"I object. {_OBJECTION['thesis']}."
     answers["approver"] = f"Pay {reviewed or invoiced} EUR on CL-{number} under POL-W7, for the damage of 14 March."
 
-    def play(mapper: Mapper) -> RecordRef:
-        with mapper.at(Branch(Invocation(given=[ask]))):
-            mapper.documents("drafter", [_POLICY], query="burst pipe", name="search")
-            context = [Message("system", f"You assess claims. {_POLICY.content}"), ask]
-            for agent, answer in answers.items():
-                said, stance = Message("assistant", answer), _OBJECTION if agent == "critic" else None
-                call = mapper.model_call(agent, context, [said], name=agent, discourse=stance)
-                context.append(said)
-            mapper.mark_outcome(call)
-            return call
-
-    with Recorder(ledger, run := f"claim-{number}") as recorder:
-        outcome = recorder.write(run, play)
-        recorder.seal()
-    return outcome
+    drafts: list[Handle] = []
+    mapper = Mapper(f"claim-{number}", drafts.append)
+    with mapper.at(Branch(Invocation(given=[ask]))):
+        mapper.documents("drafter", [_POLICY], query="burst pipe", name="search")
+        context = [Message("system", f"You assess claims. {_POLICY.content}"), ask]
+        for agent, answer in answers.items():
+            said, stance = Message("assistant", answer), _OBJECTION if agent == "critic" else None
+            call = mapper.model_call(agent, context, [said], name=agent, discourse=stance)
+            context.append(said)
+    mapper.mark_outcome(call)
+    mapper.seal()
+    sink_of(ledger).commit(drafts)
+    return call
 
 
 def _question(proof: Verified) -> None:

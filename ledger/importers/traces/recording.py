@@ -15,7 +15,7 @@ from ledger.importers.traces.operation import Operation, has_content, values_in,
 from ledger.importers.traces.tree import HOLDS_NAMES, Node, Tree
 from ledger.limits import MAX_EXPANSION
 from ledger.mapping.discourse import check_fields
-from ledger.mapping.mapper import APPLICATION, INPUT, NOT_SENT, Call, Mapper, Message, RecordRef
+from ledger.mapping.mapper import APPLICATION, INPUT, NOT_SENT, AskedCall, Mapper, Message, RecordRef
 from ledger.mapping.messages import message_key, without_reasoning
 from ledger.mapping.redact import fit_name
 from ledger.mapping.repeats import exact_form
@@ -231,7 +231,7 @@ class Recording:
                 common["metadata"][field] = self._news(node, value)
         return mapper.model_call(agent, shown, output, prompted_by=caller, inferred=True, **common)
 
-    def _arrive(self, node: Node) -> Call | None:
+    def _arrive(self, node: Node) -> AskedCall | None:
         """Record how the work came to this agent. Return the call that wrote its prompt, if another agent did."""
         mapper, scope, agent = self._mapper, node.scope, node.agent
         if scope is None:
@@ -242,7 +242,7 @@ class Recording:
             return call
         above, lane = outer.agent if outer else None, mapper.lane
         if operation.delegated or tool is not None:
-            return Call(above, (tool or operation).tool, mapper.handoff(above, agent, name=name))
+            return AskedCall(above, (tool or operation).tool, mapper.handoff(above, agent, name=name))
         asked = next(reversed(lane.calls.values()), None)
         if operation.handed_by and fit_name(operation.handed_by) != agent:
             mapper.handoff(operation.handed_by, agent, name=name)
@@ -250,7 +250,7 @@ class Recording:
             if asked.agent != agent:
                 mapper.handoff(asked.agent, agent, name=name, inferred=True)
         elif outer and above != agent and (mapper.latest(above) or _gives_other_words(outer.operation, operation)):
-            return Call(above, "", mapper.handoff(above, agent, name=name, inferred=True))
+            return AskedCall(above, "", mapper.handoff(above, agent, name=name, inferred=True))
         return None
 
     def _tool(self, node: Node, common: dict[str, Any]) -> None:

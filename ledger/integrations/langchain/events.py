@@ -11,16 +11,16 @@ from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 
 from ledger.integrations.langchain.objects import commands_in, read_answers, read_message, read_reports, read_streamed
-from ledger.integrations.langchain.span import Span
-from ledger.mapping.mapper import Call, Document, Mapper, Message, RecordRef
+from ledger.integrations.langchain.running import Running
+from ledger.mapping.mapper import AskedCall, Document, Mapper, Message, RecordRef
 
-Prefix = Callable[[Span], str]
+Prefix = Callable[[Running], str]
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 
 
 def model_call(
-    span: Span,
+    running: Running,
     context: list[Message],
     request: Mapping[str, Any],
     mapper: Mapper,
@@ -28,34 +28,34 @@ def model_call(
     error: BaseException | str | None = None,
 ) -> RecordRef:
     answers, (usage, reported) = list(read_answers(response)), read_reports(response)
-    if error is not None and span.streamed:
-        answers = read_streamed(span.streamed)
+    if error is not None and running.streamed:
+        answers = read_streamed(running.streamed)
     return mapper.model_call(
-        span.agent,
+        running.agent,
         context,
         answers,
         usage=usage,
         response_id=str(reported.get("id") or "") or None,
         error=error,
-        prompted_by=_caller(span, mapper),
-        places=span.places,
-        discourse=span.discourse,
+        prompted_by=_caller(running, mapper),
+        places=running.places,
+        discourse=running.discourse,
         metadata=reported,
         **request,
     )
 
 
-def _caller(span: Span, mapper: Mapper) -> Call | None:
-    """Return the model's call of the tool that `span` is, or runs in."""
-    if (tool := span.tool) is None:
+def _caller(running: Running, mapper: Mapper) -> AskedCall | None:
+    """Return the model's call of the tool that `running` is, or runs in."""
+    if (tool := running.tool) is None:
         return None
     return mapper.caller(tool.call_id) or mapper.lane.waiting_call(tool.agent, tool.label)
 
 
-def _attribute(span: Span, mapper: Mapper) -> RecordRef | None:
+def _attribute(running: Running, mapper: Mapper) -> RecordRef | None:
     """Give a tool, and the node that it runs in, to the agent that called it. Return that agent's decision."""
-    call = _caller(span, mapper)
-    outer: Span | None = span
+    call = _caller(running, mapper)
+    outer: Running | None = running
     while call and call.agent and outer:
         outer.agent = call.agent
         outer = None if outer.is_node else outer.parent
@@ -63,23 +63,23 @@ def _attribute(span: Span, mapper: Mapper) -> RecordRef | None:
 
 
 def tool_result(
-    span: Span, arguments: Any, mapper: Mapper, output: Any = None, error: BaseException | str | None = None
+    running: Running, arguments: Any, mapper: Mapper, output: Any = None, error: BaseException | str | None = None
 ) -> RecordRef:
-    _attribute(span, mapper)
+    _attribute(running, mapper)
     for command in commands_in(output):
-        output = _reply_in(command, span.call_id)
+        output = _reply_in(command, running.call_id)
     reported = None
     if isinstance(output, ToolMessage):
         reported = {"status": "error"} if output.status == "error" else None
         output = read_message(output)[0].content
     return mapper.tool_result(
-        span.label,
+        running.label,
         output,
-        call_id=span.call_id,
-        agent=span.agent,
+        call_id=running.call_id,
+        agent=running.agent,
         arguments=arguments,
         error=error,
-        after=[span.last],
+        after=[running.last],
         metadata=reported,
     )
 
@@ -97,14 +97,14 @@ def _reply_in(command: Any, call_id: str | None) -> Any:
 
 
 def retrieval(
-    span: Span,
+    running: Running,
     query: str,
     mapper: Mapper,
     documents: Sequence[FoundDocument] = (),
     error: BaseException | str | None = None,
 ) -> RecordRef:
-    call = _caller(span, mapper)
-    agent, after = (call.agent, [call.decision]) if call else (span.agent, [])
+    call = _caller(running, mapper)
+    agent, after = (call.agent, [call.decision]) if call else (running.agent, [])
     if error is not None:
         return mapper.failure(agent, error, after=after, metadata={"query": query})
     found = [
@@ -119,28 +119,28 @@ def retrieval(
     return mapper.documents(agent, found, query=query, after=after, metadata={"ids": ids} if any(ids) else None)
 
 
-def question(prefix: Prefix, span: Span, interrupt: Any, mapper: Mapper) -> RecordRef:
-    called = _attribute(span, mapper) if span.tool is span else None
-    return mapper.question(span.agent, interrupt.value, prefix(span) + interrupt.id, after=[called])
+def question(prefix: Prefix, running: Running, interrupt: Any, mapper: Mapper) -> RecordRef:
+    called = _attribute(running, mapper) if running.tool is running else None
+    return mapper.question(running.agent, interrupt.value, prefix(running) + interrupt.id, after=[called])
 
 
-def approve(prefix: Prefix, span: Span, command: Any, approver: object, mapper: Mapper) -> None:
+def approve(prefix: Prefix, running: Running, command: Any, approver: object, mapper: Mapper) -> None:
     """LangGraph takes a bare answer only if one interrupt waits, and otherwise answers by id."""
     resume, identity = command.resume, None if approver is None else str(approver)
     if isinstance(resume, dict) and resume and all(_INTERRUPT_ID.fullmatch(str(key)) for key in resume):
-        answers = [([prefix(span) + key], answer) for key, answer in resume.items()]
+        answers = [([prefix(running) + key], answer) for key, answer in resume.items()]
     else:
-        answers = [([each for each in mapper.state.questions if each.startswith(prefix(span))][-1:], resume)]
+        answers = [([each for each in mapper.state.questions if each.startswith(prefix(running))][-1:], resume)]
     for questions, answer in answers:
         content = answer if command.update is None else {"resume": answer, "update": command.update}
         mapper.approval(content, questions, identity=identity)
 
 
 def state(
-    span: Span, name: str, messages: Sequence[Message], changed: Any, extended: list[str], mapper: Mapper
+    running: Running, name: str, messages: Sequence[Message], changed: Any, extended: list[str], mapper: Mapper
 ) -> None:
     if "structured_response" in changed or not any(message.calls for message in messages):
-        mapper.take_as_answer(span.last, span.discourse)
-    mapper.written(span.agent, messages, name=name)
+        mapper.take_as_answer(running.last, running.discourse)
+    mapper.written(running.agent, messages, name=name)
     if changed:
-        mapper.output(span.agent, changed, name=name, metadata={"extends": extended} if extended else None)
+        mapper.output(running.agent, changed, name=name, metadata={"extends": extended} if extended else None)

@@ -29,7 +29,7 @@ from ledger.integrations.langchain.objects import (
     read_all,
     read_context,
 )
-from ledger.integrations.langchain.span import INNER_NODE, Invoked, Span, node_path
+from ledger.integrations.langchain.running import INNER_NODE, Invoked, Running, node_path
 from ledger.integrations.langchain.state import wordings
 from ledger.integrations.recorder import LedgerOrRun, Recorder, RecorderOptions
 from ledger.limits import MAX_OPEN_CALLS
@@ -72,69 +72,76 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
         super().__init__(ledger, run, **options)
         self.raise_error = self.on_error == "raise"
         self._agent = agent
-        self._spans: dict[UUID, Span] = {}
+        self._running: dict[UUID, Running] = {}
 
     def __deepcopy__(self, _memo: object) -> LedgerCallbackHandler:
         """Models and configs are copied with their callbacks, and the copy must go on recording here."""
         return self
 
     def on_chain_start(self, serialized: dict[str, Any] | None, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        span, metadata = self._start(run_id, **kwargs), kwargs.get("metadata") or {}
-        invoked = span.invoked
-        self._receive(span, inputs)
-        if span.parent is None:
+        running, metadata = self._start(run_id, **kwargs), kwargs.get("metadata") or {}
+        invoked = running.invoked
+        self._receive(running, inputs)
+        if running.parent is None:
             invoked.invocation.id = fresh_name()
-        elif span.is_node:
-            with self._reading(span):
-                self._enter_node(span, inputs, is_pulled=metadata.get("langgraph_path", "-")[0] == _PULLED)
-        if not span.is_node and is_graph(inputs, "Command") and inputs.resume is not None and span.first_sight(inputs):
+        elif running.is_node:
+            with self._reading(running):
+                self._enter_node(running, inputs, is_pulled=metadata.get("langgraph_path", "-")[0] == _PULLED)
+        if (
+            not running.is_node
+            and is_graph(inputs, "Command")
+            and inputs.resume is not None
+            and running.first_sight(inputs)
+        ):
             invoked.invocation.turns += texts_in(inputs.resume)
             approver = metadata.get("ledger_approver")
             try:
-                self._write(span, partial(events.approve, self._questions_of, span, inputs, approver))
+                self._write(running, partial(events.approve, self._questions_of, running, inputs, approver))
             except Exception:
-                del self._spans[run_id]  # no end follows a start that failed
+                del self._running[run_id]  # no end follows a start that failed
                 raise
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if (span := self._spans.pop(run_id, None)) is None:
+        if (running := self._running.pop(run_id, None)) is None:
             return
         if "inputs" in kwargs:
-            self._receive(span, kwargs["inputs"])
-        if span.is_node:
-            self._add_to_state(span, outputs)
+            self._receive(running, kwargs["inputs"])
+        if running.is_node:
+            self._add_to_state(running, outputs)
             for command in commands_in(outputs):
-                self._hand_off(span, command, span.nodes[:-1])
-        span.join()
-        if span.parent is None:
-            invoked = span.invoked
+                self._hand_off(running, command, running.nodes[:-1])
+        running.join()
+        if running.parent is None:
+            invoked = running.invoked
             result, extended = None, list[str]()
             if (invoked.has_nodes or invoked.has_calls) and not invoked.is_interrupted:
-                with self._reading(span):
+                with self._reading(running):
                     result, extended = invoked.changes.result(outputs)
-            self._end(span, result, extended, succeeded=True)
+            self._end(running, result, extended, succeeded=True)
 
     def on_interrupt(self, event: Any) -> None:
         """Note that a graph has stopped to wait, and so has no result yet."""
-        if span := self._spans.get(event.run_id):
-            span.invoked.is_interrupted = True
+        if running := self._running.get(event.run_id):
+            running.invoked.is_interrupted = True
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if (span := self._spans.pop(run_id, None)) is None:
+        if (running := self._running.pop(run_id, None)) is None:
             return
-        if span.parent is None and not isinstance(error, Exception):  # a cancelled call reports no end
-            self.give_up(list(span.invoked.calls), error)
+        if running.parent is None and not isinstance(error, Exception):  # a cancelled call reports no end
+            self._give_up(list(running.invoked.calls), error)
         if is_graph(error, "ParentCommand"):
-            if span.is_node and span.first_sight(error):
-                self._add_to_state(span, error.args[0])
-                self._hand_off(span, error.args[0], [node for node in span.nodes if not node.isdigit()][:-2])
+            if running.is_node and running.first_sight(error):
+                self._add_to_state(running, error.args[0])
+                self._hand_off(running, error.args[0], [node for node in running.nodes if not node.isdigit()][:-2])
         elif is_graph(error, "GraphBubbleUp"):
-            self._ask(span, error)
-        elif not isinstance(error, GeneratorExit) and span.first_sight(error):  # a reader may stop early
-            self._record(span, lambda mapper: mapper.failure(span.agent, error, after=[span.last]), quietly=True)
-        span.join()
-        if span.parent is None:
-            self._end(span, None, [], succeeded=False)
+            self._ask(running, error)
+        elif not isinstance(error, GeneratorExit) and running.first_sight(error):  # a reader may stop early
+            self._record(
+                running, lambda mapper: mapper.failure(running.agent, error, after=[running.last]), quietly=True
+            )
+        running.join()
+        if running.parent is None:
+            self._end(running, None, [], succeeded=False)
 
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[Any]], *, run_id: UUID, **kwargs: Any
@@ -154,8 +161,8 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
         return self._note_token_on_loop
 
     def _note_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **kwargs: Any) -> None:
-        if span := self._spans.get(run_id):
-            span.streamed.append(chunk or token)
+        if running := self._running.get(run_id):
+            running.streamed.append(chunk or token)
 
     async def _note_token_on_loop(self, token: Any, **kwargs: Any) -> None:
         self._note_token(token, **kwargs)
@@ -172,10 +179,10 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
         self._finish(run_id, error=error, response=kwargs.get("response"))
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **kwargs: Any) -> None:
-        span, inputs = self._start(run_id, **kwargs), kwargs.get("inputs")
-        span.tool, span.call_id = span, kwargs.get("tool_call_id") or None
-        span.label = (serialized or {}).get("name") or kwargs.get("name") or "tool"
-        self._follow(run_id, span, partial(events.tool_result, span, input_str if inputs is None else inputs))
+        running, inputs = self._start(run_id, **kwargs), kwargs.get("inputs")
+        running.tool, running.call_id = running, kwargs.get("tool_call_id") or None
+        running.label = (serialized or {}).get("name") or kwargs.get("name") or "tool"
+        self._follow(run_id, running, partial(events.tool_result, running, input_str if inputs is None else inputs))
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         self._finish(run_id, output=output)
@@ -183,14 +190,14 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if not is_graph(error, "GraphBubbleUp"):
             self._finish(run_id, error=error)
-        elif span := self._spans.pop(run_id, None):
-            self.end(run_id)
-            self._ask(span, error)
-            span.join()
+        elif running := self._running.pop(run_id, None):
+            self._end_call(run_id)
+            self._ask(running, error)
+            running.join()
 
     def on_retriever_start(self, serialized: dict[str, Any], query: str, *, run_id: UUID, **kwargs: Any) -> None:
-        span = self._start(run_id, **kwargs)
-        self._follow(run_id, span, partial(events.retrieval, span, query))
+        running = self._start(run_id, **kwargs)
+        self._follow(run_id, running, partial(events.retrieval, running, query))
 
     def on_retriever_end(self, documents: Sequence[FoundDocument], *, run_id: UUID, **kwargs: Any) -> None:
         self._finish(run_id, documents=documents)
@@ -198,65 +205,65 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
     def on_retriever_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._finish(run_id, error=error)
 
-    def _start(self, run_id: UUID, **kwargs: Any) -> Span:
+    def _start(self, run_id: UUID, **kwargs: Any) -> Running:
         parent_id, tags, metadata = kwargs.get("parent_run_id"), kwargs.get("tags") or [], kwargs.get("metadata") or {}
-        parent = self._spans.get(parent_id) if parent_id else None
+        parent = self._running.get(parent_id) if parent_id else None
         invoked = parent.invoked if parent else self._invoke(str(parent_id or run_id), tags, metadata)
         invoked.invocation.concerns(metadata.get("ledger_subjects"))
-        span = self._spans[run_id] = Span(parent, invoked, metadata, self._agent)
+        running = self._running[run_id] = Running(parent, invoked, metadata, self._agent)
         for tag in tags if parent else ():
             if tag.startswith("graph:step:"):
-                span.is_node = metadata.get("langgraph_node") != "__start__"
+                running.is_node = metadata.get("langgraph_node") != "__start__"
                 # A task of the functional API is in its caller's step, and yet may follow another.
                 is_task = any(isinstance(part, tuple | list) for part in metadata.get("langgraph_path", ()))
-                span.step = None if is_task else (parent_id, tag)
-                span.fork()
+                running.step = None if is_task else (parent_id, tag)
+                running.fork()
             elif tag.startswith("map:key:"):
-                span.step = parent_id
-        if len(self._spans) > MAX_OPEN_CALLS:  # cancelled calls may never report an end
-            for oldest in list(self._spans)[: MAX_OPEN_CALLS // 100]:
-                self._spans.pop(oldest, None)
-        return span
+                running.step = parent_id
+        if len(self._running) > MAX_OPEN_CALLS:  # cancelled calls may never report an end
+            for oldest in list(self._running)[: MAX_OPEN_CALLS // 100]:
+                self._running.pop(oldest, None)
+        return running
 
     def _invoke(self, root: str, tags: list[str], metadata: Mapping[str, Any]) -> Invoked:
-        self.seal_due()
-        thread, named = str(metadata.get("thread_id", "")), metadata.get("ledger_run") or self.named_run
-        run = check_name(named or (self.enter(thread) if thread else root), "run's name")
+        self._seal_due()
+        thread, named = str(metadata.get("thread_id", "")), metadata.get("ledger_run") or self._named_run
+        run = check_name(named or (self._enter_thread(thread) if thread else root), "run's name")
         lane = root if named and not thread else None
         invocation = Invocation(lane, metadata=callers_metadata(metadata), tags=tags, resumes=bool(thread))
         invoked = Invoked(run, thread, bool(named), invocation)
-        self.reread(run)
+        self._reread(run)
         if invoked.is_own:
-            self.opened(run)
+            self._note_opened(run)
         return invoked
 
-    def _receive(self, span: Span, inputs: Any) -> None:
+    def _receive(self, running: Running, inputs: Any) -> None:
         """Note the invocation's input. A chain that streams does not know it at its start, but its first step does."""
-        invoked = span.invoked
+        invoked = running.invoked
         match inputs:
             case {"input": str(""), **others} if not others:
                 pass
-            case _ if invoked.invocation.given is None and not span.tool and not invoked.branch.has_past():
-                with self._reading(span):
+            case _ if invoked.invocation.given is None and not running.tool and not invoked.branch.has_past():
+                with self._reading(running):
                     invoked.changes.receive(inputs)
 
-    def _enter_node(self, span: Span, inputs: Any, is_pulled: bool) -> None:
-        invoked = span.invoked
+    def _enter_node(self, running: Running, inputs: Any, is_pulled: bool) -> None:
+        invoked = running.invoked
         is_first, invoked.has_nodes = not invoked.has_nodes, True
-        span.inputs, span.found = inputs, wordings(inputs)
+        running.inputs, running.found = inputs, wordings(inputs)
         if is_first and invoked.thread and is_pulled and (variables := invoked.changes.restore(inputs)):
             event = partial(Mapper.restored, variables=variables, name=fresh_name())
-            self.defer(invoked.run, self._in_place(span, event, invoked.opening))
+            self._defer(invoked.run, self._in_place(running, event, invoked.opening))
 
     @contextmanager
-    def _reading(self, span: Span) -> Iterator[None]:
+    def _reading(self, running: Running) -> Iterator[None]:
         """Turn an error into a gap. A program's data may be anything, and other threads may be changing it."""
         try:
             yield
         except Exception as error:
             reason, about = "Part of the program's state could not be read.", {"error": describe_error(error)}
-            gap = partial(Mapper.gap, agent=span.agent, reason=reason, name=fresh_name(), metadata=about)
-            self.defer(span.invoked.run, self._in_place(span, gap))
+            gap = partial(Mapper.gap, agent=running.agent, reason=reason, name=fresh_name(), metadata=about)
+            self._defer(running.invoked.run, self._in_place(running, gap))
 
     def _start_model(self, messages: list[Message], run_id: UUID, **kwargs: Any) -> None:
         metadata, settings, options = (kwargs.get(name) or {} for name in ("metadata", "invocation_params", "options"))
@@ -268,97 +275,102 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
             "continues": settings.get("previous_response_id") or (conversation and str(conversation)),
             "structured": any("ls_structured_output_format" in each for each in (settings, options, metadata)),
         }
-        span = self._start(run_id, **kwargs)
-        self._follow(run_id, span, partial(events.model_call, span, read_context(messages, settings), request))
+        running = self._start(run_id, **kwargs)
+        self._follow(run_id, running, partial(events.model_call, running, read_context(messages, settings), request))
 
-    def _follow(self, run_id: UUID, span: Span, finish: Callable[..., RecordRef]) -> None:
+    def _follow(self, run_id: UUID, running: Running, finish: Callable[..., RecordRef]) -> None:
         def fail(mapper: Mapper, error: BaseException | str) -> None:
-            self._in_place(span, partial(finish, error=error))(mapper)
-            span.join()
+            self._in_place(running, partial(finish, error=error))(mapper)
+            running.join()
 
-        span.finish, span.invoked.has_calls = finish, True
-        span.fork()
-        span.invoked.calls.add(run_id)
-        self.begin(run_id, Begun(span.invoked.run, fail))
+        running.finish, running.invoked.has_calls = finish, True
+        running.fork()
+        running.invoked.calls.add(run_id)
+        self._begin_call(run_id, Begun(running.invoked.run, fail))
 
     def _finish(self, run_id: UUID, error: BaseException | None = None, **outcome: Any) -> None:
-        span = self._spans.pop(run_id, None)
-        if span is None or span.finish is None:
-            self.lose(self.named_run or str(run_id), LossError("a call ended whose start is not known"))
-            self.end(run_id)
+        running = self._running.pop(run_id, None)
+        if running is None or running.finish is None:
+            self._lose(self._named_run or str(run_id), LossError("a call ended whose start is not known"))
+            self._end_call(run_id)
             return
-        span.invoked.calls.discard(run_id)
+        running.invoked.calls.discard(run_id)
         if error is not None:
-            span.first_sight(error)
+            running.first_sight(error)
         if error is None or run_id in self._begun:  # or it was given up already
             # A failed write must not hide the error that is being recorded.
-            self._record(span, partial(span.finish, error=error, **outcome), quietly=error is not None, ends=run_id)
-        span.join()
-        if span.parent is None and span.invoked.is_own:
-            self.finished(span.invoked.run, error is None)
+            self._record(
+                running, partial(running.finish, error=error, **outcome), quietly=error is not None, ends=run_id
+            )
+        running.join()
+        if running.parent is None and running.invoked.is_own:
+            self._note_finished(running.invoked.run, error is None)
 
-    def _add_to_state(self, span: Span, outputs: Any) -> None:
+    def _add_to_state(self, running: Running, outputs: Any) -> None:
         """Have a node's update join the next commit. Nothing outside the program has seen it yet."""
-        with self._reading(span):
-            messages, changed, extended = span.invoked.changes.added(span.inputs, span.found, outputs)
+        with self._reading(running):
+            messages, changed, extended = running.invoked.changes.added(running.inputs, running.found, outputs)
             if messages or changed:
-                span.invoked.writer = span.agent
-                event = partial(events.state, span, fresh_name(), messages, changed, extended)
-                self.defer(span.invoked.run, self._in_place(span, event))
+                running.invoked.writer = running.agent
+                event = partial(events.state, running, fresh_name(), messages, changed, extended)
+                self._defer(running.invoked.run, self._in_place(running, event))
 
-    def _end(self, span: Span, result: Any, extended: list[str], *, succeeded: bool) -> None:
-        invoked = span.invoked
+    def _end(self, running: Running, result: Any, extended: list[str], *, succeeded: bool) -> None:
+        invoked = running.invoked
 
         def end(mapper: Mapper) -> None:
-            agent = invoked.writer or span.agent
+            agent = invoked.writer or running.agent
             if result is not None:
                 mapper.result(agent, result, metadata={"extends": extended} if extended else None)
             mapper.end(agent)
 
         if invoked.is_own:
-            self.finished(invoked.run, succeeded)
-        self._write(span, end, quietly=not succeeded)
+            self._note_finished(invoked.run, succeeded)
+        self._write(running, end, quietly=not succeeded)
 
-    def _in_place(self, span: Span, event: Event[Result], branch: Branch | None = None) -> Event[Result]:
+    def _in_place(self, running: Running, event: Event[Result], branch: Branch | None = None) -> Event[Result]:
         def in_place(mapper: Mapper) -> Result:
-            if (invoked := span.invoked).is_named and invoked.thread:  # its id may name a person
-                invoked.invocation.lane = self.pseudonym(invoked.thread)
-            with mapper.at(branch or span.branch):
+            if (invoked := running.invoked).is_named and invoked.thread:  # its id may name a person
+                invoked.invocation.lane = self._pseudonym(invoked.thread)
+            with mapper.at(branch or running.branch):
                 return event(mapper)
 
         return in_place
 
-    def _write(self, span: Span, event: Event[Result], **options: Any) -> Result | None:
-        return self.record(span.invoked.run, self._in_place(span, event), **options)
+    def _write(self, running: Running, event: Event[Result], **options: Any) -> Result | None:
+        return self._record_event(running.invoked.run, self._in_place(running, event), **options)
 
-    def _record(self, span: Span, event: Event[RecordRef], **options: Any) -> None:
-        record = self._write(span, event, **options)
-        outer: Span | None = span
+    def _record(self, running: Running, event: Event[RecordRef], **options: Any) -> None:
+        record = self._write(running, event, **options)
+        outer: Running | None = running
         while record and outer:
             outer.last = record
             outer = outer.parent
 
-    def _hand_off(self, span: Span, command: Any, graph: Sequence[str]) -> None:
+    def _hand_off(self, running: Running, command: Any, graph: Sequence[str]) -> None:
         targets = [node_path([*graph, node]) for node in nodes_after(command) if not INNER_NODE.fullmatch(node)]
 
         def hand_off(mapper: Mapper) -> None:
-            causes = [span.last or mapper.latest(span.agent), *mapper.lane.handoffs_to(span.agent, span.places)]
+            causes = [
+                running.last or mapper.latest(running.agent),
+                *mapper.lane.handoffs_to(running.agent, running.places),
+            ]
             for target in targets:
-                mapper.handoff(span.agent, target, places=span.places, after=causes)
+                mapper.handoff(running.agent, target, places=running.places, after=causes)
 
         if targets:
-            self._write(span, hand_off)
+            self._write(running, hand_off)
 
-    def _questions_of(self, span: Span) -> str:
+    def _questions_of(self, running: Running) -> str:
         """Return how the ids of a thread's questions start, which keeps apart threads that share a run."""
-        return f"{self.pseudonym(span.invoked.thread)}/"
+        return f"{self._pseudonym(running.invoked.thread)}/"
 
-    def _ask(self, span: Span, error: BaseException) -> None:
+    def _ask(self, running: Running, error: BaseException) -> None:
         if is_graph(error, "GraphInterrupt"):
-            span.invoked.is_interrupted = True
+            running.invoked.is_interrupted = True
             for interrupt in error.args[0]:
-                if span.first_sight(interrupt):
-                    self._write(span, partial(events.question, self._questions_of, span, interrupt))
+                if running.first_sight(interrupt):
+                    self._write(running, partial(events.question, self._questions_of, running, interrupt))
 
 
 def _notice(sink: Sink, handle: Handle) -> None:
@@ -366,8 +378,8 @@ def _notice(sink: Sink, handle: Handle) -> None:
     callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
     if isinstance(callbacks, BaseCallbackManager) and (inside := callbacks.parent_run_id):
         for handler in callbacks.handlers:
-            if isinstance(handler, LedgerCallbackHandler) and (span := handler._spans.get(inside)):
-                handler.include(span.invoked.run, span.branch, sink, handle)
+            if isinstance(handler, LedgerCallbackHandler) and (running := handler._running.get(inside)):
+                handler._include(running.invoked.run, running.branch, sink, handle)
 
 
 bystanders.append(_notice)

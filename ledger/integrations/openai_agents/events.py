@@ -10,14 +10,14 @@ from agents import RunState, get_current_span
 
 from ledger.integrations.committer import UNFINISHED, Event, Result
 from ledger.integrations.openai_agents.items import read_context, read_items
-from ledger.integrations.openai_agents.watching import Frame, Request
+from ledger.integrations.openai_agents.watching import ModelRequest, RunnerFrame
 from ledger.mapping.mapper import Branch, Invocation, Mapper, Message, RecordRef, ToolCall
 from ledger.records.names import fresh_name
 
 Failure = BaseException | str | None
 
 
-class Call:
+class OpenCall:
     """A model call or a tool call that has begun."""
 
     def __init__(self, branch: Branch, tool: ToolCall | None = None) -> None:
@@ -32,7 +32,7 @@ class Call:
 class Followed:
     """One `Runner.run`. One that a tool or a guardrail starts is a branch of the same invocation."""
 
-    def __init__(self, frame: Frame, outer: Followed | None, workflow: Branch | None) -> None:
+    def __init__(self, frame: RunnerFrame, outer: Followed | None, workflow: Branch | None) -> None:
         """`workflow` has the runs that ended before it, inside a trace that the program opened."""
         self.workflow = workflow
         self.frame = frame
@@ -51,8 +51,8 @@ class Followed:
         self.run: str | None = None
         self.trace: Any = None
         self.is_own = False
-        self.model: Call | None = None
-        self.tools: list[Call] = []
+        self.model: OpenCall | None = None
+        self.tools: list[OpenCall] = []
         self.turn = 0
         self.conversation: list[Message] = []
         self.block: dict[str, Any] | None = None  # the verdict of the guardrail that stopped it
@@ -71,7 +71,7 @@ class Followed:
 
         return in_place
 
-    def end(self, result: Any, error: BaseException | None, unfinished: list[Call]) -> None:
+    def end(self, result: Any, error: BaseException | None, unfinished: list[OpenCall]) -> None:
         """Add the run's end to what waits."""
         name, is_paused = fresh_name(), bool(result and result.interruptions)
         output = None if result is None or error or is_paused else result.final_output
@@ -110,7 +110,7 @@ def model_call(
     agent: str,
     instructions: str | None,
     shown: list[Message],
-    request: Request,
+    request: ModelRequest,
     is_first: bool,
     mapper: Mapper,
     response: Any = None,
@@ -138,7 +138,7 @@ def model_call(
 
 
 def tool_result(
-    call: Call,
+    call: OpenCall,
     agent: str,
     asked: ToolCall,
     mapper: Mapper,

@@ -25,11 +25,11 @@ from agents import (
 from agents.tool_context import ToolContext
 
 from ledger.integrations.committer import Begun, Event, Result
-from ledger.integrations.openai_agents.events import Call, Failure, Followed, model_call, tool_result
+from ledger.integrations.openai_agents.events import Failure, Followed, OpenCall, model_call, tool_result
 from ledger.integrations.openai_agents.items import read_items
 from ledger.integrations.openai_agents.watching import (
-    Frame,
-    Request,
+    ModelRequest,
+    RunnerFrame,
     Watcher,
     current_frame,
     watch_models,
@@ -77,7 +77,7 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
     ) -> None:
         super().__init__(ledger, run, **options)
         self._approver = approver
-        self._unwatched: dict[int, Frame] = {}  # of another runner than the SDK's, by the id of their Usage
+        self._unwatched: dict[int, RunnerFrame] = {}  # of another runner than the SDK's, by the id of their Usage
         self._untraced: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
         self._workflows: WeakKeyDictionary[Any, Branch] = WeakKeyDictionary()  # by the trace that a program opened
         watch_runner()
@@ -87,7 +87,7 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
     ) -> None:
         followed, run = await self._enter(context)
         if followed.model is not None:
-            await asyncio.to_thread(self.give_up, [followed.model])
+            await asyncio.to_thread(self._give_up, [followed.model])
         shown, invocation = read_items(input_items), followed.branch.invocation
         is_continued = bool(shown and followed.conversation) and shown[0].role == "tool"
         if is_continued:  # the server keeps the conversation, and is sent only what is new
@@ -99,8 +99,8 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
             await self._record(followed, followed.branch, partial(self._verdicts, context, refused, False))
         watch_models()
         followed.turn += 1
-        followed.frame.request = request = Request()
-        followed.model = call = Call(followed.branch.fork())
+        followed.frame.request = request = ModelRequest()
+        followed.model = call = OpenCall(followed.branch.fork())
         call.finish = partial(model_call, followed, agent.name, system_prompt, shown, request, followed.turn == 1)
         self._follow(followed, run, call)
 
@@ -122,7 +122,7 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
         needs_approval = isinstance(tool, FunctionTool | CustomTool) and tool.needs_approval
         if asked.id and needs_approval and context.is_tool_approved(tool.name, asked.id):
             await self._record(followed, followed.branch, partial(self._verdicts, context, [asked], True))
-        followed.tools.append(call := Call(followed.branch.fork(followed.turn), asked))
+        followed.tools.append(call := OpenCall(followed.branch.fork(followed.turn), asked))
         call.finish = partial(tool_result, call, agent.name, asked)
         self._follow(followed, run, call)
 
@@ -144,12 +144,12 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
         followed, _ = await self._enter(context)
         await self._record(followed, followed.branch, lambda mapper: mapper.handoff(from_agent.name, to_agent.name))
 
-    def adopt(self, frame: Frame) -> RunHooks[Any]:
+    def _adopt(self, frame: RunnerFrame) -> RunHooks[Any]:
         self._followed(frame)
         own = frame.options.get("hooks")
         return self if own is None or own is self else _Both(own, self)
 
-    def blocked(self, frame: Frame, verdict: dict[str, Any], stops_run: bool, call_id: str | None) -> None:
+    def _on_blocked(self, frame: RunnerFrame, verdict: dict[str, Any], stops_run: bool, call_id: str | None) -> None:
         followed = self._followed(frame)
         followed.root.trace = followed.root.trace or get_current_trace()
         if stops_run and followed.root is followed:
@@ -163,32 +163,32 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
             followed.waiting.append(followed.at(branch := followed.branch.fork(), event))
             branch.join()
 
-    def ended(self, frame: Frame, result: Any, error: BaseException | None) -> None:
+    def _on_ended(self, frame: RunnerFrame, result: Any, error: BaseException | None) -> None:
         followed = self._followed(frame)
         unfinished = [call for call in (followed.model, *followed.tools) if call and call in self._begun]
         followed.end(result, error, unfinished)
         if followed.root.run is not None:
             self._hand_over(followed, followed.root.run)
         for call in unfinished:
-            self.end(call)
+            self._end_call(call)
 
-    def commit_end(self, frame: Frame, quietly: bool) -> None:
+    def _commit_end(self, frame: RunnerFrame, quietly: bool) -> None:
         followed = self._followed(frame)
         self._hand_over(followed, run := self._name_run(followed.root))
         if followed.root is followed:
-            self.commit_deferred(run, quietly=quietly)
+            self._commit_deferred(run, quietly=quietly)
 
     def _hand_over(self, followed: Followed, run: str) -> None:
         while followed.waiting:
-            self.defer(run, followed.waiting.pop(0))
+            self._defer(run, followed.waiting.pop(0))
         if followed.is_own and not followed.frame.is_open:
             followed.is_own = False
             if followed.succeeded is None:
-                self.suspended(run)
+                self._note_suspended(run)
             else:
-                self.finished(run, followed.succeeded)
+                self._note_finished(run, followed.succeeded)
 
-    def _followed(self, frame: Frame) -> Followed:
+    def _followed(self, frame: RunnerFrame) -> Followed:
         if self not in frame.watchers:
             outer = frame.outer.watchers.get(self) if frame.outer else None
             workflow = self._workflows.setdefault(frame.trace, Branch(Invocation())) if frame.trace else None
@@ -198,7 +198,7 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
 
     async def _enter(self, context: Context) -> tuple[Followed, str]:
         if (frame := current_frame.get()) is None and (frame := self._unwatched.get(id(context.usage))) is None:
-            frame = self._unwatched[id(context.usage)] = Frame(None, None, {}, None)
+            frame = self._unwatched[id(context.usage)] = RunnerFrame(None, None, {}, None)
             finalize(context.usage, self._unwatched.pop, id(context.usage), None)
         root = (followed := self._followed(frame)).root
         if (run := root.run) is None:
@@ -210,7 +210,7 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
     def _name_run(self, root: Followed) -> str:
         if root.run is not None:
             return root.run
-        self.seal_due()
+        self._seal_due()
         trace, config = root.trace, root.frame.options.get("run_config") or {}
         config = config if isinstance(config, dict) else vars(config)
         traced = (trace and trace.export()) or {}
@@ -222,25 +222,25 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
         invocation.concerns(metadata.get("ledger_subjects"))
         invocation.metadata = {key: value for key, value in metadata.items() if not str(key).startswith("ledger_")}
         invocation.metadata |= {"thread_id": group} if group else {}
-        if self.named_run or group or (trace and trace.trace_id != "no-op"):
-            run = self.enter(group or (trace and trace.trace_id))
+        if self._named_run or group or (trace and trace.trace_id != "no-op"):
+            run = self._enter_thread(group or (trace and trace.trace_id))
         else:  # with tracing off, a trace has no id
             run = self._untraced.setdefault(trace, fresh_name()) if trace else fresh_name()
         root.run = run = root.run or run  # a guardrail's agent may have asked at the same time
-        self.reread(run)
-        if not (self.named_run or group):
+        self._reread(run)
+        if not (self._named_run or group):
             root.is_own = True
-            self.opened(run)
+            self._note_opened(run)
         return run
 
-    def _follow(self, followed: Followed, run: str, call: Call) -> None:
+    def _follow(self, followed: Followed, run: str, call: OpenCall) -> None:
         def fail(mapper: Mapper, error: Failure) -> None:
             followed.at(call.branch, partial(call.finish, error=error))(mapper)
             call.branch.join()
 
-        self.begin(call, Begun(run, fail))
+        self._begin_call(call, Begun(run, fail))
 
-    async def _finish(self, followed: Followed, call: Call, **outcome: Any) -> RecordRef | None:
+    async def _finish(self, followed: Followed, call: OpenCall, **outcome: Any) -> RecordRef | None:
         try:
             return await self._record(followed, call.branch, partial(call.finish, **outcome), ends=call)
         finally:
@@ -248,7 +248,7 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
 
     async def _record(self, followed: Followed, branch: Branch, event: Event[Result], **options: Any) -> Result | None:
         assert followed.root.run is not None
-        write = partial(self.record, followed.root.run, followed.at(branch, event), **options)
+        write = partial(self._record_event, followed.root.run, followed.at(branch, event), **options)
         # A cancelled run would take a write that has not started out of the executor's queue.
         return await asyncio.shield(asyncio.to_thread(write))
 
@@ -277,8 +277,8 @@ def _notice(sink: Sink, handle: Handle) -> None:
     """Tell the hooks of the run that is under way, if one is, of a record that its code makes by hand."""
     frame = current_frame.get()
     for hooks, followed in list(frame.watchers.items()) if frame and frame.is_open else ():
-        if isinstance(hooks, LedgerHooks) and (run := followed.root.run or hooks.named_run):
-            hooks.include(run, followed.branch, sink, handle)
+        if isinstance(hooks, LedgerHooks) and (run := followed.root.run or hooks._named_run):
+            hooks._include(run, followed.branch, sink, handle)
 
 
 bystanders.append(_notice)

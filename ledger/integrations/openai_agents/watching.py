@@ -32,7 +32,7 @@ _GUARDRAILS = (InputGuardrail, OutputGuardrail, ToolInputGuardrail, ToolOutputGu
 
 
 @dataclass
-class Request:
+class ModelRequest:
     """A model call as the model got it."""
 
     model: str | None = None
@@ -45,26 +45,26 @@ class Watcher(ABC):
     """Hooks that are told of these things too."""
 
     @abstractmethod
-    def adopt(self, frame: Frame) -> Any:
+    def _adopt(self, frame: RunnerFrame) -> Any:
         """Follow a run that was given these hooks, or that starts inside such a one. Return the hooks for it."""
 
     @abstractmethod
-    def blocked(self, frame: Frame, verdict: dict[str, Any], stops_run: bool, call_id: str | None) -> None:
-        """Note a guardrail's verdict. It runs on the event loop, as `ended` does."""
+    def _on_blocked(self, frame: RunnerFrame, verdict: dict[str, Any], stops_run: bool, call_id: str | None) -> None:
+        """Note a guardrail's verdict. It runs on the event loop, as `_on_ended` does."""
 
     @abstractmethod
-    def ended(self, frame: Frame, result: Any, error: BaseException | None) -> None:
+    def _on_ended(self, frame: RunnerFrame, result: Any, error: BaseException | None) -> None:
         """Note that a run is over, with its result or its error."""
 
     @abstractmethod
-    def commit_end(self, frame: Frame, quietly: bool) -> None:
+    def _commit_end(self, frame: RunnerFrame, quietly: bool) -> None:
         """Make durable what those two noted. It runs in a thread."""
 
 
-class Frame:
+class RunnerFrame:
     """One `Runner.run`. `options` are its keyword arguments."""
 
-    def __init__(self, agent: Any, given: Any, options: dict[str, Any], outer: Frame | None) -> None:
+    def __init__(self, agent: Any, given: Any, options: dict[str, Any], outer: RunnerFrame | None) -> None:
         self.is_open: bool = True
         self.agent = agent
         self.given = given
@@ -73,27 +73,27 @@ class Frame:
         self.span = get_current_span()
         self.trace = get_current_trace()  # if the program opened one
         self.watchers: dict[Watcher, Any] = {}  # with what each keeps of it
-        self.request: Request | None = None  # the call that is under way
+        self.request: ModelRequest | None = None  # the call that is under way
 
     def end(self, result: Any, error: BaseException | None) -> None:
         self.is_open = False
         for watcher in list(self.watchers):
-            watcher.ended(self, result, error)
+            watcher._on_ended(self, result, error)
 
     async def commit_end(self, quietly: bool) -> None:
         for watcher in list(self.watchers):
-            await asyncio.to_thread(watcher.commit_end, self, quietly)
+            await asyncio.to_thread(watcher._commit_end, self, quietly)
 
 
-current_frame: ContextVar[Frame | None] = ContextVar("ledger_agents_frame", default=None)
+current_frame: ContextVar[RunnerFrame | None] = ContextVar("ledger_agents_frame", default=None)
 _watched: WeakSet[type] = WeakSet()
 
 
-def _open(agent: Any, given: Any, options: dict[str, Any]) -> Frame:
-    frame, hooks = Frame(agent, given, options, current_frame.get()), options.get("hooks")
+def _open(agent: Any, given: Any, options: dict[str, Any]) -> RunnerFrame:
+    frame, hooks = RunnerFrame(agent, given, options, current_frame.get()), options.get("hooks")
     inherited = list(frame.outer.watchers) if frame.outer else []
     for watcher in dict.fromkeys([hooks, *inherited] if isinstance(hooks, Watcher) else inherited):
-        options["hooks"] = watcher.adopt(frame)
+        options["hooks"] = watcher._adopt(frame)
     return frame
 
 
@@ -130,7 +130,7 @@ def _watch_streamed_run(run: Callable[..., Any]) -> Callable[..., Any]:
             frame.end(result, asyncio.CancelledError() if task.cancelled() else task.exception())
             for watcher in list(frame.watchers):
                 with suppress(RuntimeError):  # the loop is shutting down, and `close` will commit it
-                    task.get_loop().run_in_executor(None, watcher.commit_end, frame, True)
+                    task.get_loop().run_in_executor(None, watcher._commit_end, frame, True)
 
         result.run_loop_task.add_done_callback(end)
         return result
@@ -154,13 +154,13 @@ def _watch_guardrail(check: Callable[..., Any]) -> Callable[..., Any]:
             verdict = {"blocked_by": guardrail.get_name(), "info": output.output_info}
             verdict |= {"message": behavior["message"]} if "message" in behavior else {}
             for watcher in list(frame.watchers):
-                watcher.blocked(frame, verdict, behavior["type"] == "raise_exception", call_id)
+                watcher._on_blocked(frame, verdict, behavior["type"] == "raise_exception", call_id)
         return result
 
     return watched
 
 
-def _note_request(model: Any, args: Any, kwargs: Any) -> Request | None:
+def _note_request(model: Any, args: Any, kwargs: Any) -> ModelRequest | None:
     """Note what a model is called with. One may wrap another: the innermost is called last, so what it got stays."""
     frame = current_frame.get()
     if (request := frame.request if frame else None) is not None:
@@ -186,7 +186,7 @@ def _watch_response(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _watch_stream(method: Callable[..., Any]) -> Callable[..., Any]:
-    async def follow(request: Request, events: Any) -> AsyncIterator[Any]:
+    async def follow(request: ModelRequest, events: Any) -> AsyncIterator[Any]:
         request.streamed = said = []  # the innermost model's list stays, so each piece is in it once
         try:
             async for event in events:

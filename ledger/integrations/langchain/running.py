@@ -32,7 +32,7 @@ class Invoked:
         self.opening = self.branch.fork()  # for what the checkpointer brings back, which is known only later
         self.opening.join()
         self.changes = Changes(invocation)
-        self.seen: list[object] = []  # errors, which pass through every enclosing span
+        self.seen: list[object] = []  # errors, which pass through every enclosing runnable
         self.calls: set[UUID] = set()  # that have not ended
         self.writer: str | None = None  # the agent of the last node that changed the state
         self.has_nodes = self.has_calls = self.is_interrupted = False
@@ -43,13 +43,13 @@ class Invoked:
         return not (self.is_named or self.thread)
 
 
-class Span:
+class Running:
     """A chain, node, tool, retriever or model call that is running."""
 
-    def __init__(self, parent: Span | None, invoked: Invoked, metadata: Mapping[str, Any], default: str) -> None:
+    def __init__(self, parent: Running | None, invoked: Invoked, metadata: Mapping[str, Any], default: str) -> None:
         self.parent = parent
         self.invoked = invoked
-        self.tool: Span | None = parent and parent.tool  # the tool that it runs in, or is
+        self.tool: Running | None = parent and parent.tool  # the tool that it runs in, or is
         self.label: str = parent.label if parent else ""  # that tool's name
         self.call_id: str | None = parent.call_id if parent else None
         self.nodes = [part.partition(":")[0] for part in metadata.get("langgraph_checkpoint_ns", "").split("|")]
@@ -62,7 +62,7 @@ class Span:
         self.is_node = False
         self.inputs: Any = None  # a node's
         self.found: Wordings = {}  # the messages among those, as it found them
-        self.step: Hashable = None  # which it shares with the spans that run beside it
+        self.step: Hashable = None  # which it shares with the runnables that run beside it
         self.streamed: list[Any] = []  # a model's chunks so far
         self.last: RecordRef | None = None  # the latest record made inside it
         self.finish: Callable[..., RecordRef] | None = None
