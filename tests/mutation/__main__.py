@@ -4,8 +4,9 @@ import argparse
 import json
 import os
 import sys
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from itertools import groupby
+from itertools import count, groupby
 from multiprocessing import get_context
 
 import pytest
@@ -41,8 +42,18 @@ class Campaign:
                 results = self._survey(pool)
                 cheapest = sorted(results, key=lambda test: results[test].seconds)
                 reaching = {name: [test for test in cheapest if name in results[test].reached] for name in left}
-                self._try(pool, reaching)
+                self._try(pool, {name: reaching[name][:2] for name in left})
+                left = [name for name in left if name not in self.caught]
+                self._try(pool, {name: self._likeliest(name, reaching[name][2:]) for name in left})
         return True
+
+    def _likeliest(self, check, tests):
+        """Put first the tests that caught the check's neighbours, and one case of each test before a second of any."""
+        module = check.split()[0]
+        proven = {test for name, test in self._catchers.items() if name.startswith(module)}
+        cases = defaultdict(count)
+        ranks = {test: (test not in proven, next(cases[test.partition("[")[0]])) for test in tests}
+        return sorted(tests, key=ranks.get)[: self._options.tries]
 
     def _survey(self, pool):
         tests = [test for test in trials.items if test.startswith(tuple(self._options.tests))]
@@ -57,14 +68,16 @@ class Campaign:
         ):
             if test:
                 self.caught.add(name)
+            if test and test != self._catchers.get(name):  # at once, so that an interrupted run loses nothing
                 self._catchers[name] = test
-        _MEMORY.write_text(json.dumps(self._catchers, indent=1))
+                _MEMORY.write_text(json.dumps(self._catchers, indent=1))
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.mutation", description=__doc__)
     parser.add_argument("only", nargs="*", help="take only the checks whose names hold one of these, as verify/proof")
     parser.add_argument("--tests", nargs="+", default=["tests"], metavar="PATH", help="seek new catches only here")
+    parser.add_argument("--tries", type=int, help="give up on a check after about so many tests, for a first look")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     os.chdir(ROOT)

@@ -3,12 +3,13 @@
 MODULES = [
     "verify/**/*.py",
     "api/verify_path.py",
-    *(f"verified/{name}.py" for name in ("cache", "verify_proof", "result", "state")),
+    "verified/*.py",
+    *(f"client/{name}.py" for name in ("history", "view", "writer")),
     *(f"server/{name}.py" for name in ("leaves", "monitor")),
     "tlog/*.py",
     *(f"records/{name}.py" for name in ("body", "codec", "names", "rules", "segment", "stretches", "view", "kinds/*")),
-    *(f"records/{name}.py" for name in ("expansion", "outcomes")),
-    "lineage/caveats.py",
+    *(f"records/{name}.py" for name in ("expansion", "outcomes", "refs")),
+    *(f"lineage/{name}.py" for name in ("caveats", "dispute", "outcome", "source", "walk")),
     "lineage/preservation/*.py",
     *(f"lineage/attribution/{name}.py" for name in ("exemptions", "guard")),
 ]
@@ -46,6 +47,7 @@ JUDGES = {
     ),
     *("Survey._state", "Survey._mark", "Survey._check_binding"),
     *("judge", "_conclude", "_decide", "_verdict", "_directive"),
+    *("_is_signed", "overruled", "not_withdrawn", "_by_bare_name", "_after_statement", "Source.warnings"),
 }
 
 # Functions that look as if they refuse, but return an answer or a generator. Calling one is no check.
@@ -60,13 +62,16 @@ NEVER_RAISE = {
     "check_chunks",
 }
 
-# Calls that note damage or a fault.
-NOTES = r"\w+\.fail|(self\.)?(damage|lost|erased|flaws|refusals)\.append"
+# How the statements begin that note damage or a fault, warn, or say what was not shown.
+NOTES = (
+    r"\w+\.fail\(|(self\.)?(damage|lost|erased|flaws|refusals|warnings)\.append\("
+    r"|yield (Caveat\(|\(False, )"
+)
 
-# The other tests are slow, or need a server, a browser or a framework.
+# The other tests are slow, or need a database, a browser or a framework.
 TESTS = [
-    f"tests/{name}"
-    for name in ("anchors", "argument", "attribution", "core", "export", "format", "monitor", "retention", "tlog")
+    *(f"tests/{name}" for name in ("anchors", "argument", "attribution", "core", "export", "format", "monitor")),
+    *(f"tests/{name}" for name in ("retention", "server/test_client.py", "server/test_faults.py", "tlog")),
 ]
 
 # By a check's name, why no input reaches it.

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from tests.mutation.scope import JUDGES, NEVER_RAISE, NOTES, WRITERS
 
 _CHECKING = re.compile(r"_?(check|require|verify|open)_\w+|check|checked_body|decode_canonical")
-_DEFAULT = re.compile(
-    r".+ or ('.*'|[A-Z]\w+\(\))|\w+\.get\(.+\) or .+"
-)  # such an `or` gives a value, and tests nothing
+# Such an `or` gives a value, and tests nothing.
+_DEFAULT = re.compile(r".+ or ('.*'|None|[A-Z]\w+\(\))|\w+\.get\(.+\) or .+")
 
 
 class Check(NamedTuple):
@@ -32,10 +31,6 @@ def _called(call):
 
 def _holds(node, kinds):
     return any(isinstance(each, kinds) for each in ast.walk(node))
-
-
-def _is_note(node):
-    return isinstance(node, ast.Call) and re.fullmatch(NOTES, ast.unparse(node.func))
 
 
 def refusing_functions(trees):
@@ -94,7 +89,7 @@ class Switcher(ast.NodeTransformer):
         return self.visit_Raise(node) if is_early else self.generic_visit(node)
 
     def visit_Expr(self, node):
-        if _is_note(node.value):
+        if re.match(NOTES, ast.unparse(node)):
             return self.visit_Raise(node)
         if isinstance(node.value, ast.Call) and _called(node.value) in self._refusing:
             node.value = self._muffled(node.value)

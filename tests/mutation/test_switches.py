@@ -63,3 +63,8 @@ def test_an_input_reaches_a_check_if_the_check_decides_on_it(admits, check):
 def test_no_function_has_left_the_scope_unnoticed():
     source = "".join(path.read_text() for pattern in scope.MODULES for path in (ROOT / "ledger").glob(pattern))
     assert [name for name in scope.JUDGES if f"def {name.rpartition('.')[2]}(" not in source] == []
+
+
+def test_no_module_or_test_has_left_the_scope_unnoticed():
+    assert [pattern for pattern in scope.MODULES if not any((ROOT / "ledger").glob(pattern))] == []
+    assert [path for path in scope.TESTS if not (ROOT / path).exists()] == []

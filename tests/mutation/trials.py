@@ -34,7 +34,7 @@ class _Listener:
 
 def run(tests, off=None):
     """Return each test's result with the check `off` disabled. One that hangs or kills its process has none."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(dir=os.environ.get("PYTEST_DEBUG_TEMPROOT"), ignore_cleanup_errors=True) as folder:
         answer = Path(folder, "results")
         if (child := os.fork()) == 0:
             try:
