@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv-lowest/bin/uv pip install -q --python .venv-lowest/bin/python
+BOTH_STORES := $(BIN)/pytest -q -n auto --dist worksteal --store both
 export LEDGER_TEST_DATA ?= $(wildcard $(abspath ../shared/data))
 
-.PHONY: demo test lint checks docs bench stress semaphores typescript frameworks lowest
+.PHONY: demo test exhaustive lint checks docs bench stress semaphores typescript frameworks lowest
 
 demo: .venv/product
 	$(BIN)/ledger demo
@@ -11,8 +12,10 @@ demo: .venv/product
 # The tests start many processes, and each would compile the package again where Python may not keep bytecode.
 test: .venv/tests
 	$(BIN)/python -m compileall -q ledger
-	$(BIN)/pytest -q -n auto
-	$(BIN)/pytest -q -n auto --store postgres
+	$(BOTH_STORES)
+
+exhaustive: .venv/tests
+	$(BOTH_STORES) --exhaustive
 
 lint: .venv/tests
 	$(BIN)/ruff check .

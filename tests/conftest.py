@@ -1,8 +1,12 @@
+import gc
 import json
+import mmap
 import os
+import shutil
 import signal
 from contextlib import closing
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +17,9 @@ from ledger import Ledger
 from ledger.cli import run as run_command
 from tests.postgres import Server, programs
 from tests.support import needs
+
+STORES = ["folder", "postgres"]
+MEMORY = "/dev/shm"
 
 settings.register_profile("untimed", deadline=None)
 settings.load_profile("untimed")
@@ -36,17 +43,71 @@ def _no_outside_keys(monkeypatch):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--store", choices=["folder", "postgres"], default="folder", help="what `address` names")
+    parser.addoption("--store", choices=[*STORES, "both"], default="folder", help="what `address` names")
+    parser.addoption("--exhaustive", action="store_true", help="run whole what is otherwise sampled, on the real disk")
+
+
+def pytest_configure(config):
+    gc.set_threshold(50_000)  # as the command does
+    if not config.getoption("exhaustive") and has_room_in_memory():
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
+        Server.parent = MEMORY
+
+
+def has_room_in_memory():
+    """A sync costs nothing there. No test depends on one: those of power loss have a simulated disk."""
+    is_usable = os.access(MEMORY, os.W_OK) and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC
+    return is_usable and min(shutil.disk_usage(MEMORY).free, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2) > 3 << 30
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.config.getoption("store") == "both" and "store" in metafunc.fixturenames:
+        metafunc.parametrize("store", ["folder"] if metafunc.definition.get_closest_marker("folder") else STORES)
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("store") == "postgres":
-        items[:] = [item for item in items if "address" in item.fixturenames and not item.get_closest_marker("folder")]
+        items[:] = [item for item in items if "store" in item.fixturenames and not item.get_closest_marker("folder")]
+    elif config.getoption("store") == "both":
+        later = left_for_later(items)
+        if config.getoption("exhaustive"):
+            items[:] = [item for item in items if item in later or "exhaustive" in item.fixturenames]
+        else:
+            items[:] = [item for item in items if item not in later]
+    gc.freeze()  # or each full collection, here and in forked children, walks every framework that the tests import
 
 
-def start_postgres(*settings):
+def left_for_later(items):
+    """Return the reruns on PostgreSQL that only `--exhaustive` makes: all cases of a test but its first."""
+    later, seen = set(), set()
+    for item in items:
+        if getattr(item, "callspec", None) and item.callspec.params.get("store") == "postgres":
+            if item.function in seen:
+                later.add(item)
+            seen.add(item.function)
+    return later
+
+
+@pytest.fixture
+def exhaustive(request):
+    """Whether a test should take its full size. Those that ask are run again by `make exhaustive`."""
+    return request.config.getoption("exhaustive")
+
+
+@pytest.fixture
+def sample(exhaustive):
+    """Thins a sweep to one case in `step`, from `start` on. With `--exhaustive` it gives every case."""
+    return lambda cases, step, start=0: cases if exhaustive else islice(cases, start, None, step)
+
+
+@pytest.fixture
+def store(request):
+    return request.config.getoption("store")
+
+
+def start_postgres():
     needs(programs() and find_spec("psycopg"), "install PostgreSQL's server and psycopg")
-    return closing(Server(*settings))
+    return closing(Server())
 
 
 @pytest.fixture(scope="session")
@@ -58,14 +119,14 @@ def postgres():
 @pytest.fixture
 def own_postgres():
     """A server to kill, or whose files to search."""
-    with start_postgres("wal_recycle=off") as server:
+    with start_postgres() as server:
         yield server
 
 
 @pytest.fixture
-def address(request, tmp_path, monkeypatch, _no_outside_keys):
+def address(request, store, tmp_path, monkeypatch, _no_outside_keys):
     """Where the test's ledger lives. Mark a test `folder` if it needs the ledger's files."""
-    if request.config.getoption("store") == "folder":
+    if store == "folder":
         return str(tmp_path / "audit")
     monkeypatch.setenv("LEDGER_KEYS", str(tmp_path / "audit.keys"))
     return request.getfixturevalue("postgres").new_address()

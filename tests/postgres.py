@@ -27,8 +27,10 @@ def free_port():
 class Server:
     """Its default is asynchronous commits, which the ledger must override."""
 
+    parent = "/var/tmp"  # of its folder: on a real disk, as benchmarks need
+
     def __init__(self, *settings, wal_file_mib=1, standby_of=None):
-        self.folder = Path(tempfile.mkdtemp(prefix="ledger-postgres-", dir="/var/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="ledger-postgres-", dir=self.parent))
         self.port = free_port()
         self._settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "synchronous_commit=off"]
         self._settings += ["wal_recycle=off", *settings]  # so that an erasure has few files to clear

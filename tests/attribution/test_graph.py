@@ -97,27 +97,29 @@ def chain(ledger, name, length):
         return first, agents[0].decide("done", derived_from=[last])
 
 
-def test_a_chain_100_000_steps_deep(ledger):
-    first, decision = chain(ledger, "deep", 100_000)
+def test_a_chain_deeper_than_any_stack(ledger, exhaustive):
+    depth = 100_000 if exhaustive else 10_000
+    first, decision = chain(ledger, "deep", depth)
     ledger.quarantine(first, reason="wrong")
     manifest = ledger.attribution("deep")
     assert (manifest.offending_steps, manifest.affected) == ([first.name], [decision.name])
-    assert len(ledger.blame(decision).records) == 100_001
-    assert len(ledger.impact(first).records) == 100_000
+    assert len(ledger.blame(decision).records) == depth + 1
+    assert len(ledger.impact(first).records) == depth
 
 
-def test_a_step_with_10_000_edits(ledger):
+def test_a_step_with_thousands_of_edits(ledger, exhaustive):
+    edits = 10_000 if exhaustive else 2_000
     run = ledger.run("r")
     agents = [run.agent("a"), run.agent("b")]
     with run.batch():
         first = last = run.agent("proposer").propose("title\n0")
-        for number in range(1, 10_001):
+        for number in range(1, edits + 1):
             last = agents[number % 2].edit(last, f"title\n{number}")
         decision = agents[0].decide("done", derived_from=[last])
     run.seal()
     history = verify_proof(ledger.prove(first, history=True), ledger.verifier_key).step_history(first)
-    assert [(line.text, line.agent) for line in history.lines()] == [("title", "proposer"), ("10000", "a")]
-    assert len(history.collaborative_edit_lineage_signature.revisions) == len(list(history.diffs())) == 10_001
+    assert [(line.text, line.agent) for line in history.lines()] == [("title", "proposer"), (str(edits), "a")]
+    assert len(history.collaborative_edit_lineage_signature.revisions) == len(list(history.diffs())) == edits + 1
     assert ledger.attribution(run) and ledger.credit(decision).agents_who("originated") == ["proposer"]
 
 

@@ -84,7 +84,7 @@ def main(address, kills):
     running = [start(job, address, life) for life, job in enumerate(jobs)]
     for life in range(len(jobs), len(jobs) + kills):
         if life % 25 == 0:
-            await_progress(WROTE if life % 500 else COMPRESSED)
+            await_progress(WROTE if life % min(kills // 2, 500) else COMPRESSED)
         time.sleep(chance.uniform(0, 0.02))
         (victim,) = chance.choices(range(len(jobs)), [10] * WRITERS + [1])  # compressing needs time to get anywhere
         kill(running[victim])

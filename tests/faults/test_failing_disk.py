@@ -22,8 +22,8 @@ def attempt(step, *arguments):
 @each_scenario
 @pytest.mark.parametrize("landed", [False, True], ids=["lost", "landed"])
 @pytest.mark.parametrize("reopen", [False, True], ids=["retried", "reopened"])
-def test_each_call_fails_in_turn(tmp_path, scenario, landed, reopen):
-    for at in itertools.count():
+def test_each_call_fails_in_turn(tmp_path, sample, scenario, landed, reopen):
+    for at in sample(itertools.count(), 4, start=2 * landed + reopen):  # so each call fails in one of the four ways
         root = tmp_path / str(at)
         story, failure = Story(root), OneFailure(at, landed)
         steps = scenario(story)

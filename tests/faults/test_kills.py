@@ -11,9 +11,9 @@ from tests.faults.scenarios import check_prefixes
 from tests.support import ROOT
 
 
-def test_a_thousand_kills_lose_nothing_that_was_acknowledged(address):
+def test_kills_lose_nothing_that_was_acknowledged(address, exhaustive):
     Ledger.create(address).close()
-    command = [sys.executable, "-m", "tests.faults.kills", address, "1000"]
+    command = [sys.executable, "-m", "tests.faults.kills", address, "1000" if exhaustive else "200"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
     assert (done.returncode, done.stderr) == (0, "")
     acknowledged = [json.loads(line) for line in done.stdout.splitlines()]

@@ -12,6 +12,8 @@ from ledger.verify.trust import Trust
 from tests.support import needs
 
 FIREFOX = os.environ.get("LEDGER_TEST_FIREFOX")  # the program to use in Chromium's place; Playwright 1.58 drives it
+# Or each window loads two pages for an address bar that nobody sees, which doubles the cost of a test.
+LEAN = "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess"
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +28,7 @@ def browser(tmp_path_factory):
             saving = {"browser.download.folderList": 2, "browser.download.dir": str(tmp_path_factory.mktemp("saved"))}
             yield playwright.firefox.launch(executable_path=program, channel="moz-firefox", firefox_user_prefs=saving)
         else:
-            yield playwright.chromium.launch(executable_path=program)
+            yield playwright.chromium.launch(executable_path=program, args=[LEAN])
 
 
 @pytest.fixture
