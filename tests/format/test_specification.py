@@ -32,7 +32,7 @@ from ledger.verify.proof_file import (
     Leaf,
     Membership,
     OpenedSlot,
-    Proof,
+    ProofFile,
     ProvedRecord,
     Subject,
 )
@@ -79,7 +79,9 @@ class TestThePages:
     def test_the_keys_of_what_a_monitor_adds(self, part):
         assert {word for field in type_info(part).fields for word in (field.name, *choices(field))} <= quoted(MONITOR)
 
-    @pytest.mark.parametrize("part", [Proof, Subject, ProvedRecord, Membership, Consistency, Annex, Anchor, KeyChange])
+    @pytest.mark.parametrize(
+        "part", [ProofFile, Subject, ProvedRecord, Membership, Consistency, Annex, Anchor, KeyChange]
+    )
     def test_the_keys_of_a_proof(self, part):
         assert {word for field in type_info(part).fields for word in (field.name, *choices(field))} <= quoted(FILES)
 
