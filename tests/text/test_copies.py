@@ -1,6 +1,7 @@
 """One document in many runs: its impact, and its quarantine."""
 
 import hashlib
+import json
 
 import pytest
 
@@ -130,3 +131,34 @@ def test_commands(ledger, cases, cli, address):
     assert cli("attribution", address, "--run", "b").code == 1
     assert cli("quarantine", address, "--source", SOURCE, "--lift", "--reason", "Mended").code == 0
     assert cli("attribution", address, "--run", "b").code == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "is_copy"),
+    [
+        ({"hits": [{"text": POISON, "source": SOURCE}]}, True),
+        ({"result": json.dumps({"url": SOURCE})}, True),
+        (f"[Document(metadata={{'source': '{SOURCE}'}}, page_content='{POISON}')]", True),
+        (f"Source: {SOURCE}\nContent: {POISON}", True),
+        ([f"Source: {SOURCE}\nContent: {POISON}"], True),
+        ({"source": f"{SOURCE}.old"}, False),
+        ({"source": f"{SOURCE} (draft)"}, False),
+        (f"Source: {SOURCE}.old", False),
+        ({"resource": SOURCE}, False),
+        (f"Do not use {SOURCE} any more", False),
+    ],
+)
+def test_a_document_that_came_through_a_tool_is_a_copy(ledger, content, is_copy):
+    case(ledger, "retrieved")
+    case(ledger, "before", content, "search")
+    ledger.quarantine(source=SOURCE, reason="Tampered with")
+    case(ledger, "after", content, "search")
+    assert ledger.impact(source=SOURCE).runs == ["retrieved", *["before", "after"] * is_copy]
+    assert directives(ledger, "before", "after") == ["HALT" if is_copy else "PROCEED"] * 2
+
+
+def test_a_prompt_that_repeats_a_copy_is_among_its_consequences(ledger):
+    case(ledger, "a")
+    ledger.run("b").agent("app").evidence(f"Source: {SOURCE}", name="prompt", derived_from=[("a", "doc")])
+    impact = ledger.impact(source=SOURCE)
+    assert [[each.name for each in part] for part in (impact.sources, impact.records)] == [["doc"], ["d", "prompt"]]

@@ -130,7 +130,7 @@ def impact_of_copies(source: Source, document: Document, run: str | None, scanne
     if run is not None:
         view.require_run(run)
     found, absent = document.everywhere(scanned) if run is None else document.copies(view, view.run_entries(run))
-    said = [entry for entry in found if entry.record.kind != "evidence"]
+    said = [entry for entry in found if not document.is_first_hand(view, entry)]
     reached = {entry.hash for entry in downstream(view, found)} if said else set()
     following = {e.hash for e in said if any(to.id in reached and to.relation in RESTS_ON for to in e.record.links)}
     answer = _impact(source, in_log_order(entry for entry in found if entry.hash not in following), run)

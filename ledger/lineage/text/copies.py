@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 from unicodedata import normalize
+
+import msgspec
 
 from ledger.errors import InputError
 from ledger.lineage.selection import texts_in
@@ -15,6 +19,8 @@ from ledger.records.kinds.reasoning import CITABLE
 from ledger.records.view import Entry, LogView
 
 _NAMING = ("id", "source", "url", "uri", "file_path", "file_name")  # in a retrieved document's metadata
+_FIELD = re.compile(rf"""(?<![\w-])(?:{"|".join(_NAMING)})\\*["']? ?[:=] ?(?P<quote>\\*["']|)\Z""", re.IGNORECASE)
+_UNQUOTED_END = re.compile(r"[,;)}\]]?(?:\s|\\n|\Z)|[,)}\]]")
 
 
 class Copies(NamedTuple):
@@ -71,8 +77,16 @@ class Document(NamedTuple):
                     found.append(entry)
         return Copies(found, absent)
 
+    def is_first_hand(self, view: LogView, copy: Entry) -> bool:
+        """Tell whether a record that was found is a copy even if it rests on another, and so may only repeat that."""
+        body = view.body(copy) if self.source else None
+        return self._is_declared_by(body) if body else copy.record.kind == "evidence"
+
+    def _is_declared_by(self, body: Body) -> bool:
+        return any(normalize("NFC", str(name)) == self.source for name in _names(body.details))
+
     def _is_in(self, body: Body) -> bool:
-        if self.source and self.source not in (normalize("NFC", str(name)) for name in _names(body.details)):
+        if self.source and not (self._is_declared_by(body) or _names_source(body.content, self.source)):
             return False
         if not self.grep:
             return True
@@ -81,6 +95,23 @@ class Document(NamedTuple):
             [body.content, *(each for each in body.details.values() if type(each) is str), *_names(body.details)]
         )
         return any(wanted in _spaced(text) for text in texts)
+
+
+def _names_source(content: object, source: str) -> bool:
+    """Tell whether content has a field that names the source, as data or printed, as a tool's result does."""
+    if isinstance(content, bytes):
+        return False
+    text = content if isinstance(content, str) else msgspec.json.encode(content).decode()
+    text, spellings = normalize("NFC", text), {source, json.dumps(source)[1:-1], repr(source)[1:-1]}
+    for spelling in spellings:
+        at = text.find(spelling)
+        while at >= 0:
+            if field := _FIELD.search(text, max(0, at - 40), at):
+                end = at + len(spelling)
+                if text.startswith(field["quote"], end) if field["quote"] else _UNQUOTED_END.match(text, end):
+                    return True
+            at = text.find(spelling, at + 1)
+    return False
 
 
 def _spaced(text: str) -> str:
