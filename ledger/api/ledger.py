@@ -70,6 +70,8 @@ class Ledger(Queries, Destination):
     # Opening and closing
 
     def __init__(self, engine: Engine) -> None:
+        if not isinstance(engine, Engine):
+            raise InputError("get a ledger from `Ledger.open(address)` or `Ledger.create(address)`")
         self._engine = self._sink = engine
         self.origin = engine.origin
 

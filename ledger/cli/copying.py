@@ -50,4 +50,4 @@ def reindex_command(address: str, as_json: bool) -> None:
     if as_json:
         print_json({"mended": mended})
     else:
-        say(f"Rebuilt the index. Keys that were wrong: {mended:,}" if mended else "The index was sound.")
+        say(f"Rebuilt the index. Keys added or mended: {mended:,}" if mended else "The index was sound.")

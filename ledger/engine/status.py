@@ -16,7 +16,7 @@ from ledger.engine.copies import last_backup
 from ledger.engine.engine import Engine
 from ledger.errors import InputError, MissingExtraError
 from ledger.records.kinds.retention import Erasure, Summary
-from ledger.store.backend import UNFINISHED_KEY
+from ledger.store.backend import UNFINISHED_KEY, UNPURGED_KEY
 from ledger.store.view import StoredView
 from ledger.tlog.cosignature import claimed_times
 from ledger.tlog.note import Note
@@ -35,7 +35,7 @@ class Status(Struct, frozen=True, kw_only=True):
     oldest_open_run: str | None
     oldest_open_age: float | None  # since its first record
     gaps: int
-    unfinished_erasures: int  # notices of erasure or pruning whose text may still be in the store
+    unfinished_erasures: int  # notices of erasure or pruning whose text may still be in the store, or in its WAL
     anchor_age: float | None
     monitor_age: float | None
     backup_age: float | None
@@ -101,8 +101,10 @@ def status(engine: Engine) -> Status:
     runs = view.listed_runs()
     unsealed = view.unsealed(runs)
     first = next(iter(view.run_entries(unsealed[0]))).record if unsealed else None
-    begun = engine.backend.get(UNFINISHED_KEY)
-    queued = [view.notices_since(kind, int.from_bytes(begun)) for kind in (Erasure, Summary) if begun]
+    begun, unpurged = map(engine.backend.get, (UNFINISHED_KEY, UNPURGED_KEY))
+    erasing = min(filter(None, (begun, unpurged)), default=None)
+    queued = view.notices_since(Summary, int.from_bytes(begun)) if begun else []
+    queued += view.notices_since(Erasure, int.from_bytes(erasing)) if erasing else []
     statements = [Statement.open(each.statement.encode())[0] for each in statements_of(view)]
     used, free = engine.backend.disk()
     return Status(
@@ -114,7 +116,7 @@ def status(engine: Engine) -> Status:
         oldest_open_run=first.run if first else None,
         oldest_open_age=_age(first.time / 1e6) if first else None,
         gaps=sum(1 for _ in view.by_kind("gap")),
-        unfinished_erasures=sum(map(len, queued)),
+        unfinished_erasures=len(queued),
         anchor_age=_age(max(_anchor_times(view), default=0)),
         monitor_age=_age(max((each.seconds for each in statements), default=0)),
         backup_age=_age(last_backup(engine.backend) / 1e6),

@@ -102,6 +102,8 @@ def could_be_missing(view: LogView, run: str | None, *omissions: Code) -> list[C
 
 def _words(view: LogView, omission: Code, run: str | None) -> str:
     the_run = "a run" if run is None else f"run {run!r}"
+    if omission is Code.MISSING_RECORDS and run is None and view.vouched and view.holds_whole(view.vouched.run):
+        return f"This proof has all of run {view.vouched.run!r}, and of other runs only what bears on it."
     if omission is Code.MISSING_RECORDS:
         no_seal = "" if run is None or view.seal(run) else ", and there is no seal in it"
         return (

@@ -181,6 +181,7 @@ def test_erased_text_leaves_recycled_wal_files_or_the_receipt_says_why_not(cli):
 
         first_line = erase()
         assert "not finished" in first_line and files_holding(server, secret.encode())
+        assert cli("status", address, "--json").json["unfinished_erasures"] == 1
         scrubbed = cli("scrub", address)
         assert scrubbed.code == 3 and "GRANT" in scrubbed.err
         server.run(first_line[first_line.index("GRANT") :])
@@ -189,4 +190,5 @@ def test_erased_text_leaves_recycled_wal_files_or_the_receipt_says_why_not(cli):
         assert "not finished" in first_line and "replication slot" in first_line
         server.run("SELECT pg_drop_replication_slot('behind')")
         assert cli("scrub", address).code == 0 and files_holding(server, secret.encode()) == []
+        assert cli("status", address, "--max-unfinished-erasures", 0).code == 0
         assert "not finished" not in erase()

@@ -1,7 +1,7 @@
 """Destroys what the log says is gone, and finishes what a killed erasure or compression left undone.
 
 One key holds a place in the log, and the removals from there on are the queue of destruction. The transaction that logs
-a removal opens the queue if it is closed. `begin` and `finish` need the maintenance lock.
+a removal opens the queue if it is closed. `begin`, `finish` and `purge` need the maintenance lock.
 """
 
 from __future__ import annotations
@@ -22,7 +22,8 @@ from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.segment import Span, frame_spans
 from ledger.records.view import Entry, LogView
-from ledger.store.backend import UNFINISHED_KEY, Busy, Transaction
+from ledger.store.address import local_folder
+from ledger.store.backend import UNFINISHED_KEY, UNPURGED_KEY, Busy, Transaction
 from ledger.store.bodies import destroy
 from ledger.store.view import StoredView
 
@@ -59,9 +60,24 @@ def finish(engine: Engine) -> None:
     def close(txn: Transaction, now: StoredView) -> None:
         has_more = any(now.notices_since(kind, view.size) for kind in (Erasure, Summary))
         txn.put_many({UNFINISHED_KEY: view.size.to_bytes(8) if has_more else b""})
+        if erasures and not local_folder(engine.backend.address):
+            txn.put_many({UNPURGED_KEY: min(begun, txn.get(UNPURGED_KEY) or begun)})
         txn.commit()
 
     engine.writer.update(close)
+
+
+def purge(engine: Engine) -> str | None:
+    """Clear a server's copies of what was destroyed. If some stay, return why, and what to do."""
+
+    def note(txn: Transaction, _: StoredView) -> None:
+        txn.put_many({UNPURGED_KEY: b""})
+        txn.commit()
+
+    unfinished = engine.backend.blobs.purge()
+    if not unfinished and engine.backend.get(UNPURGED_KEY):
+        engine.writer.update(note)
+    return unfinished
 
 
 def finish_if_idle(engine: Engine) -> None:
@@ -79,7 +95,7 @@ def scrub(engine: Engine) -> None:
     def destroy_all() -> None:
         begin(engine, again=True)
         finish(engine)
-        if unfinished := engine.backend.blobs.purge():
+        if unfinished := purge(engine):
             raise StorageError(f"the text is not all destroyed: {unfinished}")
 
     engine.require_writable()

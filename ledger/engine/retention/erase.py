@@ -219,7 +219,7 @@ def _destroy(engine: Engine) -> str | None:
     """Return what still holds the text in the store, if anything does."""
     try:
         destroy.finish(engine)
-        return engine.backend.blobs.purge()
+        return destroy.purge(engine)
     except (StorageError, VerificationError) as error:
         raise type(error)(
             f"the erasure is logged and its text can no longer be read, but it may not be destroyed yet: {error}. "

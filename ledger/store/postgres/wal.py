@@ -32,7 +32,7 @@ def clear_wal(connection: Connection) -> str | None:
     if grants := [f"GRANT {grant} TO {role};" for grant, has in zip(_GRANTS, rights, strict=True) if not has]:
         return (
             "PostgreSQL's WAL files may still hold the text. Have a superuser run this in the ledger's database, and "
-            f"erase again: {' '.join(grants)}"
+            f"erase again or scrub: {' '.join(grants)}"
         )
     last_with_text = _switch(connection)
     for pause in _PAUSES:
@@ -44,5 +44,5 @@ def clear_wal(connection: Connection) -> str | None:
             return None
     return (
         "PostgreSQL keeps WAL files that may hold the text, for a replication slot, the archiver or wal_keep_size. "
-        "Let those catch up, or set wal_keep_size to 0, and erase again."
+        "Let those catch up, or set wal_keep_size to 0, and erase again or scrub."
     )
