@@ -136,8 +136,8 @@ class Recorder(Committer):
             return self._named_run or self._pseudonym(str(thread))
         except InputError as error:
             raise InputError(
-                f"a thread's run is named with the ledger's secret, and {error}. Open it for writing, or look for the "
-                "id in the runs' metadata, as `thread_id`"
+                f"a thread's run is named with the ledger's secret, and {error}. Open it for writing, or use "
+                "`ledger runs --thread` where its keys are"
             ) from None
 
     def latest_decision(self, run: str | None = None, *, agent: str | None = None) -> RecordRef | None:

@@ -44,6 +44,7 @@ class Invocation:
     resumes: bool = False
     id: str | None = None
     reports_all: bool = False
+    thread: str | None = field(default=None, init=False)  # its pseudonym, since the id may name a person
     turns: list[str] = field(default_factory=list, init=False)  # other texts that a person gave, such as approvals
     earlier: list[RecordRef] | None = field(default=None, init=False)  # covers those earlier invocations
     inputs: list[RecordRef] | None = field(default=None, init=False)  # covers `given`

@@ -537,5 +537,5 @@ class Mapper:
 
     def _callers_facts(self) -> dict[str, Any]:
         invocation = self._drafter.invocation
-        metadata = mask_variables(invocation.metadata or {})
-        return {"metadata": self.clean(metadata or None), "tags": self.clean(invocation.tags or None)}
+        metadata, tags = self.clean(mask_variables(invocation.metadata or {})), self.clean(invocation.tags)
+        return {"metadata": metadata or None, "tags": tags or None, "thread": invocation.thread}

@@ -19,7 +19,7 @@ from ledger.integrations.openai_agents import LedgerHooks
 from ledger.integrations.recorder import Recorder
 from ledger.mapping.mapper import Mapper, Message
 from tests.integrations import test_openai_agents as sdk
-from tests.integrations.helpers import calls, mapped, model
+from tests.integrations.helpers import calls, everything, mapped, model
 from tests.integrations.test_langchain import ASK, analyst, graph_of
 
 
@@ -119,12 +119,13 @@ def test_the_stored_run_tells_which_calls_never_finished(ledger):
 
 
 @each_adapter
-def test_a_threads_id_finds_its_run_on_a_read_only_ledger(ledger, address, program):
-    run = program(ledger, "ticket-7").run_of("ticket-7")
-    with Ledger.open(address, readonly=True) as reader:
-        with pytest.raises(InputError, match=r"secret.*read-only.*thread_id"):
-            Recorder(reader).run_of("ticket-7")
-        assert mapped(reader, "model_call", run)[0].details["metadata"]["metadata"] == {"thread_id": "ticket-7"}
+def test_only_the_ledgers_secret_links_a_thread_to_its_run(ledger, address, program):
+    run = program(ledger, "ann@example.com").run_of("ann@example.com")
+    program(ledger, "ann@example.com", run="r")
+    assert "ann@" not in everything(ledger) and ledger.runs() == [run, "r"]
+    assert mapped(ledger, "model_call")[0].details["metadata"]["thread"] == run
+    with Ledger.open(address, readonly=True) as reader, pytest.raises(InputError, match=r"secret.*read-only.*--thread"):
+        Recorder(reader).run_of("ann@example.com")
 
 
 def interrupted(work, line):

@@ -330,8 +330,8 @@ class LedgerCallbackHandler(Recorder, GraphCallbackHandler):
 
     def _in_place(self, running: Running, event: Event[Result], branch: Branch | None = None) -> Event[Result]:
         def in_place(mapper: Mapper) -> Result:
-            if (invoked := running.invoked).is_named and invoked.thread:  # its id may name a person
-                invoked.invocation.lane = self._pseudonym(invoked.thread)
+            if (invoked := running.invoked).is_named and invoked.thread:  # so the run's name does not tell it
+                invoked.invocation.lane = invoked.invocation.thread = self._pseudonym(invoked.thread)
             with mapper.at(branch or running.branch):
                 return event(mapper)
 

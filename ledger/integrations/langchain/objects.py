@@ -103,7 +103,8 @@ def read_reports(response: LLMResult | None) -> tuple[Any, dict[str, Any]]:
 
 
 def callers_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in metadata.items() if not str(key).startswith(_OWN_METADATA)}
+    """Leave out what the frameworks add. LangGraph copies a thread's id there, which may name a person."""
+    return {k: value for k, value in metadata.items() if k != "thread_id" and not str(k).startswith(_OWN_METADATA)}
 
 
 def is_graph(value: object, kind: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Unpack
 from weakref import WeakKeyDictionary, finalize
@@ -24,6 +25,7 @@ from agents import (
 )
 from agents.tool_context import ToolContext
 
+from ledger.errors import LedgerError
 from ledger.integrations.committer import Begun, Event, Result
 from ledger.integrations.openai_agents.events import Failure, Followed, OpenCall, model_call, tool_result
 from ledger.integrations.openai_agents.items import read_items
@@ -221,7 +223,9 @@ class LedgerHooks(Recorder, Watcher, RunHooks[Any]):
         invocation = root.branch.invocation
         invocation.concerns(metadata.get("ledger_subjects"))
         invocation.metadata = {key: value for key, value in metadata.items() if not str(key).startswith("ledger_")}
-        invocation.metadata |= {"thread_id": group} if group else {}
+        if group and self._named_run:  # so the run's name does not tell it
+            with suppress(LedgerError):  # a remote ledger is out of reach, which the writes will report
+                invocation.thread = self._pseudonym(str(group))
         if self._named_run or group or (trace and trace.trace_id != "no-op"):
             run = self._enter_thread(group or (trace and trace.trace_id))
         else:  # with tracing off, a trace has no id
