@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ledger.cli.output import json_option, print_json, say, section, table
-from ledger.cli.sources import run_option, source_argument
+from ledger.cli.sources import source_argument
 from ledger.lineage.text.texts import Status, opening, shortened
 
 if TYPE_CHECKING:
@@ -79,12 +79,14 @@ def say_origin(value: Value, run: str) -> None:
 
 @click.command("trace")
 @source_argument
-@run_option
+@click.option("--run", metavar="RUN", help="The run's name, which is required.")
 @click.option("--record", metavar="NAME", help="A record's name or id. By default, all that the run's agents said.")
 @click.option("--value", metavar="TEXT", help="Follow only this value, or these words.")
 @json_option
-def trace_command(source: Queries, run: str, record: str | None, value: str | None, as_json: bool) -> None:
+def trace_command(source: Queries, run: str | None, record: str | None, value: str | None, as_json: bool) -> None:
     """Where did each identifier, number, date, address and passage come from?"""
+    if run is None:
+        raise click.UsageError("name the run with --run; `ledger runs SRC --grep TEXT` lists those that have a text")
     trace = source.trace(run, record, value=value)
     if as_json:
         print_json(trace.as_json())

@@ -174,8 +174,7 @@ class Cards:
         return tag("span.muted", words)
 
     def _title(self, record: Recorded) -> Child:
-        is_agents = isinstance(record.entry.record, Contribution)
-        return title(record, self._sheet.may_quote(record.run)) if is_agents else f"{record.kind} by the operator"
+        return title(record, self._sheet.may_quote(record.run))
 
     def card(self, record: Recorded) -> Html:
         sheet, key = self._sheet, record.entry.hash

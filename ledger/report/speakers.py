@@ -2,6 +2,7 @@
 
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.text.texts import facts_of
+from ledger.records.kinds.base import Contribution
 from ledger.report.markup import Child, Html, name, tag
 from ledger.report.text import one_line
 
@@ -65,6 +66,8 @@ def speaker(record: Recorded, may_quote: bool) -> Html:
 
 def title(record: Recorded, may_quote: bool) -> Child:
     """Say what a record is and where it comes from. Its name may be a generated one, so it is not used."""
+    if not isinstance(record.entry.record, Contribution):
+        return f"{record.kind} by the operator"
     sort = sort_of(record)
     source = source_named(record) if may_quote and sort in ("evidence", "document") else None
     return [

@@ -1,7 +1,8 @@
 """The viewer's pages: the report's parts, made on demand for a source of any size."""
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any, cast
 from urllib.parse import urlencode
 
@@ -12,8 +13,9 @@ from ledger.lineage.preservation.manifest import Receipted
 from ledger.lineage.queries import Queries
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.runs import RunCriteria, Runs, parse_where
-from ledger.lineage.selection import texts_in
+from ledger.lineage.selection import folded, texts_in
 from ledger.records.names import NO_RUN
+from ledger.records.view import LogView
 from ledger.report.document import page
 from ledger.report.markup import Child, Html, listed, name, tag
 from ledger.report.notices import history
@@ -27,6 +29,7 @@ from ledger.report.text import one_line, sentence
 PAGE_RUNS = 25
 PAGE_RECORDS = 2_000  # that one page judges or draws
 PAGE_HITS = 50
+_SHORTEST_ID = 8  # digits; fewer are the start of some id by chance
 
 Query = Mapping[str, str]
 
@@ -174,7 +177,7 @@ class Viewer:
         )
         more = tag("a", "all such runs", href=self.address(name=words)) if len(runs) > PAGE_RUNS else None
         found = sheet.source.records(grep=words)
-        hits = list(islice(found, skip, skip + PAGE_HITS + 1))
+        hits = list(islice(_with_named(sheet.view, found, words), skip, skip + PAGE_HITS + 1))
         by_agent = tag("a", "runs that have an agent of this name", href=self.address(agent=words))
         further = tag("a", "Further results", href=self.address(q=words, skip=skip + PAGE_HITS))
         return tag(
@@ -184,18 +187,33 @@ class Viewer:
             if runs
             else None,
             tag("ol.hits", (self._hit(each, words) for each in hits[:PAGE_HITS]), start=skip + 1),
-            tag("p", further if len(hits) > PAGE_HITS else "No further text has it." if hits else "No text has it."),
-            tag("p.muted", "Only texts and the names of runs were searched. See also the ", by_agent, "."),
+            tag(
+                "p", further if len(hits) > PAGE_HITS else "No further record has it." if hits else "No record has it."
+            ),
+            tag("p.muted", "Texts, ids, and the names of records and runs were searched. See also the ", by_agent, "."),
             _limits(found),
         )
 
     def _hit(self, record: Recorded, words: str) -> Html:
-        texts = list(texts_in([record.content, *record.details.values()]))
-        text, at = next(((each, at) for each in texts if (at := each.lower().find(words.lower())) >= 0), (texts[-1], 0))
+        texts = [*texts_in([*record.details.values(), record.content]), f"Name: {record.name}", f"Id: {record.id}"]
+        text, at = next(((each, at) for each in texts if (at := each.lower().find(words.lower())) >= 0), (texts[0], 0))
         place: Child = [tag("b", name(record.run)), ": ", title(record, True)] if record.run else "History"
         where = f"{self.address(run=record.run, at=record.index, q=words)}#r{record.index}"
         href = where if record.run else f"{self.address(history=1, q=words)}#notice{record.index}"
         return tag("li", tag("a", place, href=href), tag("div.snippet", one_line(text[max(0, at - 60) :], 220)))
+
+
+def _with_named(view: LogView, found: Iterable[Recorded], words: str) -> Iterator[Recorded]:
+    """Yield `found`, and between them the records whose id, or a word of whose name, starts with `words`."""
+    wanted, start = folded(words), 0
+    starts_word, may_be_id = re.compile(rf"(?<![0-9a-z]){re.escape(wanted)}").search, len(wanted) >= _SHORTEST_ID
+    for hit in chain(found, [None]):
+        for entry in view.entries(start, hit.index if hit else None):
+            if (own := entry.record.name) and (starts_word(folded(own)) or (may_be_id and entry.id.startswith(wanted))):
+                yield Recorded(view, entry)
+        if hit:
+            yield hit
+            start = hit.index + 1
 
 
 def _limits(answer: Answer) -> Iterator[Html]:

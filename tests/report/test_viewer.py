@@ -181,3 +181,22 @@ def test_a_search_ignores_outer_spaces_and_leads_to_an_agent(ledger, address, se
     assert "Credit score 612" in plain(ask(url, q=" score 612 ").text)
     assert runs_on(ask(url, q=" ")) == ["appeal", "loan"]
     assert runs_on(follow(url, ask(url, q="skeptic"), "runs that have an agent")) == ["appeal"]
+
+
+def test_a_search_finds_names_and_ids_also_of_records_without_text(ledger, address, serve):
+    run = ledger.run("claim-7")
+    agent = run.agent("clerk")
+    erased = agent.evidence("Gone", name="second-Invoice")
+    agent.evidence("An invoice", name="invoice")
+    agent.evidence("Other", name="noinvoice")
+    run.seal()
+    ledger.erase(erased, reason="asked")
+    url, seal = serve(address), next(ledger.records(kind="seal"))
+
+    def found(words):
+        return list(map(int, re.findall(r'#r([0-9]+)"', ask(url, q=words).text)))
+
+    assert found("INVOICE") == [erased.index, ledger.get("invoice", run=run).index]
+    assert found(erased.id) == found(erased.id[:8].upper()) == [erased.index]
+    assert found(seal.id) == [seal.index] and "seal by the operator" in ask(url, q=seal.id).text
+    assert "run=claim-7" in ask(url, q="aim-7").text

@@ -218,3 +218,11 @@ def test_another_spelling_is_followed_in_a_record_and_alone(ledger, run, source,
     agent.decide(f"So {said}.", name="answer", evidence=[agent.evidence(source, name="source")])
     for value in (None, said):
         assert origins(ledger.trace(run, "answer", value=value)) == [(said, "evidence", "source")]
+
+
+@pytest.mark.parametrize("only", [False, True])
+@pytest.mark.parametrize(("said", "status"), [("$2,027", "model"), ("$2027", "model"), ("2027", "evidence")])
+def test_the_year_of_a_date_is_no_source_of_an_amount(ledger, run, said, status, only):
+    agent = run.agent("agent")
+    agent.decide(f"It is {said}", evidence=[agent.evidence("Today is 2027-01-02")])
+    assert [each.status for each in ledger.trace(run, value=said if only else None).values] == [status]

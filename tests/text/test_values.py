@@ -17,7 +17,7 @@ def stated(text):
 
 def holds(source, value):
     ((meaning, _),) = Meanings().stated_in(Folded(value))
-    return meaning.key in Meanings().held_by(Folded(source))
+    return not {meaning.key, meaning.or_else}.isdisjoint(Meanings().held_by(Folded(source)))
 
 
 @pytest.mark.parametrize(
@@ -71,6 +71,8 @@ def test_values_and_their_places(text, kind, values):
         ("0.50", ".5"),
         ("-250", "250"),
         ("card_7334", "7334"),
+        ("x.org/orders/123", "123"),
+        *[("2027", each) for each in ("$2027", "2,027")],
         *[("2024-05-20T09:00:00", each) for each in ("May 20", "20 May 2024", "20.5.2024", "5月20日", "2024", "9 am")],
         ("pol\u2011w7", "POL-W7"),
         (json.dumps(json.dumps("\nrené_7")), "RENE\u0301_7"),
@@ -88,6 +90,11 @@ def test_the_same_by_meaning(source, value):
     [
         *[(each, "1,830") for each in ("18,300", "11,830", "1.830", "1,830.5", "A1830", "1,830 million")],
         ("18,300", "300"),
+        *[
+            (source, amount)
+            for source in ("2027-01-02", "May 2027", "05/06/2027", "card_2027", "+49 30 555 2027", "x.org/2027/a")
+            for amount in ("$2,027", "$2027", "2027.00", "2027 EUR", "USD 2027", "2027€", "2027kg", "2 027")
+        ],
         ("4 250,50", "250,50"),
         ("14 марта 2026", "14 мая 2026"),
         ("https://x.org/A_(b)", "https://x.org/A_(c)"),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Container, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, count, islice
 
 from ledger.engine.retention.age import Age
 from ledger.lineage.reading import find_record
@@ -25,17 +26,21 @@ _COPY, _SELECTED, _SUBJECTS = 1, 2, 3
 _PRUNED, _ERASED = 1, 2
 
 _TOGETHER = 1_024  # records in memory at once, and in one commit, so that writers get their turns
+_BETWEEN_PAUSES = 256  # records; beside a thread that never pauses, a writer waits 5 ms at each system call
 _RUNS_SEARCHED = 16  # with more, it is quicker to check the index of every record
 _WAITING, _WAITED = "waiting/", "waited/"  # names of raw spans, and of the notes that say in which run those are
 _ABOUT_RUNS = [kind for kind in KINDS if issubclass(kind, Notice) and "of_run" in kind.__struct_fields__]
 
 
-def positions(marks: bytearray, value: int = 1) -> Iterator[int]:
+def _positions(marks: bytearray, value: int = 1) -> Iterator[int]:
     """Yield the places of `value` in order, also those that are set further on meanwhile."""
-    index = marks.find(value)
-    while index >= 0:
+    index = -1
+    for number in count(1):
+        if (index := marks.find(value, index + 1)) < 0:
+            return
         yield index
-        index = marks.find(value, index + 1)
+        if number % _BETWEEN_PAUSES == 0:
+            time.sleep(0)
 
 
 class ErasurePlan:
@@ -66,21 +71,21 @@ class ErasurePlan:
         if records is None:
             self._keep_subjects()
         resting = self._resting_on(self.targets(), RESTS_ON)
-        self.decisions = [index for index in positions(resting) if needs_evidence(view, view.at(index))]
+        self.decisions = [index for index in _positions(resting) if needs_evidence(view, view.at(index))]
         kinds = ["erasure", "summary", "hold", "continuation", *(["subjects"] if selection.subject else [])]
         runs = self._runs - {""}
         check_indexed(view.snapshot, [*kinds, *runs] if len(runs) <= _RUNS_SEARCHED else None)
 
     def targets(self) -> Iterator[int]:
         """Yield the indexes of the bodies that go, in log order."""
-        return positions(self._going.translate(b"\0" + b"\1" * 255))
+        return _positions(self._going.translate(b"\0" + b"\1" * 255))
 
     def batches(self) -> Iterator[list[Entry]]:
         """Yield the records whose bodies go, as many at a time as belong in one commit."""
         return _batched(self._entries(_COPY, _SELECTED, _SUBJECTS))
 
     def _entries(self, *reasons: int) -> Iterator[Entry]:
-        return (self.view.at(index) for reason in reasons for index in positions(self._going, reason))
+        return (self.view.at(index) for reason in reasons for index in _positions(self._going, reason))
 
     def _select(self, selection: Selection, before: int | None) -> Iterator[Entry]:
         view, age = self.view, None if before is None else Age(self.view, before)
@@ -166,7 +171,7 @@ class ErasurePlan:
         copies: Iterable[Entry] = (entry for run in raw_runs for entry in view.run_entries(run, _WAITING))
         if any(view.by_kind("turn")):
             resting = map(
-                view.at, positions(self._resting_on((each.index for each in quotable()), RESTS_ON | {"produced"}))
+                view.at, _positions(self._resting_on((each.index for each in quotable()), RESTS_ON | {"produced"}))
             )
             near = chain((entry for run in runs for entry in view.run_entries(run)), resting)
             copies = chain(copies, (entry for entry in _with_their_turns(view, near) if entry.record.kind == "turn"))
@@ -195,7 +200,7 @@ class ErasurePlan:
         reached, resting = bytearray(view.size), bytearray(view.size)
         for index in indexes:
             reached[index] = 1
-        for entry in map(view.at, positions(reached)):
+        for entry in map(view.at, _positions(reached)):
             for later in view.dependants(entry):
                 if not resting[later.index] and any(
                     link.id == entry.hash and link.relation in relations for link in later.record.links

@@ -1,7 +1,8 @@
 """Finds identifiers, numbers, dates and addresses in folded text, and says what each means.
 
 Two values are the same if their keys are. A value also holds the keys that it implies: a full date holds its day
-without the year, and an address holds the identifiers in it.
+without the year, and an address holds the identifiers in it. Digits that are a part of something else, as a year
+is of a date, have a key that starts with "#". Bare digits may mean either; an amount never means such a part.
 """
 
 import re
@@ -116,6 +117,11 @@ _PLAIN = re.compile(
     r"((?:[1-9][0-9]{0,17}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,5})(?:\.[0-9]{2,9}(?<!0))?)"
     rf"|(?!{_CURRENCIES})[a-z][a-z_-]{{0,30}}(?:(?<=[-_])([0-9]{{4,30}})|[0-9]{{1,30}})"
 )
+_SIGNS = "$\u20ac\xa3\xa5\u20b9\u20bd\u20a9"
+_AMOUNT = re.compile(  # digits with a currency before or after them
+    rf"(?<=[{_SIGNS}])|(?<=[{_SIGNS}] )|(?<=\b(?:usd|eur|gbp|chf|jpy|cny|inr) )"
+    rf"|[0-9]++ ?(?:[{_SIGNS}%\u5143\u5186\uc6d0]|(?:{_CURRENCIES}|dollars?|euros?|pounds?)\b)(?! ?[0-9])"
+)
 _DIGITS = re.compile("[0-9]+")
 _LONG_DIGITS = re.compile("(?<![^-_])[0-9]{4,}(?![^-_])")
 _NUMBER_PARTS = re.compile(r"(-?)[^0-9.]*((?:[0-9.,']| (?=[0-9]))+)(e[-+][0-9]+)? ?(.*)")
@@ -136,6 +142,11 @@ class Meaning(Struct, frozen=True, gc=False):
 
 def _meaning(kind: Kind, key: str, *implied: str) -> Meaning:
     return Meaning(kind, key, (key, *implied))
+
+
+def _part(word: str) -> str:
+    """Return the key of a part of a date, an identifier or an address."""
+    return f"#{word}" if word.isdigit() and word[0] != "0" else word
 
 
 def _number(token: str) -> Meaning:
@@ -159,15 +170,15 @@ def _number(token: str) -> Meaning:
 def _in_groups(token: str) -> Meaning:
     groups = re.findall("[a-z0-9]+", token)
     key, national = "".join(groups), "".join(groups[1:]) * token.startswith("+")
-    return Meaning("identifier", key, tuple(filter(None, (key, national, *groups))), national)
+    return Meaning("identifier", key, tuple(filter(None, (key, national, *map(_part, groups)))), national)
 
 
 def _date(year: int | None, month: int, day: int | None) -> Meaning:
     if year is None:
         return _meaning("date", f"--{month}-{day}")
     if day is None:
-        return _meaning("date", f"{year}/{month}", str(year))
-    return _meaning("date", f"{year}/{month}/{day}", f"--{month}-{day}", f"{year}/{month}", str(year))
+        return _meaning("date", f"{year}/{month}", f"#{year}")
+    return _meaning("date", f"{year}/{month}/{day}", f"--{month}-{day}", f"{year}/{month}", f"#{year}")
 
 
 def _dated(form: str, token: str) -> Meaning:
@@ -183,7 +194,7 @@ def _dated(form: str, token: str) -> Meaning:
             return _date(year, second, first)
         if second > 12:
             return _date(year, first, second)
-        return _meaning("date", f"{first}/{second}/{year}", str(year))  # which is the month is not certain
+        return _meaning("date", f"{first}/{second}/{year}", f"#{year}")  # which is the month is not certain
     if form == "other_language":
         month = next(filter(None, map(OTHER_MONTHS.get, token.split())))
     else:
@@ -201,7 +212,7 @@ def _time(token: str) -> Meaning:
 def _address(token: str) -> Meaning:
     key = token.removeprefix("https://").removeprefix("http://").removeprefix("www.").rstrip("/")
     parts = [part for part in re.split("[/@?&=#:]", key) if part]
-    inner = [word for word in re.findall(_WORDS, key) if _DIGITS.search(word)]
+    inner = [_part(word) for word in re.findall(_WORDS, key) if _DIGITS.search(word)]
     pages = [key.partition(mark)[0].rstrip("/") for mark in "?#"]
     return _meaning("address", key, *pages, *(part for part in parts if "." in part), *inner)
 
@@ -210,9 +221,11 @@ def meaning_of(token: str) -> Meaning | None:
     """Return what one match of the scan means, or None if it is only a word."""
     if not token or token.isalpha():
         return None
+    if token.isdigit() and token.isascii() and token[0] != "0" and len(token) <= _LONGEST_TOKEN:
+        return Meaning("number", token, (token, part := f"#{token}"), part)
     if plain := _PLAIN.fullmatch(token):  # most are, and this takes a fifth of the time
         key = token.replace(",", "")
-        return Meaning("number" if plain[1] else "identifier", key, (key, plain[2]) if plain[2] else (key,))
+        return Meaning("number" if plain[1] else "identifier", key, (key, _part(plain[2])) if plain[2] else (key,))
     matched = _FORMS.fullmatch(token)
     form = matched and matched.lastgroup
     if form in ("address", "ip"):
@@ -239,7 +252,7 @@ def meaning_of(token: str) -> Meaning | None:
     if form and form != "number":
         return _time(token) if form == "time" else _dated(form, token)
     # "card_7334" holds 7334, so the card that ends so is the person's. The reverse is the model's own guess.
-    return _meaning("identifier", token, *_LONG_DIGITS.findall(token)) if _DIGITS.search(token) else None
+    return _meaning("identifier", token, *map(_part, _LONG_DIGITS.findall(token))) if _DIGITS.search(token) else None
 
 
 class Meanings(dict[str, Meaning | None]):
@@ -258,6 +271,8 @@ class Meanings(dict[str, Meaning | None]):
         """Yield each value with its place in the text as it was recorded."""
         for token in _TOKEN.finditer(text.text):
             if token[1] and (meaning := self[token[1]]):
+                if meaning.or_else.startswith("#") and _AMOUNT.match(text.text, token.start(1)):
+                    meaning = _meaning("number", meaning.key)
                 yield meaning, text.span(*token.span(1))
 
 
