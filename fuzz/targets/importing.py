@@ -13,13 +13,13 @@ from ledger import (
 from ledger.api.ledger import engine_of
 from ledger.importers import import_events, import_file, import_otlp
 from ledger.importers.documents import read_values, spread
-from ledger.importers.summary import Tally
+from ledger.importers.summary import ImportCounts
 from ledger.importers.traces.conventions import read, read_log
-from ledger.importers.traces.drafting import Runs, TraceDrafts
+from ledger.importers.traces.drafting import DraftedRuns, TraceDrafts
 from ledger.importers.traces.importing import read_traces
 from ledger.importers.traces.intake import intake_of
 from ledger.importers.traces.layouts import is_trace, read_signals
-from ledger.importers.traces.span import Log
+from ledger.importers.traces.span import LogRecord
 from ledger.importers.traces.tree import Tree
 from ledger.importers.traces.waiting import Waiting
 from ledger.importers.transcripts.drafting import Script
@@ -224,7 +224,7 @@ def raw_spans(_):
             return None
         writer, reader = Waiting(), Waiting()
         for signal in filter(None, read_signals(value)):
-            operation = (read_log if isinstance(signal, Log) else read)(signal, Memo()).cleaned(Cleaner())
+            operation = (read_log if isinstance(signal, LogRecord) else read)(signal, Memo()).cleaned(Cleaner())
             reader.read(writer.add(operation, 1.0), "")
             assert reader.has(operation) and len(reader.operations) == len(writer.operations)
         return True
@@ -242,7 +242,7 @@ def drafts(_):
         first = next((value for _, value in spread(values)), None)
         if is_trace(first):
             for trace, operations in read_traces(spread(values))[0].items():
-                TraceDrafts(Runs(None, None), Tree(trace, "run"), operations, is_file=True).count(Tally())
+                TraceDrafts(DraftedRuns(None, None), Tree(trace, "run"), operations, is_file=True).count(ImportCounts())
             return True
         found = conversations_in(first, iter(values)) if is_transcript(first) else ()
         return [Script(each).drafts("run") for _, conversations, _ in found for each in conversations]

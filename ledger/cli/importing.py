@@ -12,13 +12,10 @@ from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.errors import InputError
 from ledger.importers.files import import_file
 from ledger.importers.summary import Imported, sum_of
+from ledger.lineage.phrases import plural
 
 _MOST_LISTED = 5
 _MOST_LINES = 10
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _advance(bar: Callable[[int, int], None], before: int, total: int, done: int, _: int) -> None:
@@ -31,14 +28,14 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _understood(result: Imported) -> str:
-    agents = _counted(len(result.agents), "agent") + (f" ({_listed(result.agents)})" if result.agents else "")
-    calls = [] if result.format == "events" else [_counted(result.model_calls, "model call")]
-    decisions, gaps = _counted(result.decisions, "decision"), _counted(result.gaps, "gap")
-    return ", ".join([_counted(len(result.runs), "run"), agents, *calls, decisions, gaps])
+    agents = plural(len(result.agents), "agent") + (f" ({_listed(result.agents)})" if result.agents else "")
+    calls = [] if result.format == "events" else [plural(result.model_calls, "model call")]
+    decisions, gaps = plural(result.decisions, "decision"), plural(result.gaps, "gap")
+    return ", ".join([plural(len(result.runs), "run"), agents, *calls, decisions, gaps])
 
 
 def _tell(path: str, result: Imported) -> None:
-    added = f"{_counted(result.records, 'record')} added to"
+    added = f"{plural(result.records, 'record')} added to"
     if not result.records:  # a note may say that something was left out
         added = "nothing added to" if result.notes else "already in"
     say(f"{path} ({result.format}): {added} {'run' if len(result.runs) == 1 else 'runs'} {_listed(result.runs)}")
@@ -101,7 +98,7 @@ def import_command(
                 )
                 before += size
     except InputError as error:
-        earlier = f" The {_counted(len(results), 'file')} before it went in, and none after it." if results else ""
+        earlier = f" The {plural(len(results), 'file')} before it went in, and none after it." if results else ""
         raise type(error)(
             f"{error}{'' if str(error).endswith('?') else '.'} Nothing of this file was added.{earlier}"
         ) from None
@@ -116,6 +113,6 @@ def import_command(
         fields = {field: value for field, value in total._asdict().items() if field != "format"}
         print_json({**fields, "warnings": warnings, "files": each})
     elif len(files) > 1:
-        say(f"{_counted(total.records, 'record')} added; the {len(files):,} files hold {_understood(total)}.")
+        say(f"{plural(total.records, 'record')} added; the {len(files):,} files hold {_understood(total)}.")
         if warnings:
-            say(f"See {_counted(len(warnings), 'warning')} above.")
+            say(f"See {plural(len(warnings), 'warning')} above.")

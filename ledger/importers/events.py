@@ -1,18 +1,18 @@
-"""Events: the recording calls as JSON objects. A field has the name of the call's argument."""
+"""Events: the recording calls as JSON objects. Most fields have the name of the call's argument."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ledger.api.ledger import Ledger, engine_of
 from ledger.errors import InputError
 from ledger.importers.documents import Place, Placed, error_at, read_values, spread
-from ledger.importers.removed import commit_unremoved
-from ledger.importers.stream import as_draft
-from ledger.importers.summary import Imported, Tally
+from ledger.importers.removed import unremoved
+from ledger.importers.stream import Drafts, commit_drafts
+from ledger.importers.summary import ImportCounts, Imported
 from ledger.recording import marks
 from ledger.recording.agent import Author
 from ledger.recording.handle import Handle
@@ -111,9 +111,13 @@ def _shape_error(event: Any) -> InputError:
     return _unknown("kind", event["kind"], EVENT_KINDS)
 
 
+def _as_draft(handle: Handle) -> Handle:
+    return handle
+
+
 @lru_cache(maxsize=1024)
 def _author(run: str, agent: str, actor: Any) -> Author[Handle]:
-    return Author(run, agent, as_draft, actor=actor, imported=True)
+    return Author(run, agent, _as_draft, actor=actor, imported=True)
 
 
 def draft_event(event: Any) -> Handle:
@@ -137,11 +141,11 @@ def draft_event(event: Any) -> Handle:
     if type(run) is str and type(agent) is str and "identity" not in fields:
         author = _author(run, agent, actor)
     else:
-        author = Author(run, agent, as_draft, actor=actor, identity=fields.pop("identity", None), imported=True)
+        author = Author(run, agent, _as_draft, actor=actor, identity=fields.pop("identity", None), imported=True)
     return kind.call(author, **fields)
 
 
-def placed_drafts(events: Iterable[Placed]) -> Iterator[tuple[Place, Handle]]:
+def _placed_drafts(events: Iterable[Placed]) -> Drafts:
     for place, event in events:
         try:
             yield place, draft_event(event)
@@ -156,27 +160,39 @@ def _placed(events: bytes | Iterable[Any]) -> Iterable[Placed]:
 
 
 def draft_events(events: bytes | Iterable[Any]) -> dict[Handle, Place]:
-    """Turn parsed events, or the bytes of an events file, into drafts for `ledger.commit`, in order.
+    """Turn parsed events, or the bytes of an events file, into drafts, in order.
 
     Each draft maps to its line or position. Raises InputError, which names the line and the cause.
     """
-    return {handle: place for place, handle in placed_drafts(_placed(events))}
+    return {handle: place for place, handle in _placed_drafts(_placed(events))}
 
 
 def import_events(ledger: Ledger, events: bytes | Iterable[Any]) -> Imported:
-    """Record parsed events, or the bytes of an events file, all or none."""
+    """Record parsed events, or the bytes of an events file, all or none.
+
+    Args:
+        ledger: Where to record them.
+        events: Dictionaries, or JSON or JSON Lines as bytes.
+
+    Raises:
+        InputError: An event is malformed or breaks a rule. The error names it and the cause.
+    """
     held = events if isinstance(events, bytes) else list(events)  # a commit may have to start over
     return import_placed(engine_of(ledger), lambda: _placed(held))
 
 
-def import_placed(ledger: Engine, events: Callable[[], Iterable[Placed]]) -> Imported:
+def import_placed(engine: Engine, events: Callable[[], Iterable[Placed]]) -> Imported:
     """Record events that come with their places in a file. `events` may be called again, to start over."""
-    tally = Tally()
+    counts = ImportCounts()
 
-    def drafts() -> Iterator[tuple[Place, Handle]]:
-        tally.reset()
-        for placed in placed_drafts(events()):
-            tally.count(placed[1].draft)
-            yield placed
+    def counted() -> Drafts:
+        for place, handle in _placed_drafts(events()):
+            counts.count(handle.draft)
+            counts.runs[handle.run] = None
+            yield place, handle
 
-    return tally.result("events", *commit_unremoved(ledger, drafts))
+    def drafts() -> Drafts:
+        counts.reset()
+        return unremoved(engine.view(), counted(), counts.notes)
+
+    return counts.result("events", commit_drafts(engine, drafts))

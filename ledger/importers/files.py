@@ -14,7 +14,7 @@ from ledger.api.ledger import Ledger, engine_of
 from ledger.errors import InputError
 from ledger.importers.documents import Placed, read_values, spread
 from ledger.importers.events import import_placed, is_event
-from ledger.importers.foreign import foreign_layout
+from ledger.importers.refused_layouts import refused_layout
 from ledger.importers.summary import Imported
 from ledger.importers.transcripts.chats import usual_list
 from ledger.importers.transcripts.importing import TranscriptImport, is_transcript
@@ -46,11 +46,19 @@ def import_file(
 ) -> Imported:
     """Record a file of events, transcripts or spans, whole or not at all. What is already there is not added again.
 
-    A transcript's run takes `name`, by default the file's, and a trace's by default the trace id. `people` are those of
-    a transcript's named speakers who are persons. `redact` rewrites each text of a trace.
+    Args:
+        ledger: Where to record it.
+        path: The file. Its shape says what it holds.
+        name: The run's name. By default a transcript's is the file's, and a trace's is its id.
+        people: Those of a transcript's named speakers who are persons.
+        skip_erased: Leave out the conversations that may be ones whose text was erased.
+        differs_from: Runs whose erased text was that of another conversation.
+        redact: Rewrites each text of a trace.
+        progress: Is called with the bytes read so far and the file's size.
 
-    Raises InputError for a file that cannot be read, and ConflictError for a conversation that cannot be told from
-    one whose text was erased. `skip_erased` leaves those out, and `differs_from` names runs that hold other ones.
+    Raises:
+        InputError: The file cannot be read. The error names the line and the cause.
+        ConflictError: A conversation cannot be told from one whose text was erased.
     """
     transcripts = TranscriptImport(
         engine_of(ledger), _run_name(path) if name is None else name, _names(people), skip_erased, _names(differs_from)
@@ -99,7 +107,7 @@ def _refusal(cause: str) -> InputError:
 
 
 def _import(
-    ledger: Engine,
+    engine: Engine,
     read: Callable[[bool], Iterator[Placed]],
     transcripts: TranscriptImport,
     name: str | None,
@@ -118,14 +126,14 @@ def _import(
             yield head
         yield from unread.pop() if unread else read(True)
 
-    if foreign := foreign_layout(first):
-        raise _refusal(f"its layout is not read: it is {foreign}")
+    if refused := refused_layout(first):
+        raise _refusal(f"its layout is not read: it is {refused}")
     is_usual = isinstance(first, dict) and ("role" in first or usual_list(first)) and is_transcript(first)
     if not is_usual and not is_event(first):
         from ledger.importers.traces import importing, layouts
 
         if layouts.is_trace(first):  # it may hold lists of messages too
-            return importing.import_traces(ledger, spread(values()), name, redact)
+            return importing.import_traces(engine, spread(values()), name, redact)
         if not is_transcript(first):
             found = f"an object with the fields {list(first)!r:.200}" if isinstance(first, dict) else f"{first!r:.80}"
             raise _refusal(f"its layout is not known: line {head[0]} has {found}")
@@ -133,4 +141,4 @@ def _import(
         raise InputError("only traces can be redacted; events and transcripts are recorded as they are")
     if is_usual or not is_event(first):
         return transcripts.commit(first, values)
-    return import_placed(ledger, lambda: spread(read(False)))  # events are written for a ledger, and held to its rules
+    return import_placed(engine, lambda: spread(read(False)))  # events are written for a ledger, and held to its rules

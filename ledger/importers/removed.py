@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from ledger.errors import ConflictError
 from ledger.importers.documents import Place, error_at
-from ledger.importers.stream import Drafts, commit_drafts
+from ledger.importers.stream import Drafts
 from ledger.recording.handle import Handle
 from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.names import NO_RUN
@@ -16,36 +15,24 @@ from ledger.records.refs import locate
 from ledger.records.view import Entry
 
 if TYPE_CHECKING:
-    from ledger.engine.engine import Engine
     from ledger.store.view import StoredView
 
 _NAMES_REMEMBERED = 4_096
 
 
-def commit_unremoved(ledger: Engine, drafts: Callable[[], Drafts]) -> tuple[int, list[str], tuple[str, ...]]:
-    """Commit drafts as `commit_drafts` does, but for those that repeat a record whose text is gone.
-
-    Returns the number of leaves added, the runs, and a note for each run whose texts were not all stored.
-    """
+def unremoved(view: StoredView, drafts: Drafts, notes: list[str]) -> Drafts:
+    """Yield the drafts but for those that repeat a record whose text is gone. Each run that loses some gets a note."""
     skipped: Counter[str] = Counter()
-
-    def remaining() -> Drafts:
-        skipped.clear()
-        view = ledger.view()
-        removals = (entry for kind in (Erasure, Summary) for entry in view.run_entries(NO_RUN, kind.prefix()))
-        return _unremoved(view, drafts(), skipped) if any(removals) else drafts()
-
-    added, runs = commit_drafts(ledger, remaining)
-    notes = tuple(
+    removals = (entry for kind in (Erasure, Summary) for entry in view.run_entries(NO_RUN, kind.prefix()))
+    yield from _unremoved(view, drafts, skipped) if any(removals) else drafts
+    notes += (
         f"NOT stored: {count:,} of the texts for run {run!r}, since the records of those names were erased or pruned. "
         "They could be compared only by length. If they are new texts, give them new names."
-        for run, count in skipped.items()
-        if count
+        for run, count in (+skipped).items()
     )
-    return added, list(dict.fromkeys([*runs, *skipped])), notes
 
 
-def _unremoved(view: StoredView, drafts: Drafts, skipped: Counter[str]) -> Iterator[tuple[Place, Handle]]:
+def _unremoved(view: StoredView, drafts: Drafts, skipped: Counter[str]) -> Drafts:
     """An erased list of subjects is stored again only if its run gains text, which must be found by those people."""
     lists: dict[str, list[tuple[Place, Handle]]] = {}
     growing: set[str] = set()

@@ -15,33 +15,24 @@ if TYPE_CHECKING:
 Drafts = Iterable[tuple[Place, Handle]]
 
 
-def as_draft(handle: Handle) -> Handle:
-    """The `emit` of an `Author` that only drafts."""
-    return handle
-
-
 def numbered(name: str, number: int) -> str:
     """Name the run of a file's first, second or later conversation or trace."""
     return name if number == 1 else f"{name}.{number}"
 
 
-def commit_drafts(ledger: Engine, drafts: Callable[[], Drafts]) -> tuple[int, list[str]]:
-    """Return the number of leaves added and the runs. `drafts` is called under the write lock, maybe more than once."""
-    runs: dict[str, None] = {}
+def commit_drafts(engine: Engine, drafts: Callable[[], Drafts]) -> int:
+    """Return the number of leaves added. `drafts` is called under the write lock, maybe more than once."""
     waiting: deque[tuple[Place, Handle]] = deque()  # the builder reads ahead of the draft that it is adding
 
     def handles() -> Iterator[Handle]:
-        runs.clear()
         waiting.clear()
         for placed in drafts():
             while waiting and waiting[0][1].entry is not None:
                 waiting.popleft()
             waiting.append(placed)
-            handle = placed[1]
-            runs[handle.run] = None
-            yield handle
+            yield placed[1]
 
     def place_of(refused: Handle) -> str:
         return next(describe_place(place) for place, handle in waiting if handle is refused)
 
-    return ledger.commit_stream(handles, place_of), list(runs)
+    return engine.commit_stream(handles, place_of)

@@ -1,7 +1,7 @@
 """What an import understood of its input."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ledger.records.kinds.base import Contribution, Record
@@ -10,17 +10,28 @@ from ledger.records.kinds.base import Contribution, Record
 class Imported(NamedTuple):
     """The result of an import: what it added, and what it understood."""
 
-    format: str  # "events", "transcript" or "trace"
-    records: int  # leaves added, with signatures and keys
-    runs: list[str]  # all that the input names, whether or not they gained a record
-    notes: tuple[str, ...] = ()  # what the user should be told
+    format: str
+    """What the input held: "events", "transcript" or "trace"."""
+    records: int
+    """The number of leaves added, signatures and keys included."""
+    runs: list[str]
+    """All that the input names, whether or not they gained a record."""
+    notes: tuple[str, ...] = ()
+    """What was left out, or left open."""
     agents: tuple[str, ...] = ()
+    """Those that the input names."""
     model_calls: int = 0
+    """How many it has. Events do not say which of them are model calls."""
     decisions: int = 0
+    """How many it has, new or not."""
     gaps: int = 0
-    guesses: Mapping[str, int] = {}  # what was guessed, and how often
-    unread: Mapping[str, int] = {}  # what was kept as it came, and how often
-    warnings: tuple[str, ...] = ()  # why answers about these runs may mislead
+    """Likewise."""
+    guesses: Mapping[str, int] = {}
+    """What was guessed, and how often."""
+    unread: Mapping[str, int] = {}
+    """What was stored without being understood, and how often."""
+    warnings: tuple[str, ...] = ()
+    """Why answers about these runs may mislead."""
 
 
 def sum_of(results: Sequence[Imported]) -> Imported:
@@ -45,8 +56,8 @@ def sum_of(results: Sequence[Imported]) -> Imported:
     )
 
 
-class Tally:
-    """Counts while an importer drafts. The keys of `guesses` and `unread` are phrases for the user."""
+class ImportCounts:
+    """What an importer finds while it drafts. The keys of `guesses` and `unread` are phrases for the user."""
 
     def __init__(self) -> None:
         self.reset()
@@ -57,6 +68,8 @@ class Tally:
         self.model_calls = self.decisions = self.gaps = 0
         self.guesses: Counter[str] = Counter()
         self.unread: Counter[str] = Counter()
+        self.runs: dict[str, None] = {}
+        self.notes: list[str] = []
         self.warnings: list[str] = []
 
     def count(self, record: Record) -> None:
@@ -67,9 +80,11 @@ class Tally:
             self.decisions += record.kind == "decision"
             self.gaps += record.kind == "gap"
 
-    def result(self, format: str, records: int, runs: list[str], notes: Iterable[str] = ()) -> Imported:
+    def result(self, format: str, records: int) -> Imported:
         warnings = list(self.warnings)
         if self.model_calls and not self.decisions:
             warnings.append("It has model calls, but no decision was recorded, so no run has an outcome to question.")
-        counts = self.model_calls, self.decisions, self.gaps, dict(self.guesses), dict(self.unread)
-        return Imported(format, records, runs, tuple(notes), tuple(self.agents), *counts, tuple(warnings))
+        found = self.model_calls, self.decisions, self.gaps, dict(self.guesses), dict(self.unread)
+        return Imported(
+            format, records, list(self.runs), tuple(self.notes), tuple(self.agents), *found, tuple(warnings)
+        )

@@ -24,7 +24,7 @@ from ledger.importers.traces.conventions import KIND, ours, read, read_log, role
 from ledger.importers.traces.intake import WITHOUT_ROOT
 from ledger.importers.traces.operation import Operation
 from ledger.importers.traces.recording import Recording
-from ledger.importers.traces.span import Event, Log, Span, content_log
+from ledger.importers.traces.span import Event, LogRecord, Span, content_log
 from ledger.importers.traces.tree import Node, Tree
 from ledger.importers.traces.waiting import Packer, raw_content
 from ledger.integrations.committer import Begun, Result
@@ -100,7 +100,7 @@ class _Followed:
 
     def __init__(self, span: ReadableSpan, parent: _Followed | None, trace: _Trace) -> None:
         self.span, self.parent, self.trace = span, parent, trace
-        self.logs: list[Log] = []
+        self.logs: list[LogRecord] = []
         self.is_known = False  # the tree has its final state
         named = ours(span.attributes or {}, "run")
         self.run: str = fit_name(str(named)) if named else parent.run if parent else trace.recording.tree.run
@@ -201,7 +201,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         self._open: OrderedDict[tuple[int, int], _Followed] = OrderedDict()
         self._traces: OrderedDict[int, _Trace] = OrderedDict()
         self._ended: dict[tuple[int, int] | int, tuple[_Followed, bool]] = {}
-        self._stray_logs: list[tuple[_Trace, Log]] = []  # whose spans are written already, or never will be
+        self._stray_logs: list[tuple[_Trace, LogRecord]] = []  # whose spans are written already, or never will be
         # `_writing` is held from taking spans until they are durable, and guards the rest.
         self._in_hand: dict[object, str] = {}  # what is lost if the writing stops now, with its run
         self._memo = Memo()
@@ -297,7 +297,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         if log := content_log(*ids, name, time, _plain(record.body), _plain(attributes)):
             self._locked(partial(self._add_log, key, log))
 
-    def _add_log(self, key: tuple[int, int], log: Log) -> None:
+    def _add_log(self, key: tuple[int, int], log: LogRecord) -> None:
         if followed := self._open.get(key) or self._ended.get(key, (None,))[0]:
             followed.logs.append(log)
         else:
@@ -339,7 +339,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
             self._lose(run, LossError("an interruption, or an error in the processor"), count)
         self._in_hand = {}
 
-    def _take(self) -> tuple[list[tuple[_Followed, bool]], list[tuple[_Trace, Log]], set[_Followed]]:
+    def _take(self) -> tuple[list[tuple[_Followed, bool]], list[tuple[_Trace, LogRecord]], set[_Followed]]:
         ended, strays, runs = self._ended, self._stray_logs, self._in_hand
         runs.update({followed: followed.run for followed, is_kept in ended.copy().values() if is_kept})
         runs.update({id(log): trace.recording.tree.run for trace, log in strays})
@@ -400,7 +400,7 @@ class LedgerSpanProcessor(Recorder, SpanProcessor):
         return due
 
     def _plan(
-        self, due: dict[_Trace, list[_Ended]], strays: list[tuple[_Trace, Log]]
+        self, due: dict[_Trace, list[_Ended]], strays: list[tuple[_Trace, LogRecord]]
     ) -> dict[str, list[tuple[_Trace, Node]]]:
         operations = {trace: [each for ended in due[trace] for each in ended.operations] for trace in due}
         for trace in dict.fromkeys(trace for trace, _ in strays):

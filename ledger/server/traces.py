@@ -124,7 +124,7 @@ async def _export(call: Call, shape: Any) -> Response:
             import_otlp(call.ledger, request)
         else:
             names = [name for name in (*grant.agents, *grant.import_as) if name is not None]
-            import_otlp(call.ledger, request, vet=vet, may_name=names)
+            intake_of(call.engine).receive(request, vet=vet, may_name=names)
 
     await call.in_thread(record)
     return Response(b"{}" if call.media_type == JSON else b"", media_type=call.media_type)

@@ -13,7 +13,7 @@ from ledger.importers import import_file, import_otlp
 from ledger.importers.documents import read_values, spread
 from ledger.importers.traces.intake import intake_of
 from ledger.importers.traces.layouts import read_signals
-from ledger.importers.traces.span import Log
+from ledger.importers.traces.span import LogRecord
 
 # The attributes and events in which a model call has what it was shown and what it said.
 CONTENT = re.compile(
@@ -34,9 +34,9 @@ def signals_of(path):
 
     with open(path, "rb") as file:
         found = [each for _, value in spread(read_values(file)) for each in read_signals(value) if each]
-    spans = {(each.trace, each.id): each for each in found if not isinstance(each, Log)}.values()
+    spans = {(each.trace, each.id): each for each in found if not isinstance(each, LogRecord)}.values()
     spans = [replace(s, trace=in_hex(s.trace, 32), id=in_hex(s.id, 16), parent=in_hex(s.parent, 16)) for s in spans]
-    return [*spans, *(each for each in found if isinstance(each, Log))]
+    return [*spans, *(each for each in found if isinstance(each, LogRecord))]
 
 
 def any_value(value):
@@ -58,7 +58,7 @@ def as_request(signals):
 
     spans, logs = [], []
     for each in signals:
-        if isinstance(each, Log):
+        if isinstance(each, LogRecord):
             logs.append({**event(each.event), "eventName": each.event.name, "traceId": each.trace, "spanId": each.span})
             continue
         span = {
@@ -83,7 +83,7 @@ def by_file(folder, signals):
 def batches(signals, order):
     """`order` is "ended", as an SDK sends them, or "reversed", or the seed of a shuffle."""
     ordered = sorted(
-        signals, key=lambda each: each.event.time if isinstance(each, Log) else each.end + (not each.parent)
+        signals, key=lambda each: each.event.time if isinstance(each, LogRecord) else each.end + (not each.parent)
     )
     chance = random.Random(order)
     if order == "reversed":
@@ -172,7 +172,7 @@ def check_nothing_is_dropped(ledger, signals):
         if facts(body).get("reported", {}).get("role") in ("model", "tool")
     }
     for each in signals:
-        events = [each.event] if isinstance(each, Log) else each.events if each.id in calls else None
+        events = [each.event] if isinstance(each, LogRecord) else each.events if each.id in calls else None
         for attributes in [] if events is None else [getattr(each, "attributes", {}), *(e.attributes for e in events)]:
             for name in filter(CONTENT.fullmatch, attributes):
                 assert not [text for text in texts(attributes[name], SAYING) if text not in held], name

@@ -57,6 +57,17 @@ def test_a_root_that_comes_first_waits_for_the_rest(ledger, monkeypatch):
     check_stay(ledger)
 
 
+def test_requests_after_the_root_do_not_go_through_all_that_waits(ledger, monkeypatch):
+    monkeypatch.setattr(intake, "OUT_OF_ORDER", 600)
+    import_otlp(ledger, request(ROOT))
+    with monkeypatch.context() as patch:
+        patch.setattr(intake, "_merged", lambda _: pytest.fail("the cost grows with the trace"))
+        for each in CHILDREN * 2:
+            import_otlp(ledger, request(each))
+    ledger.seal("stay")
+    check_stay(ledger)
+
+
 def test_a_trace_whose_root_never_comes_is_mapped_by_the_next_process(address, monkeypatch):
     with Ledger.create(address) as ledger:
         import_otlp(ledger, request(*CHILDREN))

@@ -9,6 +9,7 @@ from opentelemetry.trace import SpanContext, Status, StatusCode
 from ledger import Ledger
 from ledger.importers.traces import intake
 from ledger.integrations.otel import LedgerSpanProcessor
+from ledger.lineage.late_spans import LATE_SPANS
 from tests.importers import promises
 
 FILES = [
@@ -47,9 +48,18 @@ def test_no_guessed_speaker(trace):
 def test_otlp_in_any_batches_and_order_gives_the_files_result(trace, tmp_path, order, settle, monkeypatch):
     """A first batch with the root and some of the rest can look complete, unless the service lets traces settle."""
     monkeypatch.setattr(intake, "OUT_OF_ORDER", 600)
-    monkeypatch.setattr(intake, "WITH_HOLES", 600)
+    monkeypatch.setattr(intake, "WITH_MISSING", 600)
     with promises.by_otlp(tmp_path, trace[0], order, settle) as ledger:
         assert promises.picture(ledger) == promises.picture(trace[1])
+
+
+@pytest.mark.parametrize("order", ["reversed", 3])
+def test_by_default_otlp_gives_the_files_result_or_says_that_spans_came_late(trace, tmp_path, order, monkeypatch):
+    monkeypatch.setattr(intake, "OUT_OF_ORDER", 600)
+    monkeypatch.setattr(intake, "WITH_MISSING", 600)
+    with promises.by_otlp(tmp_path, trace[0], order) as ledger:
+        found = promises.picture(ledger)
+        assert found == promises.picture(trace[1]) or LATE_SPANS in found
 
 
 def as_live(span):

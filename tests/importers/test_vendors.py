@@ -45,7 +45,7 @@ def test_a_langfuse_download(data, ledger, name, calls, tools, agents, answer):
 
 
 def test_the_reader_knows_only_fields_of_langsmiths_schema():
-    ours, theirs = msgspec.structs.fields(langsmith.Run), schemas.Run.model_fields
+    ours, theirs = msgspec.structs.fields(langsmith.LangSmithRun), schemas.Run.model_fields
     assert {field.name for field in ours} <= theirs.keys()
     assert {field.name for field in ours if field.required} == {name for name in theirs if theirs[name].is_required()}
     assert {kind.value for kind in schemas.RunTypeEnum} <= langsmith.KINDS.keys()

@@ -20,7 +20,7 @@ from ledger.mapping.state import RunState
 _HOLDS = {name: holds for holds, name in HOLDS_NAMES.items()}
 
 
-class Recorded(NamedTuple):
+class KnownSpan(NamedTuple):
     """A span that a run has."""
 
     trace: str | None  # the first release did not say
@@ -44,7 +44,7 @@ class SpanState(RunState):
     """Also learns the run's spans, those that wait in it, and every value that it holds."""
 
     def __init__(self, run: str) -> None:
-        self.spans: dict[str, Recorded] = {}
+        self.spans: dict[str, KnownSpan] = {}
         self.children: dict[tuple[str | None, str], list[str]] = {}  # by trace and parent
         self.ends: dict[str | None, int] = {}  # of each trace's last span
         self.waiting = Waiting()
@@ -72,7 +72,7 @@ class SpanState(RunState):
         if facts.get("mapped") in ("evidence", "output") and isinstance(content, dict):
             said = {**content, **said}
         trace = lane if isinstance(lane := facts.get("lane"), str) else None
-        self.spans[name] = Recorded(trace, agent, said, content if facts.get("mapped") == "failure" else None)
+        self.spans[name] = KnownSpan(trace, agent, said, content if facts.get("mapped") == "failure" else None)
         if isinstance(parent := said.get("parent"), str):
             self.children.setdefault((trace, parent), []).append(name)
         if isinstance(end := said.get("end"), int):
@@ -85,11 +85,11 @@ class SpanState(RunState):
         """Tell whether a span has nothing that the run lacks, with `name` for its record. Removed text matches any."""
         if (recorded := self.spans.get(name)) is None:
             return self._lacks_text
+        if self.is_of_another_trace(name, operation.trace):
+            return False
         said, operation = recorded.said, operation.cleaned(clean)
         identity = {"start": operation.start, "end": operation.end, "parent": operation.parent}
-        if self.is_of_another_trace(name, operation.trace) or any(
-            said.get(field) != value for field, value in clean(identity).items()
-        ):
+        if any(said.get(field) != value for field, value in clean(identity).items()):
             return False
         if recorded.trace is None:  # the first release read spans otherwise, so their texts cannot be compared
             return True

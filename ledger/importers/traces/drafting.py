@@ -9,7 +9,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from ledger.errors import ConflictError, InputError
-from ledger.importers.summary import Tally
+from ledger.importers.summary import ImportCounts
 from ledger.importers.traces.conventions import KIND
 from ledger.importers.traces.dedupe import SpanState
 from ledger.importers.traces.layouts.fields import UNKNOWN_KIND
@@ -63,22 +63,23 @@ class RunDrafts:
         """Tell whether the run has a span of the same trace that may have used this new one's work."""
         return operation.end <= self.state.ends.get(operation.trace, -inf)
 
-    def mark_late(self, tally: Tally) -> None:
+    def mark_late(self, counts: ImportCounts) -> None:
         """Have every answer about the run warn that links may be missing."""
         run = self.mapper.run
         if self.state.names.get(LATE_SPANS) != run:
             self.state.names.pop(LATE_SPANS, None)  # a continuation needs its own
             self.mapper.evidence(APPLICATION, _SOME_LATE, source="span", name=LATE_SPANS, mapped="late")
-        tally.warnings.append(f"Run {run}: {_SOME_LATE}")
+        counts.warnings.append(f"Run {run}: {_SOME_LATE}")
 
 
-class Runs:
+class DraftedRuns:
     """The runs that one commit adds to. `remembered` has those of earlier commits. With no view all are empty."""
 
     def __init__(
         self, view: LogView | None, redact: Redact | None, remembered: dict[str, RunDrafts] | None = None
     ) -> None:
         self.used: dict[str, RunDrafts] = {}
+        self._touched: dict[str, RunDrafts] = {}  # since the last `take`
         self._view, self._redact, self._remembered = view, redact, {} if remembered is None else remembered
 
     def __getitem__(self, run: str) -> RunDrafts:
@@ -86,13 +87,15 @@ class Runs:
             self.used[run] = self._remembered.pop(run) if run in self._remembered else RunDrafts(run, self._redact)
             if self._view is not None:
                 self.used[run].mapper.catch_up(self._view)
-        return self.used[run]
+        return self._touched.setdefault(run, self.used[run])
 
     def take(self) -> list[Handle]:
         """Return what was drafted since the last call."""
-        handles = [handle for drafts in self.used.values() for handle in drafts.handles]
-        for drafts in self.used.values():
+        handles = []
+        for drafts in self._touched.values():
+            handles += drafts.handles
             drafts.handles.clear()
+        self._touched.clear()
         return handles
 
 
@@ -122,9 +125,8 @@ class TraceDrafts:
     With `is_file`, a span that a run has with other data is refused: a person can mend a file, and a sender cannot.
     """
 
-    def __init__(self, runs: Runs, tree: Tree, operations: Sequence[Operation], *, is_file: bool) -> None:
+    def __init__(self, runs: DraftedRuns, tree: Tree, operations: Sequence[Operation], *, is_file: bool) -> None:
         self.recording = Recording(tree, is_whole=True)
-        self.runs: dict[str, None] = {}  # that have any of the spans
         self._runs, self._tree = runs, tree
         self._add_recorded_relatives(operations)
         for node in (planned := tree.plan(operations)):
@@ -144,9 +146,7 @@ class TraceDrafts:
         for operation in (node.operation for node in self.late if node.operation.role != "other"):
             operation.missing = [*operation.missing, _LATE.format(operation.id)]
         for node in planned:
-            drafts = runs[node.run]
-            self.recording.add(drafts.mapper, node)
-            self.runs[drafts.state.names.get(node.name, node.run)] = None
+            self.recording.add(runs[node.run].mapper, node)
         self.planned = planned
 
     def _add_recorded_relatives(self, operations: Sequence[Operation]) -> None:
@@ -168,22 +168,23 @@ class TraceDrafts:
                     tree.know(Operation(tree.trace, name, operation.id, "", 0, 0, "other"))
                     tree.know(operation).children[name] = state.spans[name].holds
 
-    def count(self, tally: Tally) -> None:
+    def count(self, counts: ImportCounts) -> None:
         """Say what was understood of all the spans, new or not."""
         for node in self.planned:
+            counts.runs[self._runs[node.run].state.names.get(node.name, node.run)] = None
             operation, attributes = node.operation, node.operation.details.get("attributes", {})
             if node.decides:
-                tally.model_calls += 1
+                counts.model_calls += 1
                 if operation.role == "agent":
-                    tally.guesses["what an agent was shown, where its model calls have no spans"] += 1
+                    counts.guesses["what an agent was shown, where its model calls have no spans"] += 1
                 if not node.named:
-                    tally.guesses["the agent of a model call, from its service or its model"] += 1
+                    counts.guesses["the agent of a model call, from its service or its model"] += 1
             elif operation.role == "other":
-                tally.unread["spans that are no call, tool or agent"] += 1
+                counts.unread["spans that are no call, tool or agent"] += 1
                 kind = f"{attributes.get(KIND)} {attributes.get('gen_ai.operation.name')} {operation.name}"
                 is_call = kind.startswith(UNKNOWN_KIND) or any(sign in attributes for sign in _NAMES_OF_A_MODEL)
                 if is_call and not node.holds and "embed" not in kind.lower():
-                    tally.model_calls += 1
-                    tally.unread["spans that may be model calls, of a kind or convention that is not read"] += 1
+                    counts.model_calls += 1
+                    counts.unread["spans that may be model calls, of a kind or convention that is not read"] += 1
             if unknown := [each.role for each in operation.context].count("unknown"):
-                tally.unread["messages whose speaker is not known"] += unknown
+                counts.unread["messages whose speaker is not known"] += unknown

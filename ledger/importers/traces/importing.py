@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import repeat
 from typing import TYPE_CHECKING
 
 from ledger.errors import InputError
-from ledger.importers.documents import Place, Placed, error_at
-from ledger.importers.stream import commit_drafts, numbered
-from ledger.importers.summary import Imported, Tally
+from ledger.importers.documents import Placed, error_at
+from ledger.importers.stream import Drafts, commit_drafts, numbered
+from ledger.importers.summary import ImportCounts, Imported
 from ledger.importers.traces.calls import mark_repeats, with_logs
 from ledger.importers.traces.conventions import read, read_log
-from ledger.importers.traces.drafting import Runs, TraceDrafts, distinct
+from ledger.importers.traces.drafting import DraftedRuns, TraceDrafts, distinct
 from ledger.importers.traces.layouts import read_signals
 from ledger.importers.traces.operation import Operation
 from ledger.importers.traces.recording import record_time
-from ledger.importers.traces.span import Log, Span
+from ledger.importers.traces.span import LogRecord, Span
 from ledger.importers.traces.tree import Tree
 from ledger.limits import MAX_FILE_SPANS
 from ledger.lineage.late_spans import LATE_SPANS
@@ -42,7 +42,7 @@ def read_traces(values: Iterable[Placed]) -> tuple[dict[str, list[Operation]], i
             for signal in signals:
                 if signal is None:
                     passed_over += 1
-                elif isinstance(signal, Log):
+                elif isinstance(signal, LogRecord):
                     if logs.setdefault(exact_form(signal), request) == request:  # equal ones in it are each a message
                         traces.setdefault(signal.trace, []).append(read_log(signal, memo))
                 elif last.get((signal.trace, signal.id)) != signal:
@@ -55,61 +55,60 @@ def read_traces(values: Iterable[Placed]) -> tuple[dict[str, list[Operation]], i
     return traces, passed_over
 
 
-def import_traces(ledger: Engine, values: Iterable[Placed], name: str | None, redact: Redact | None) -> Imported:
+def import_traces(engine: Engine, values: Iterable[Placed], name: str | None, redact: Redact | None) -> Imported:
     """Record a file's values, and seal each run if the file has the roots of its traces."""
     traces, passed_over = read_traces(values)
     if not traces:
         raise InputError("it holds no spans")
     names = {trace: trace if name is None else numbered(name, number) for number, trace in enumerate(traces, 1)}
-    tally, found, notes = Tally(), dict[str, None](), list[str]()
+    counts = ImportCounts()
 
-    def drafts() -> Iterator[tuple[Place, Handle]]:
-        tally.reset()
-        found.clear()
-        notes.clear()
-        runs, last, unrooted = Runs(ledger.view(), redact), dict[str, TraceDrafts](), set[str]()
+    def drafts() -> Drafts:
+        counts.reset()
+        runs, last, unrooted = DraftedRuns(engine.view(), redact), dict[str, TraceDrafts](), set[str]()
         for trace in sorted(traces, key=lambda trace: max(each.end for each in traces[trace])):
             # The first release put a span into its trace's run, whichever run it named.
             is_placed = any(each.run and each.id in runs[names[trace]].state.names for each in traces[trace])
             tree = Tree(trace, names[trace], is_forced=name is not None or is_placed)
             drafted = TraceDrafts(runs, tree, traces[trace], is_file=True)
-            drafted.count(tally)
-            found.update(drafted.runs)
+            drafted.count(counts)
             for run in dict.fromkeys(node.run for node in drafted.late):
-                runs[run].mark_late(tally)
+                runs[run].mark_late(counts)
             gained = {node.run for node in drafted.new}
             last.update(dict.fromkeys(gained, drafted))
             if all(each.parent is not None for each in traces[trace]):
                 unrooted |= gained
             if trace in gained and trace not in unrooted and name is None:  # no other trace has this run
                 _end(runs, trace, last.pop(trace))
-            yield from zip(repeat(f"trace {trace}"), _counted(runs.take(), tally))
+            yield from zip(repeat(f"trace {trace}"), _counted(runs.take(), counts))
             if name is None and trace not in last:
                 runs.used.pop(trace, None)
         for run, drafted in last.items():
             if run in unrooted:
-                notes.append(f"Run {runs[run].mapper.run} is left open: the file lacks the root span of its trace.")
+                counts.notes.append(
+                    f"Run {runs[run].mapper.run} is left open: the file lacks the root span of its trace."
+                )
             else:
                 _end(runs, run, drafted)
         yield from zip(repeat("the end of the file"), runs.take())
 
-    added = commit_drafts(ledger, drafts)[0]
+    added = commit_drafts(engine, drafts)
     if not added:
-        view = ledger.view()
-        for entry in (entry for run in found for entry in view.run_entries(run)):
-            tally.count(entry.record)
+        view = engine.view()
+        for entry in (entry for run in counts.runs for entry in view.run_entries(run)):
+            counts.count(entry.record)
     if passed_over:
-        notes.append(f"Metrics, and log records that are not GenAI content, passed over: {passed_over:,}.")
-    return tally.result("trace", added, list(found), notes)
+        counts.notes.append(f"Metrics, and log records that are not GenAI content, passed over: {passed_over:,}.")
+    return counts.result("trace", added)
 
 
-def _counted(handles: list[Handle], tally: Tally) -> list[Handle]:
+def _counted(handles: list[Handle], counts: ImportCounts) -> list[Handle]:
     for handle in handles:
-        tally.count(handle.draft)
+        counts.count(handle.draft)
     return handles
 
 
-def _end(runs: Runs, run: str, last: TraceDrafts) -> None:
+def _end(runs: DraftedRuns, run: str, last: TraceDrafts) -> None:
     """Mark the outcome of a run's last trace, and seal the run, as of that trace's end."""
     drafts, time = runs[run], record_time(max(node.operation.end for node in last.planned))
     mapper, first = drafts.mapper, len(drafts.handles)

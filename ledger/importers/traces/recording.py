@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from itertools import chain, islice
 from time import time_ns
 from typing import Any
 
@@ -48,7 +48,7 @@ def _is_partial(context: Sequence[Message]) -> bool:
     """A result without a request or a call shows that only the newest messages were sent."""
     if not any(each.role in ("user", "assistant") for each in context) and any(each.call_id for each in context):
         return True
-    return bool([each for each in context if each.content is NOT_SENT and not each.missing])
+    return any(each.content is NOT_SENT and not each.missing for each in context)
 
 
 class Recording:
@@ -109,7 +109,7 @@ class Recording:
                 break
             # Other conventions set an agent's messages when it ends, which is too late for a live recording.
             if outer.operation.role in _CODE and given is not None:
-                beside = _beside_messages(given) if "messages" in _keys(given) else given
+                beside = _beside_messages(given) if isinstance(given, dict) else given
                 is_more = not words_of(messages).issuperset(values_in(beside))
                 branch.invocation.given = [*messages, *([Message(INPUT, beside)] if is_more else [])]
                 break
@@ -154,11 +154,11 @@ class Recording:
 
     def _discourse(self, node: Node, after: list[RecordRef]) -> dict[str, Any]:
         """It is that of the span or of the nearest around it, but does not pass from one agent to another."""
-        for each in (node, *node.ancestors()):
+        for each in chain([node], node.ancestors()):
             if each.operation.role == "tool" or each.named not in (None, node.named):
                 break
             try:
-                if fields := check_fields(each.operation.discourse):
+                if each.operation.discourse and (fields := check_fields(each.operation.discourse)):
                     return fields
             except InputError:
                 reason = f"The ledger.act or ledger.relationship of span {each.name} is not one that is known."
@@ -381,10 +381,6 @@ def _made(operation: Operation) -> set[str]:
 
 def _beside_messages(state: dict[str, Any]) -> dict[str, Any]:
     return {key: item for key, item in state.items() if key != "messages"}
-
-
-def _keys(data: Any) -> Iterable[str]:
-    return data if isinstance(data, dict) else ()
 
 
 def _is_outermost(node: Node) -> bool:

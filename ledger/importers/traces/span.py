@@ -51,7 +51,7 @@ class Span(Struct, gc=False):
         return self.error or str(self.attributes.get("error.type", "It failed, and no reason was given."))
 
 
-class Log(Struct, gc=False):
+class LogRecord(Struct, gc=False):
     """A log record that carries content of a span. It is read as one of that span's events."""
 
     trace: str
@@ -59,11 +59,11 @@ class Log(Struct, gc=False):
     event: Event
 
 
-def content_log(trace: str, span: str, name: Any, time: int, body: Any, attributes: Attributes) -> Log | None:
+def content_log(trace: str, span: str, name: Any, time: int, body: Any, attributes: Attributes) -> LogRecord | None:
     """Return a log record of the GenAI conventions. The application's other logs are no part of a run."""
     name = name or attributes.get("event.name")
     if not isinstance(name, str) or not name.startswith("gen_ai.") or not span.strip("0"):
         return None
     if body is not None:
         attributes = {**attributes, "gen_ai.event.content": body}
-    return Log(trace, span, Event(name, time, attributes))
+    return LogRecord(trace, span, Event(name, time, attributes))

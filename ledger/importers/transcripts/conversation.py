@@ -19,7 +19,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST = 10**15  # microseconds, in 2001; a smaller number is a duration or a counter
 
 
-class Turn(Struct, gc=False):
+class ChatTurn(Struct, gc=False):
     """A message, and the name and the body of its record."""
 
     name: str
@@ -32,7 +32,7 @@ class Turn(Struct, gc=False):
 
 @dataclass
 class Conversation:
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[ChatTurn] = field(default_factory=list)
     others: Fields = field(default_factory=dict)  # what the file has beside the messages
     time: int | None = None  # for the turns that have none
     gaps: list[str] = field(default_factory=list)  # what is missing before the first turn
@@ -59,7 +59,7 @@ class Conversation:
                 metadata["log"] = fields
             content = None if (body := message.body) is NOT_SENT else body
             self.turns.append(
-                Turn(f"{name}.{number}" if number else name, message, content, metadata or None, when, thread)
+                ChatTurn(f"{name}.{number}" if number else name, message, content, metadata or None, when, thread)
             )
 
     def add_verbatim(self, message: Message, item: Fields) -> None:
@@ -67,7 +67,7 @@ class Conversation:
         fields = dict(item)
         content, metadata = (fields.pop("content"), fields) if item.get("content") else (item, None)
         when = self.time_in(item) if message.extras else None
-        self.turns.append(Turn(f"m{self.items}", message, content, metadata, when))
+        self.turns.append(ChatTurn(f"m{self.items}", message, content, metadata, when))
         self.items += 1
 
     def time_in(self, fields: Fields) -> int | None:

@@ -86,7 +86,8 @@ def _compare(view: StoredView, run: str, bodies: Bodies, people: Collection[str]
         else:
             return None
     # Naming a person who was taken for an agent is how an import is corrected.
-    is_corrected = any(name in stored and getattr(stored[name].record, "actor", None) != "human" for name in people)
+    named = (stored[name].record for name in people if name in stored)
+    is_corrected = any(isinstance(record, Contribution) and record.actor != "human" for record in named)
     return Match(run, gone, is_whole) if gone or (is_whole and not is_corrected) else None
 
 
@@ -138,21 +139,21 @@ class _NumberedRuns:
 _known: WeakKeyDictionary[Engine, dict[str, _NumberedRuns]] = WeakKeyDictionary()
 
 
-def _numbered_runs(ledger: Engine, view: StoredView, name: str) -> _NumberedRuns:
-    known = _known.setdefault(ledger, {})
+def _numbered_runs(engine: Engine, view: StoredView, name: str) -> _NumberedRuns:
+    known = _known.setdefault(engine, {})
     if name not in known or not known[name].is_current(view):
         known[name] = _NumberedRuns(name, view.size)
     return known[name]
 
 
-def free_name(ledger: Engine, view: StoredView, wanted: str) -> str:
-    return _numbered_runs(ledger, view, wanted).catch_up(view)
+def free_name(engine: Engine, view: StoredView, wanted: str) -> str:
+    return _numbered_runs(engine, view, wanted).catch_up(view)
 
 
-def matches(ledger: Engine, view: StoredView, wanted: str, bodies: Bodies, people: Collection[str]) -> list[Match]:
+def matches(engine: Engine, view: StoredView, wanted: str, bodies: Bodies, people: Collection[str]) -> list[Match]:
     """Return the runs that hold this conversation, or may have. Call it under the write lock."""
     if view.find(wanted, "m0") and (match := _compare(view, wanted, bodies, people)) and not match.gone:
         return [match]
-    numbered = _numbered_runs(ledger, view, wanted)
+    numbered = _numbered_runs(engine, view, wanted)
     numbered.catch_up(view)
     return [match for run in numbered.candidates(view, bodies) if (match := _compare(view, run, bodies, people))]

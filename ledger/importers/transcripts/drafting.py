@@ -11,7 +11,7 @@ from typing import Any
 
 from ledger.errors import InputError
 from ledger.importers.documents import error_at
-from ledger.importers.transcripts.conversation import Conversation, Turn
+from ledger.importers.transcripts.conversation import ChatTurn, Conversation
 from ledger.importers.transcripts.speakers import Cast, Speaker
 from ledger.mapping.messages import NOT_SENT, Message, texts_in
 from ledger.recording.agent import Author
@@ -27,7 +27,6 @@ class _Thread:
     latest_step: list[str] = field(default_factory=list)
     recent: list[str] = field(default_factory=list)  # the latest step and the evidence since
     front: list[str] = field(default_factory=list)  # the fewest records that rest on all before them
-    callers: list[int] = field(default_factory=list)  # for a sub-agent, the turns that may have started it
 
     def add_evidence(self, name: str) -> None:
         for names in (self.evidence, self.recent, self.front):
@@ -47,6 +46,7 @@ class Script:
         self.conversation = conversation
         self._turns = conversation.turns
         self._speakers = list(Cast(conversation, people).speakers())
+        self._started_by: dict[int | None, list[_Thread]] = {}  # the sub-agents that each turn may have started
         self.outcome = None if conversation.is_unanswered else self._find_outcome()
 
     @property
@@ -85,6 +85,7 @@ class Script:
     def drafts(self, run: str) -> list[Handle]:
         conversation = self.conversation
         drafts: list[Handle] = []
+        self._started_by.clear()
         threads: dict[str | None, _Thread] = {None: _Thread()}
         authors: dict[tuple[str | None, str], Author[Handle]] = {}
         when = conversation.time or next((turn.time for turn in self._turns if turn.time), None)
@@ -138,11 +139,8 @@ class Script:
         causes: list[str] = []
         if who.role == "tool":
             causes = thread.latest_step if who.caller is None else [self._turns[who.caller].name]
-            if turn.thread is None and len(threads) > 1:
-                causes = [
-                    *causes,
-                    *(last for each in threads.values() if who.caller in each.callers for last in each.front),
-                ]
+            if turn.thread is None:
+                causes = [*causes, *(last for each in self._started_by.get(who.caller, ()) for last in each.front)]
         elif who.actor != "human" and (thread.latest_step or turn.thread is not None):
             causes, thread.front = thread.front, []  # code wrote it, and may have used anything so far
         author.evidence(turn.content, derived_from=causes or None, **common)
@@ -150,18 +148,23 @@ class Script:
 
     def _started(self, first: int, main: _Thread) -> _Thread:
         """Begin a sub-agent's thread from the call that has its id or its prompt, or else from all the latest calls."""
-        turn, calling = self._turns[first], []
+        turn, callers = self._turns[first], list[int]()
         for number in reversed(range(first)):
             earlier = self._turns[number]
+            if earlier.thread is None and _starts(earlier, turn):
+                callers = [number]
+                break
             if earlier.thread is None and earlier.message.calls:
-                calling.append(number)
+                callers.append(number)
             elif earlier.thread is None and self._speakers[number].role == "user":
                 break
-        callers = next(([number] for number in calling if _starts(self._turns[number], turn)), calling)
         causes = [self._turns[number].name for number in callers] or list(main.front)
-        return _Thread(recent=list(causes), front=causes, callers=callers)
+        thread = _Thread(recent=list(causes), front=causes)
+        for number in callers:
+            self._started_by.setdefault(number, []).append(thread)
+        return thread
 
 
-def _starts(caller: Turn, first: Turn) -> bool:
+def _starts(caller: ChatTurn, first: ChatTurn) -> bool:
     calls = caller.message.calls
     return any(call.id == first.thread or first.message.content in texts_in(call.arguments) for call in calls)

@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING, Any
 from ledger.errors import ConflictError, InputError
 from ledger.importers.documents import Place, Placed, error_at, spread
 from ledger.importers.stream import Drafts, commit_drafts, numbered
-from ledger.importers.summary import Imported, Tally
+from ledger.importers.summary import ImportCounts, Imported
 from ledger.importers.transcripts.agent_logs import is_claude_code, is_codex, read_claude_code, read_codex
 from ledger.importers.transcripts.chats import chats, is_chat, read_chat
 from ledger.importers.transcripts.conversation import Conversation
 from ledger.importers.transcripts.dedupe import Match, first_release_bodies, free_name, is_taken, matches
 from ledger.importers.transcripts.drafting import Script
+from ledger.lineage.phrases import listed
 from ledger.recording.handle import Handle
 
 if TYPE_CHECKING:
     from ledger.engine.engine import Engine
     from ledger.store.view import StoredView
-
-_RUNS_NAMED = 5  # in one message
 
 
 def is_transcript(first: Any) -> bool:
@@ -44,11 +43,6 @@ def conversations_in(first: Any, values: Iterator[Placed]) -> Iterator[tuple[Pla
         yield place, conversations, chat
 
 
-def _listed(runs: list[str]) -> str:
-    more = f" and {len(runs) - _RUNS_NAMED:,} more" if len(runs) > _RUNS_NAMED else ""
-    return ", ".join(map(repr, runs[:_RUNS_NAMED])) + more
-
-
 def _is_stored_so(view: StoredView, run: str, handle: Handle) -> bool:
     entry = view.find(run, handle.name)
     return entry is not None and (entry.record.kind, entry.record.agent) == (handle.kind, handle.draft.agent)
@@ -58,52 +52,51 @@ def _is_stored_so(view: StoredView, run: str, handle: Handle) -> bool:
 class TranscriptImport:
     """One file's import. See `import_file` for the options."""
 
-    ledger: Engine
+    engine: Engine
     name: str
     people: Collection[str] = ()
     skip_erased: bool = False
     differs_from: Collection[str] = ()
-    _tally: Tally = field(default_factory=Tally)
-    _runs: list[str] = field(default_factory=list)
+    _counts: ImportCounts = field(default_factory=ImportCounts)
     _skipped: list[str] = field(default_factory=list)
     _read_otherwise: list[str] = field(default_factory=list)
     _undecided: list[str] = field(default_factory=list)
 
     def commit(self, first: Any, values: Callable[[], Iterator[Placed]]) -> Imported:
         try:
-            added, _ = commit_drafts(self.ledger, lambda: self._drafts(first, values()))
+            added = commit_drafts(self.engine, lambda: self._drafts(first, values()))
         except RecursionError:
             raise InputError("its JSON is nested too deeply") from None
-        notes = []
+        notes = self._counts.notes
         if self._skipped:
             notes.append(
                 f"NOT stored: {len(self._skipped):,} of its conversations, which may be those of runs whose text was "
-                f"erased or pruned: {_listed(self._skipped)}."
+                f"erased or pruned: {listed(self._skipped)}."
             )
         if self._read_otherwise:
             notes.append(
-                f"An earlier import read these messages in another way: {_listed(self._read_otherwise)}. "
+                f"An earlier import read these messages in another way: {listed(self._read_otherwise)}. "
                 "To record them as they are read now, give another --name."
             )
         if is_claude_code(first):
             notes.append("Claude Code does not log its system prompt or the definitions of its tools.")
         if self._undecided:
-            self._tally.warnings.append(
-                f"No agent's answer was found, so there is no decision and no outcome, in {_listed(self._undecided)}."
+            self._counts.warnings.append(
+                f"No agent's answer was found, so there is no decision and no outcome, in {listed(self._undecided)}."
             )
-        return self._tally.result("transcript", added, self._runs, notes)
+        return self._counts.result("transcript", added)
 
     def _drafts(self, first: Any, values: Iterator[Placed]) -> Drafts:
-        view, count = self.ledger.view(), 0
-        self._tally.reset()
-        self._runs, self._skipped, self._read_otherwise, self._undecided = [], [], [], []
+        view, count = self.engine.view(), 0
+        self._counts.reset()
+        self._skipped, self._read_otherwise, self._undecided = [], [], []
         for place, conversations, chat in conversations_in(first, values):
             as_first = partial(self._as_first_release, view, numbered(self.name, count + 1), chat)
             try:
                 scripts = [Script(conversation, self.people) for conversation in conversations]
                 # The first release made one run of all the sessions in a list.
                 if len(scripts) > 1 and (run := self._holder([match for match in as_first(()) if match.is_whole])):
-                    self._runs.append(run)
+                    self._counts.runs[run] = None
                     self._read_otherwise += [] if self._skipped[-1:] == [run] else [run]
                     count += 1
                     continue
@@ -124,7 +117,7 @@ class TranscriptImport:
         run, drafts = wanted, self._counted(script, wanted)
         if is_taken(view, wanted):
             bodies = {handle.name: handle.stored for handle in drafts if handle.stored}
-            found = matches(self.ledger, view, wanted, bodies, script.declared_people)
+            found = matches(self.engine, view, wanted, bodies, script.declared_people)
             same = next((match.run for match in found if not match.gone), None)
             found += [] if same else as_first()
             if held := self._holder(found):
@@ -133,17 +126,17 @@ class TranscriptImport:
                     self._read_otherwise.append(held)
                 run, drafts = held, []
             else:
-                run = free_name(self.ledger, view, wanted)
+                run = free_name(self.engine, view, wanted)
                 for handle in drafts:  # they cite each other by name alone
                     handle.run = handle.draft.run = run
-        self._runs.append(run)
+        self._counts.runs[run] = None
         if script.outcome is None:
             self._undecided.append(run)
         return drafts
 
     def _as_first_release(self, view: StoredView, wanted: str, chat: Any, people: Collection[str]) -> list[Match]:
         bodies = first_release_bodies(chat) if is_taken(view, wanted) else None
-        return matches(self.ledger, view, wanted, bodies, people) if bodies else []
+        return matches(self.engine, view, wanted, bodies, people) if bodies else []
 
     def _holder(self, found: list[Match]) -> str | None:
         """Return the run that stands for a conversation, or None if it is new. Raises if the user must choose."""
@@ -164,10 +157,10 @@ class TranscriptImport:
 
     def _counted(self, script: Script, run: str) -> list[Handle]:
         """Return a conversation's drafts, and add them to the summary."""
-        tally, drafts = self._tally, script.drafts(run)
+        counts, drafts = self._counts, script.drafts(run)
         for handle in drafts:
-            tally.count(handle.draft)
-        tally.model_calls += script.model_calls
-        tally.guesses.update(script.conversation.guesses)
-        tally.unread.update(script.conversation.unread)
+            counts.count(handle.draft)
+        counts.model_calls += script.model_calls
+        counts.guesses.update(script.conversation.guesses)
+        counts.unread.update(script.conversation.unread)
         return drafts

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ledger.importers.transcripts.conversation import Conversation, Turn
+from ledger.importers.transcripts.conversation import ChatTurn, Conversation
 from ledger.mapping.layouts.turns import CALL_ROLES, ROLES
 from ledger.mapping.messages import Message, ToolCall
 from ledger.records.kinds.base import Actor
@@ -89,7 +89,7 @@ class Cast:
                 made.note(number, turn.message)
             yield speaker
 
-    def _speaker(self, turn: Turn, calls: _Calls) -> Speaker:
+    def _speaker(self, turn: ChatTurn, calls: _Calls) -> Speaker:
         message = turn.message
         role, label = _role_and_label(message)
         name = (message.name or "").strip()

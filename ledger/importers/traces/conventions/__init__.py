@@ -15,7 +15,7 @@ from ledger.importers.traces.conventions import gen_ai, monocle, openinference, 
 from ledger.importers.traces.conventions.gen_ai import ADK
 from ledger.importers.traces.conventions.reading import Reading, fullest, items_in, lacking, text
 from ledger.importers.traces.operation import Operation, Role
-from ledger.importers.traces.span import Attributes, Event, Log, Span, fields_in
+from ledger.importers.traces.span import Attributes, Event, LogRecord, Span, fields_in
 from ledger.mapping.credentials import safe_settings
 from ledger.mapping.json_text import as_data
 from ledger.mapping.layouts import read_messages
@@ -114,7 +114,7 @@ def read(span: Span, memo: Memo) -> Operation:
     return operation
 
 
-def read_log(log: Log, memo: Memo) -> Operation:
+def read_log(log: LogRecord, memo: Memo) -> Operation:
     """Each call sends a log record for each message of its context, so most have been read before."""
     time = log.event.time
     [known] = memo.map(_read_event, [{"name": log.event.name, "attributes": log.event.attributes}])

@@ -9,11 +9,13 @@ import msgspec
 
 from ledger.errors import InputError
 from ledger.importers.traces.layouts import jaeger, langfuse, langsmith, otlp, sdk
-from ledger.importers.traces.span import Log, Span
+from ledger.importers.traces.span import LogRecord, Span
 
 READ = "OTLP JSON, downloads from Tempo, Jaeger and Langfuse, LangSmith's runs, the Python SDK's JSON"
 
-Reader = Callable[[Any], Iterator[Span | Log | None]]  # None stands for a log record or metrics that are passed over
+Reader = Callable[
+    [Any], Iterator[Span | LogRecord | None]
+]  # None stands for a log record or metrics that are passed over
 
 
 def _reader(value: Any) -> Reader | str | None:
@@ -55,7 +57,7 @@ def is_trace(value: Any) -> bool:
     return _reader(value) is not None
 
 
-def read_signals(value: Any) -> list[Span | Log | None]:
+def read_signals(value: Any) -> list[Span | LogRecord | None]:
     """Return what one export request, download or span holds. Raises InputError."""
     if value == {}:  # protobuf writes an empty request so
         return []

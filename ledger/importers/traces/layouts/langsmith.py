@@ -17,7 +17,7 @@ KINDS = {
 }
 
 
-class Run(Struct, gc=False):
+class LangSmithRun(Struct, gc=False):
     id: str
     trace_id: str
     name: str
@@ -25,7 +25,7 @@ class Run(Struct, gc=False):
     start_time: str
     end_time: str | None = None
     parent_run_id: str | None = None
-    child_runs: list[Run] | None = None
+    child_runs: list[LangSmithRun] | None = None
     inputs: Any = None
     outputs: Any = None
     error: str | None = None
@@ -41,7 +41,7 @@ def _unwrapped(value: Any, name: str) -> Any:
     return value[name] if type(value) is dict and value.keys() == {name} else value
 
 
-def _spans(run: Run, parent: str | None) -> Iterator[Span]:
+def _spans(run: LangSmithRun, parent: str | None) -> Iterator[Span]:
     extra, parent = run.extra or {}, run.parent_run_id or parent
     metadata, settings = fields_in(extra.get("metadata")), fields_in(extra.get("invocation_params"))
     attributes = {
@@ -71,5 +71,5 @@ def _spans(run: Run, parent: str | None) -> Iterator[Span]:
 
 
 def read(value: Attributes) -> Iterator[Span]:
-    for run in msgspec.convert(value.get("runs", [value]), list[Run]):
+    for run in msgspec.convert(value.get("runs", [value]), list[LangSmithRun]):
         yield from _spans(run, None)

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from ledger.importers.traces.layouts.fields import has_failed, link, parent_id, span_id, trace_id
-from ledger.importers.traces.span import Attributes, Event, Log, Span, content_log
+from ledger.importers.traces.span import Attributes, Event, LogRecord, Span, content_log
 
 _NUMBERS = {"intValue": int, "doubleValue": float}
 
@@ -136,7 +136,7 @@ def _span(span: _Span, service: Any, library: _Library | None) -> Span:
     )
 
 
-def _log(log: _Log) -> Log | None:
+def _log(log: _Log) -> LogRecord | None:
     return content_log(
         trace_id(log.trace_id or "0"),
         span_id(log.span_id or "0"),
@@ -147,7 +147,7 @@ def _log(log: _Log) -> Log | None:
     )
 
 
-def read(value: Any) -> Iterator[Span | Log | None]:
+def read(value: Any) -> Iterator[Span | LogRecord | None]:
     request = msgspec.convert(value, _Request, strict=False)
     if request.resource_metrics is not None:
         yield None

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from ledger.importers.traces.layouts.fields import has_failed, link, nanoseconds, parent_id, span_id, trace_id
-from ledger.importers.traces.span import Attributes, Event, Log, Span, content_log
+from ledger.importers.traces.span import Attributes, Event, LogRecord, Span, content_log
 
 _DEFAULT_LIMIT = 128  # attributes or events. This layout does not say how many more there were.
 
@@ -74,7 +74,7 @@ def read_span(value: Any) -> Iterator[Span]:
     )
 
 
-def read_log(value: Any) -> Iterator[Log | None]:
+def read_log(value: Any) -> Iterator[LogRecord | None]:
     log = msgspec.convert(value, _Log)
     trace, span = trace_id(log.trace_id or "0"), span_id(log.span_id or "0")
     time = nanoseconds(log.timestamp or log.observed_timestamp)

@@ -11,7 +11,7 @@ from ledger.mapping.messages import Message
 _REMOTE_CALLS = ("http.method", "http.request.method", "rpc.system", "mcp.method.name")
 
 
-def shows_holes(operations: Sequence[Operation]) -> bool:
+def lacks_spans(operations: Sequence[Operation]) -> bool:
     """Tell whether a trace's spans speak of others, or of log records, that are not among them."""
     parents, by_id = {each.parent for each in operations}, {each.id: each for each in operations}
     calls = [each for each in operations if each.role == "model" and each.repeats is None]
@@ -26,17 +26,17 @@ def shows_holes(operations: Sequence[Operation]) -> bool:
         attributes = each.details.get("attributes", ())
         if each.role == "model":
             is_told = each.has_context or not is_leaf or (parent and parent.role == "model" and parent.has_context)
-            is_hole = not each.repeats and not (is_told and said.issuperset(words_of(_own_calls(each.context))))
+            is_lacking = not each.repeats and not (is_told and said.issuperset(words_of(_own_calls(each.context))))
         elif each.role == "tool":
             is_unseen = each.end > last_call and not has_result and "transfer" not in each.tool
-            is_hole = bool(each.parent) and (is_unseen if each.tool in asked else bool(each.call_id))
+            is_lacking = bool(each.parent) and (is_unseen if each.tool in asked else bool(each.call_id))
         elif each.role == "agent":
-            is_hole = is_leaf and (not has_content(each.output) or "ai.operationId" in attributes)
+            is_lacking = is_leaf and (not has_content(each.output) or "ai.operationId" in attributes)
         elif is_leaf and parent and parent.role != "model" and any(sign in attributes for sign in _REMOTE_CALLS):
-            is_hole = True  # the service that it called sends its own spans, in its own time
+            is_lacking = True  # the service that it called sends its own spans, in its own time
         else:
-            is_hole = (is_leaf and each.parent is None) or (KIND in attributes and not is_answered)
-        if is_hole:
+            is_lacking = (is_leaf and each.parent is None) or (KIND in attributes and not is_answered)
+        if is_lacking:
             return True
     return any(each.parent for each in calls) and any(name not in ran and "transfer" not in name for name in asked)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 
-def foreign_layout(first: Any) -> str | None:
+def refused_layout(first: Any) -> str | None:
     """Return what a file is, and what to import in its place, if it begins with this value."""
     match first:
         case {"schema_version": str(version)} if version.startswith("ATIF"):
