@@ -35,7 +35,7 @@ bench: .venv/tests
 
 stress: .venv/tests
 	$(BIN)/python -m tests.faults.host
-	LEDGER_TEST_POINTS=all $(BIN)/pytest -q -n auto tests/faults/test_host.py
+	LEDGER_TEST_POINTS=all $(BIN)/pytest -q -n auto --exhaustive tests/faults/test_host.py
 
 semaphores: .venv/tests
 	CFLAGS=-DMDB_USE_POSIX_SEM=1 $(BIN)/pip install -q -U --no-cache-dir --no-binary lmdb -t .venv/semaphores lmdb

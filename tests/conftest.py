@@ -15,10 +15,14 @@ from hypothesis import settings
 
 from ledger import Ledger
 from ledger.cli import run as run_command
+from ledger.verify.audit.workers import usable_cores
 from tests.postgres import Server, programs
 from tests.support import needs
 
 STORES = ["folder", "postgres"]
+# What `--store both` runs on PostgreSQL, by folder. In the other folders it runs the first case of each test.
+OF_THE_STORE = {"faults", "store"}  # every case
+ABOVE_THE_STORE = {"argument", "attribution", "importers", "integrations", "report", "text"}  # each file's first test
 MEMORY = "/dev/shm"
 
 settings.register_profile("untimed", deadline=None)
@@ -54,10 +58,22 @@ def pytest_configure(config):
         Server.parent = MEMORY
 
 
+def pytest_sessionfinish(session, exitstatus):
+    """Free the memory, unless a failure's files may be wanted."""
+    if exitstatus == 0 and Server.parent == MEMORY and not hasattr(session.config, "workerinput"):
+        shutil.rmtree(session.config._tmp_path_factory.getbasetemp(), ignore_errors=True)
+
+
 def has_room_in_memory():
     """A sync costs nothing there. No test depends on one: those of power loss have a simulated disk."""
     is_usable = os.access(MEMORY, os.W_OK) and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC
     return is_usable and min(shutil.disk_usage(MEMORY).free, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2) > 3 << 30
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a server to stop or for a time limit."""
+    return usable_cores() + 1
 
 
 def pytest_generate_tests(metafunc):
@@ -78,13 +94,15 @@ def pytest_collection_modifyitems(config, items):
 
 
 def left_for_later(items):
-    """Return the reruns on PostgreSQL that only `--exhaustive` makes: all cases of a test but its first."""
+    """Return the runs on PostgreSQL that only `--exhaustive` makes. The same calls reach the store in their fellows."""
     later, seen = set(), set()
     for item in items:
-        if getattr(item, "callspec", None) and item.callspec.params.get("store") == "postgres":
-            if item.function in seen:
+        area = item.path.parent.name
+        if hasattr(item, "callspec") and item.callspec.params.get("store") == "postgres" and area not in OF_THE_STORE:
+            fellows = item.path if area in ABOVE_THE_STORE else item.function
+            if fellows in seen:
                 later.add(item)
-            seen.add(item.function)
+            seen.add(fellows)
     return later
 
 

@@ -217,13 +217,13 @@ class Machine(RuleBasedStateMachine):
         assert not [text for text in gone if any(text in file for file in files)]
 
 
-def test_the_ledger_behaves_as_the_model(address, tmp_path, request):
+def test_the_ledger_behaves_as_the_model(address, store, exhaustive, tmp_path, request):
     def new_address(folder):
-        if address.startswith("postgresql://"):
+        if store == "postgres":
             return request.getfixturevalue("postgres").new_address()
         return os.path.join(tempfile.mkdtemp(dir=folder), "audit")
 
-    examples = int(os.environ.get("LEDGER_TEST_EXAMPLES", 30))
+    examples = int(os.environ.get("LEDGER_TEST_EXAMPLES", 30 if exhaustive or store == "folder" else 8))
     chosen = settings(
         max_examples=examples,
         stateful_step_count=30,
