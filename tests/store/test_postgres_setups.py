@@ -135,6 +135,21 @@ def test_a_call_takes_three_round_trips_and_sends_text_only_by_copy(postgres):
         assert len(holding) == 80 and all(data[5:11] == b"PGCOPY" for data in holding)
 
 
+def test_a_plan_made_for_a_new_ledger_does_not_go_on_scanning_all_keys(postgres):
+    address = postgres.new_address()
+    schema = address.rpartition("%3D")[2]
+    with Ledger.create(f"{address}&application_name={schema}") as ledger:
+        agent = ledger.run("r").agent("a")
+        for _ in range(16):  # the driver keeps a query after five uses, and the server its plan after five more
+            with ledger.batch():
+                for _ in range(100):
+                    agent.evidence("text")
+    until(lambda: not postgres.run(f"SELECT 1 FROM pg_stat_activity WHERE application_name = '{schema}'"))
+    [(inserted, read)] = postgres.run(f"""SELECT n_tup_ins, seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables
+        WHERE schemaname = '{schema}' AND relname = 'ledger_keys'""")
+    assert read < 1_600 < inserted
+
+
 def test_what_a_writer_remembers_goes_when_another_commits(postgres):
     address = postgres.new_address()
     with Ledger.create(address) as first, Ledger.open(address) as second:
