@@ -10,6 +10,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from ledger.limits import MAX_LOOKUP, MAX_REQUEST_LEAVES
+from ledger.lineage.caveats import Code
 from ledger.records.kinds.base import Count, Hash
 from ledger.verify.annex import KeyChange
 
@@ -65,20 +66,20 @@ class Lookup(Struct, forbid_unknown_fields=True):
     since: Count = 0
 
 
-class Signed(Struct, kw_only=True):
+class SignedCheckpoint(Struct, kw_only=True):
     """The log's checkpoint, and the proof that it extends the size given as `since`."""
 
     checkpoint: str
     consistency: list[Hash]
 
 
-class Path(Struct):
+class HashPath(Struct):
     """An RFC 9162 proof."""
 
     path: list[Hash]
 
 
-class Described(Signed):
+class Described(SignedCheckpoint):
     """The log, and what the caller's token allows."""
 
     origin: str
@@ -87,7 +88,7 @@ class Described(Signed):
     grant: Grant
 
 
-class Appended(Signed, omit_defaults=True):
+class Appended(SignedCheckpoint, omit_defaults=True):
     """Each leaf's index, or null for a signature that was not needed, and one `path` that proves them all.
 
     `completed` has the seals and continuations as the log made them, by their place in the request.
@@ -99,7 +100,7 @@ class Appended(Signed, omit_defaults=True):
     receipts: list[str | None] = []
 
 
-class Found(Struct, omit_defaults=True, gc=False):
+class FoundLeaf(Struct, omit_defaults=True, gc=False):
     """`removal` is the index of the notice that pruned or erased the body."""
 
     index: Count
@@ -108,10 +109,10 @@ class Found(Struct, omit_defaults=True, gc=False):
     removal: Count | None = None
 
 
-class LookedUp(Signed):
+class LookedUp(SignedCheckpoint):
     """The records that exist, with the notices of their removed bodies, in log order. `next` is the next `start`."""
 
-    records: list[Found]
+    records: list[FoundLeaf]
     path: list[Hash]
     next: Count | None = None
 
@@ -163,3 +164,4 @@ class RunsPage(Struct):
     runs: list[ListedRun]
     next: int | None
     warnings: list[str]
+    warning_codes: list[Code]

@@ -134,7 +134,9 @@ def answers(folder):
             real[path] = json.loads(raw)
             try:
                 changed = dump({**real[path], **json.loads(data).get(path, {})})
-                return status, msgspec.msgpack.encode(msgspec.json.decode(changed, type=shapes.get(path, wire.Path)))
+                return status, msgspec.msgpack.encode(
+                    msgspec.json.decode(changed, type=shapes.get(path, wire.HashPath))
+                )
             except (ValueError, TypeError, AttributeError, RecursionError):
                 return status, data
 

@@ -18,14 +18,7 @@ from ledger.limits import MAX_CONNECTIONS, MAX_REQUEST_BYTES, MAX_REQUESTS, MiB
 from ledger.server.tokens import Token, id_of, issue_token, list_tokens, revoke_token
 from ledger.wire import Grant
 
-_ADAPTERS_NAME = (
-    "user",
-    "system",
-    "human",
-    "application",
-    "history",
-    None,
-)  # whom it records beside the program's agents
+_NAMED_BY_ADAPTERS = ("user", "system", "human", "application", "history", None)  # beside the program's agents
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
@@ -128,7 +121,7 @@ def create_command(
     as_json: bool,
 ) -> None:
     """Make a token and print it, once. With no option it reads only checkpoints and metrics."""
-    named = frozenset([*import_as, *([None] if unknown else ()), *(_ADAPTERS_NAME if adapter else ())])
+    named = frozenset([*import_as, *([None] if unknown else ()), *(_NAMED_BY_ADAPTERS if adapter else ())])
     grant = Grant(frozenset(agent), named, import_as_anyone, runs or adapter, proofs, bodies)
     token = issue_token(open_ledger(address, signing=False), grant, label)
     if as_json:

@@ -92,8 +92,7 @@ class Client(Destination):
     @property
     def checkpoint(self) -> str:
         """The log's latest checkpoint, fetched and checked."""
-        self._remote.refresh()
-        return self._remote.history.latest.signed
+        return self._remote.history.refresh().signed
 
     @property
     def verifier_key(self) -> str:
@@ -111,7 +110,10 @@ class Client(Destination):
         return Batch(self._remote, None)
 
     def agent_key(self, agent: str) -> str:
-        """Return the vkey that this host derives for `agent`, for an auditor to pin."""
+        """Return the vkey that this host derives for `agent`, for an auditor to pin.
+
+        Unlike `Ledger.agent_key` it does not ask the log, which may have another key for the agent, or none yet.
+        """
         return str(VerifierKey.ed25519("agent", self._remote.agent_key(agent, 0).public_key))
 
     def rotate_agent_key(self, agent: str, key: Signer, *, old: Signer | None = None) -> Handle:
@@ -120,9 +122,9 @@ class Client(Destination):
         self._remote.commit([handle])
         return handle
 
-    def runs(self) -> list[str]:
-        """Return the names of the runs that the token may see."""
-        return self._remote.view().runs()
+    def runs(self) -> Listing[str]:
+        """Return the names of the runs, on the service's word."""
+        return Listing(self._remote.view().runs(), [])
 
     def find_runs(self, **criteria: Unpack[RunCriteria]) -> Listing[ListedRun]:
         """Return the runs that meet the criteria of `Ledger.find_runs`, on the service's word: nothing is proved.
@@ -132,22 +134,22 @@ class Client(Destination):
         """
         query: dict[str, Any] = {**criteria, "where": written_where(criteria.get("where")), "limit": MAX_RUNS_LISTED}
         query |= {name: str(query[name]) for name in ("thread", "after", "before") if query.get(name) is not None}
-        runs, warnings = list[ListedRun](), dict[str, None]()
+        runs, warnings = list[ListedRun](), dict[str, Code]()
         while True:
             page = self._remote.transport.call("/v1/runs/search", RunsPage, query)
             runs += page.runs
-            warnings |= dict.fromkeys(page.warnings)
+            warnings.update(zip(page.warnings, page.warning_codes, strict=False))
             if page.next is None:
-                return Listing(runs, [Caveat(Code.UNREAD_TEXTS, words) for words in warnings])
+                return Listing(runs, [Caveat(code, words) for words, code in warnings.items()])
             query["start"] = page.next
 
     def get(self, record: Ref, *, run: RunRef | None = None) -> Recorded:
-        """Return a proved record. Its body is "withheld" unless the token may read bodies."""
+        """Return a proved record, as `Ledger.get` does. Its body is "withheld" unless the token may read bodies."""
         view = self._remote.view()
         return Recorded(view, resolve(view, record, run_name(run or NO_RUN)))
 
     def receipt(self, record: Ref, *, run: RunRef | None = None) -> Receipt:
-        """Return a record's receipt, checked."""
+        """Return a record's receipt, checked. Its arguments and errors are those of `Ledger.receipt`."""
         view = self._remote.view()
         return view.receipt(resolve(view, record, run_name(run or NO_RUN)))
 
@@ -161,14 +163,14 @@ class Client(Destination):
         other_runs: bool = False,
         since: bytes | Address | None = None,
     ) -> Proof:
-        """Fetch a proof as `Ledger.prove` makes it, and verify it."""
+        """Fetch a proof, and verify it. Its arguments and errors are those of `Ledger.prove`."""
         request, seen = Request.of(record, run, history), self._remote.history
         run, name = (request.run, None) if request.record is None else locate(request.record, request.run or NO_RUN)
         before, earlier = seen.latest, None if since is None else load_checkpoint(since)
         options: dict[str, Any] = {"history": history, "bodies": not withhold, "other_runs": other_runs}
         raw = self._remote.transport.fetch("/v1/proof", run=run, record=name, since=earlier, **options)
         proof = Proof.parse(raw)
-        seen.accept_alone(before, proof.checkpoint)
+        seen.accept(before, proof.checkpoint, None)
         view = source_of(verify_proof(raw, key=seen.key, since=earlier)).view
         if (proof.subject.scope, proof.subject.run) != (request.scope, run) or not _is_about(view, proof, request):
             raise VerificationError("the service sent the proof of something else")

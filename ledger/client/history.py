@@ -13,7 +13,7 @@ from ledger.tlog.merkle import subset_root
 from ledger.tlog.note import Note
 from ledger.util.locks import Mutex
 from ledger.verify.key_chain import LogKeyChain
-from ledger.wire import Described, Path, Signed
+from ledger.wire import Described, HashPath
 
 
 class Seen(NamedTuple):
@@ -53,33 +53,33 @@ class History:
         try:
             if proof is None:
                 needed = 0 < since < size
-                proof = self._transport.call("/v1/consistency", Path, since=since, size=size).path if needed else []
+                proof = self._transport.call("/v1/consistency", HashPath, since=since, size=size).path if needed else []
             check_extends(old.checkpoint, new.checkpoint, proof)
         except VerificationError as error:
             error.add_note(f"Keep both signed checkpoints as evidence.\n\n{old.signed}\n{new.signed}")
             raise
 
-    def accept(self, before: Seen, answer: Signed) -> Seen:
-        """Take the checkpoint of an answer to a request that was sent when `before` was the latest."""
-        seen = self._open(answer.checkpoint)
-        self._check(before, seen, answer.consistency)
-        self._advance(before, seen)
+    def accept(self, before: Seen, signed: str, proof: Sequence[bytes] | None) -> Seen:
+        """Take the checkpoint of an answer to a request that was sent when `before` was the latest.
+
+        `proof` is the consistency proof between the two. If the answer had none, it is fetched.
+        """
+        seen = self._open(signed)
+        self._check(before, seen, proof)
+        self._lock.run(self._advance, before, seen)
         return seen
 
-    def _advance(self, before: Seen | None, seen: Seen) -> None:
-        def advance() -> None:
-            older, newer = sorted((self.latest, seen), key=lambda each: each.checkpoint.size)
-            if self.latest is not before:  # two answers that each extend `before` could still be on two forks
-                self._check(older, newer, None)
-            self.latest = newer
+    def _advance(self, before: Seen, seen: Seen) -> None:
+        older, newer = sorted((self.latest, seen), key=lambda each: each.checkpoint.size)
+        if self.latest is not before:  # two answers that each extend `before` could still be on two forks
+            self._check(older, newer, None)
+        self.latest = newer
 
-        self._lock.run(advance)
-
-    def accept_alone(self, before: Seen, signed: str) -> None:
-        """Do as `accept` for a checkpoint that came without a consistency proof."""
-        seen = self._open(signed)
-        self._check(before, seen, None)
-        self._advance(before, seen)
+    def refresh(self) -> Seen:
+        """Fetch, check and return the log's latest checkpoint."""
+        before = self.latest
+        described = self._transport.call("/v1/log", Described, since=before.checkpoint.size)
+        return self.accept(before, described.checkpoint, described.consistency)
 
 
 def check_included(checkpoint: Checkpoint, hashes: Mapping[int, bytes], path: Sequence[bytes]) -> None:

@@ -23,7 +23,7 @@ from ledger.store.address import Address
 from ledger.tlog.keys import Ed25519Signer, Signer, VerifierKey
 from ledger.util.files import best_effort, write_atomic
 from ledger.verify.trust import load_checkpoint
-from ledger.wire import Described, Pseudonym
+from ledger.wire import Pseudonym
 
 _AGENT_KEY = tag("derive-remote-agent-key")
 
@@ -97,8 +97,7 @@ class Remote:
         return self.transport.call("/v1/pseudonym", Pseudonym, Pseudonym(text)).text
 
     def refresh(self) -> None:
-        before = self.history.latest
-        self.history.accept(before, self.transport.call("/v1/log", Described, since=before.checkpoint.size))
+        self.history.refresh()
 
     def last_seen(self) -> Head:
         latest = self.history.latest

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import random
 import re
 import ssl
 import time
+from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection, InvalidURL
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
@@ -16,6 +16,7 @@ import msgspec
 from ledger.errors import ConflictError, ForbiddenError, InputError, NotFoundError, StorageError, VerificationError
 from ledger.limits import MAX_PROOF_BYTES
 from ledger.util.files import pass_time_limit
+from ledger.util.forks import reset_in_child
 from ledger.wire import MSGPACK, Problem, is_loopback
 
 Answer = TypeVar("Answer")
@@ -46,8 +47,8 @@ class Transport:
         self._timeout = timeout
         self._headers = {"authorization": f"Bearer {token}", "accept": MSGPACK, "content-type": MSGPACK}
         self._idle: list[HTTPConnection] = []
-        self._process = os.getpid()
         self.closed = False
+        reset_in_child(self, Transport._drop_idle)  # the parent still uses its sockets
 
     def call(self, path: str, shape: type[Answer], request: object = None, **query: Any) -> Answer:
         raw = self.fetch(path, request, **query)
@@ -102,8 +103,6 @@ class Transport:
         return response.status, raw
 
     def _connection(self) -> HTTPConnection:
-        if self._process != os.getpid():  # the parent still uses its sockets
-            self._idle, self._process = [], os.getpid()
         try:
             return self._idle.pop()
         except IndexError:
@@ -112,11 +111,9 @@ class Transport:
             return HTTPSConnection(self._host, self._port, timeout=self._timeout, context=self._tls)
 
     def _drop_idle(self) -> None:
-        while True:
-            try:
+        with suppress(IndexError):  # other threads take from the list too
+            while True:
                 self._idle.pop().close()
-            except IndexError:
-                return
 
     def close(self) -> None:
         self.closed = True

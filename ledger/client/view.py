@@ -44,7 +44,7 @@ class RemoteView(LogView):
         before = self._history.latest
         request.since = before.checkpoint.size
         answer = self._transport.call("/v1/lookup", LookedUp, request)
-        checkpoint = self._history.accept(before, answer).checkpoint
+        seen = self._history.accept(before, answer.checkpoint, answer.consistency)
         try:
             entries = {
                 each.index: Entry(each.index, leaf_hash(each.leaf), each.leaf, decode_canonical(each.leaf))
@@ -52,8 +52,8 @@ class RemoteView(LogView):
             }
         except InputError as error:
             raise VerificationError(f"the service sent a record that cannot be read: {error}") from None
-        check_included(checkpoint, {index: entry.hash for index, entry in entries.items()}, answer.path)
-        self.size = max(self.size, checkpoint.size)
+        check_included(seen.checkpoint, {index: entry.hash for index, entry in entries.items()}, answer.path)
+        self.size = max(self.size, seen.checkpoint.size)
         self.found.update({(entry.record.run, entry.record.name): entry for entry in entries.values()})
         for each in answer.records:
             notice = self._removals[each.index] = None if each.removal is None else entries.get(each.removal)

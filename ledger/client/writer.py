@@ -202,7 +202,7 @@ class RemoteWriter:
         before = self._history.latest
         request = Submit([entry.leaf for entry in entries], bodies, before.checkpoint.size)
         answer = self._transport.call("/v1/records", Appended, request)
-        seen = self._history.accept(before, answer)
+        seen = self._history.accept(before, answer.checkpoint, answer.consistency)
         if len(answer.indexes) != len(entries):
             raise VerificationError(f"the service placed {len(answer.indexes)} of {len(entries)} records")
         placed: dict[int, Entry] = {}

@@ -16,7 +16,7 @@ from ledger.server.endpoint import TEXT, Call, Endpoint, Query, data, require
 from ledger.store.view import StoredView
 from ledger.tlog.merkle import NodeReader, prove_consistency, prove_inclusion, prove_subset
 from ledger.tlog.tiles import TILE_HEIGHT, TILE_WIDTH, Bundle, encode_bundle, hash_tile, parse_path
-from ledger.wire import JSON, Described, Found, LookedUp, Lookup, Path
+from ledger.wire import JSON, Described, FoundLeaf, HashPath, LookedUp, Lookup
 
 _BYTES = "application/octet-stream"
 
@@ -78,9 +78,9 @@ class InclusionQuery(Query):
     size: Count
 
 
-def get_inclusion(call: Call) -> Path:
+def get_inclusion(call: Call) -> HashPath:
     """Prove that the leaf at `index` is in the log of `size` records."""
-    return Path(prove_inclusion(call.query.index, call.query.size, _reader_at(call, call.query.size)))
+    return HashPath(prove_inclusion(call.query.index, call.query.size, _reader_at(call, call.query.size)))
 
 
 class ConsistencyQuery(Query):
@@ -88,9 +88,9 @@ class ConsistencyQuery(Query):
     size: Count
 
 
-def get_consistency(call: Call) -> Path:
+def get_consistency(call: Call) -> HashPath:
     """Prove that the log of `size` records extends that of `since` records."""
-    return Path(prove_consistency(call.query.since, call.query.size, _reader_at(call, call.query.size)))
+    return HashPath(prove_consistency(call.query.since, call.query.size, _reader_at(call, call.query.size)))
 
 
 class RecordQuery(Query):
@@ -166,14 +166,14 @@ def look_up(call: Call) -> LookedUp:
     )
 
 
-def _found(view: StoredView, entries: list[Entry], bodies: bool) -> dict[int, Found]:
-    found: dict[int, Found] = {}
+def _found(view: StoredView, entries: list[Entry], bodies: bool) -> dict[int, FoundLeaf]:
+    found: dict[int, FoundLeaf] = {}
     held = 0
     for entry in entries:
-        item = found[entry.index] = Found(entry.index, entry.leaf)
+        item = found[entry.index] = FoundLeaf(entry.index, entry.leaf)
         if entry.record.body and (notice := view.removal(entry.index)):
             item.removal = notice.index
-            found.setdefault(notice.index, Found(notice.index, notice.leaf))
+            found.setdefault(notice.index, FoundLeaf(notice.index, notice.leaf))
         elif bodies:
             if held > MAX_REQUEST_BYTES:
                 raise InputError("these records have too much text for one answer; ask for fewer at a time")
@@ -186,8 +186,8 @@ ENDPOINTS = [
     Endpoint("GET", "/v1/log", "token", describe_log, data(Described), Since),
     Endpoint("GET", "/checkpoint", "token", get_checkpoint, {TEXT: str}),
     Endpoint("GET", "/tile/{file:path}", "proofs", get_tile, {_BYTES: None}),
-    Endpoint("GET", "/v1/consistency", "token", get_consistency, data(Path), ConsistencyQuery),
-    Endpoint("GET", "/v1/inclusion", "proofs", get_inclusion, data(Path), InclusionQuery),
+    Endpoint("GET", "/v1/consistency", "token", get_consistency, data(HashPath), ConsistencyQuery),
+    Endpoint("GET", "/v1/inclusion", "proofs", get_inclusion, data(HashPath), InclusionQuery),
     Endpoint("GET", "/v1/receipt", "proofs", get_receipt, {TEXT: str}, RecordQuery),
     Endpoint("GET", "/v1/proof", "proofs", get_proof, {JSON: dict[str, Any]}, ProofQuery),
     Endpoint("GET", "/v1/runs", "proofs", list_runs, data(list[str])),

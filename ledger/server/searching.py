@@ -43,7 +43,7 @@ def find_runs(call: Call) -> RunsPage:
     found = call.ledger.find_runs(**criteria)
     runs = [ListedRun(**run.as_json()) for run in islice(found, query.limit + 1)]
     following = runs.pop().number if len(runs) > query.limit else None
-    return RunsPage(runs, following, list(map(str, found.warnings)))
+    return RunsPage(runs, following, list(map(str, found.warnings)), [each.code for each in found.warnings])
 
 
 ENDPOINTS = with_post(Endpoint("GET", "/v1/runs/search", "proofs", find_runs, data(RunsPage), RunsQuery))

@@ -114,6 +114,7 @@ class ThreadedServer(ThreadingTCPServer):
             self.logger.warning("a request from %s failed: %r", client_address[0], sys.exception())
 
     def close(self) -> None:
+        """Stop listening, and let go of the folder."""
         self.server_close()
         self._release()
 

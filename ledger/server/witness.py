@@ -62,11 +62,6 @@ class Witness:
                 write_atomic(self._file(hash_of(decided.origin)), decided.text + b"\n" + checked + line)
             return line
 
-    def policy(self, url: str) -> str:
-        """Return a tlog-policy that trusts this witness's logs, with this witness as the quorum."""
-        logs = "".join(f"log {key}\n" for keys in self.logs.values() for key in keys)
-        return f"{logs}witness {self.key.name} {self.key} {url}\nquorum {self.key.name}\n"
-
     def close(self) -> None:
         with self._mutex:
             self.logs = {}  # a connection that is still open must not write once the lock is gone
@@ -98,7 +93,19 @@ class _Handler(Handler):
 
 
 class WitnessServer(ThreadedServer):
-    """Listens once it is made. Call `serve_forever`, or use it with `with` to serve on a thread."""
+    """A witness on HTTP. It listens once it is made. Call `serve_forever`, or use `with` to serve on a thread.
+
+    Args:
+        folder: Where it keeps its key and what it has cosigned. It is made if need be.
+        logs: The vkeys of the logs that it cosigns, or a file of them.
+        name: A new witness's permanent name.
+        host: The address to listen on.
+        port: The port, or 0 for a free one.
+
+    Attributes:
+        url: Its address.
+        policy: A tlog-policy that trusts its logs, with itself as the quorum.
+    """
 
     logger = _logger
 
@@ -107,9 +114,11 @@ class WitnessServer(ThreadedServer):
     ) -> None:
         self.witness = Witness(folder, logs, name)
         super().__init__(_Handler, host, port, MAX_WITNESS_CONNECTIONS, self.witness.close)
-        self.policy = self.witness.policy(self.url)
+        key, trusted = self.witness.key, "".join(f"log {key}\n" for keys in self.witness.logs.values() for key in keys)
+        self.policy = f"{trusted}witness {key.name} {key} {self.url}\nquorum {key.name}\n"
 
     def save_policy(self) -> Path:
+        """Write `policy` to the witness's folder, and return that file."""
         file = self.witness.folder / "policy"
         with storage_errors(f"write {file}"):
             write_atomic(file, self.policy.encode())

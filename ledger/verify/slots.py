@@ -96,7 +96,7 @@ def slots_of(record: Record) -> Iterable[Key]:
         yield "receipt", record.name
 
 
-class Change(Struct):
+class SlotChange(Struct):
     """What the records since the last `flush` add to one slot."""
 
     first: bytes
@@ -113,11 +113,11 @@ class Index:
 
     def __init__(self, read: Read) -> None:
         self.read = read
-        self.changes: dict[Key, Change] = {LOG: Change(bytes(32))}  # in the order in which they would be opened
+        self.changes: dict[Key, SlotChange] = {LOG: SlotChange(bytes(32))}  # in the order in which they would be opened
 
     def file(self, view: LogView, entries: Iterable[Entry]) -> None:
         """Take the next records of the log in `view`, which obey the rules."""
-        runs: dict[str, Change] = {}
+        runs: dict[str, SlotChange] = {}
         signers: set[tuple[str | None, bool]] = set()
         for entry in entries:
             record = entry.record
@@ -138,13 +138,13 @@ class Index:
                         self._file_links(view, entry)
                         break
 
-    def _touch(self, entry: Entry) -> Change:
+    def _touch(self, entry: Entry) -> SlotChange:
         """Return the change of the record's home, having made sure that each of its slots has one."""
         home, *_ = [self._change(key, entry) for key in slots_of(entry.record)]
         return home
 
-    def _change(self, key: Key, entry: Entry) -> Change:
-        return self.changes.get(key) or self.changes.setdefault(key, Change(entry.hash))
+    def _change(self, key: Key, entry: Entry) -> SlotChange:
+        return self.changes.get(key) or self.changes.setdefault(key, SlotChange(entry.hash))
 
     def _file_in(self, key: Key, chain: Chain, entry: Entry, target: int) -> None:
         self._change(key, entry).filed.setdefault(chain, []).append((entry.index, target))

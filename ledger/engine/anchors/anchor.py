@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -11,7 +10,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from ledger.engine.anchors.clients import Ahead, AuthorityClient, Kind, MonitorClient, WitnessClient
+from ledger.engine.anchors.clients import Ahead, AnchorKind, AuthorityClient, MonitorClient, WitnessClient
 from ledger.engine.anchors.monitored import IndexUpdate
 from ledger.engine.anchors.stored import StoredAnchor, StoredAnchors
 from ledger.engine.engine import Engine
@@ -24,17 +23,20 @@ from ledger.store.view import StoredView
 from ledger.tlog.cosignature import Cosignature
 from ledger.tlog.policy import Policy
 from ledger.util.durations import Duration, parse_duration
+from ledger.util.forks import reset_in_child
 from ledger.verify.statement import Statement
 from ledger.verify.trust import Files, load_policy, load_time_roots
 
-Client = WitnessClient | AuthorityClient | MonitorClient
-Outcome = StoredAnchor | LedgerError | None
+AnchorClient = WitnessClient | AuthorityClient | MonitorClient
+AnchorResult = StoredAnchor | LedgerError | None
 
 _DONE = {"witness": "cosigned", "authority": "stamped", "monitor": "read and vouched for"}
 
 
-class Answer(Struct, frozen=True):
-    kind: Kind
+class AnchorAnswer(Struct, frozen=True):
+    """What one witness, authority or monitor said."""
+
+    kind: AnchorKind
     name: str
     error: str | None = None
     conflict: bool = False  # it has seen a log that this one does not extend, or one that breaks a rule
@@ -51,7 +53,7 @@ class Anchored(Struct, frozen=True):
 
     size: int
     complete: bool
-    answers: tuple[Answer, ...]
+    answers: tuple[AnchorAnswer, ...]
 
     @property
     def conflict(self) -> bool:
@@ -61,9 +63,9 @@ class Anchored(Struct, frozen=True):
 class _Question(threading.Thread):
     """A daemon, since a server that answers a byte at a time never meets the socket's time limit."""
 
-    def __init__(self, client: Client, snapshot: Snapshot) -> None:
+    def __init__(self, client: AnchorClient, snapshot: Snapshot) -> None:
         super().__init__(name="ledger-anchor", daemon=True)
-        self.outcome: Outcome = StorageError("no answer in time")
+        self.outcome: AnchorResult = StorageError("no answer in time")
         self._asked = client, snapshot, StoredAnchors.by(snapshot.reader, client.filed_as).last
         self.start()
 
@@ -80,6 +82,8 @@ def _urls(given: str | Iterable[str]) -> Iterable[str]:
 
 
 class Anchorer:
+    """Asks the same witnesses, authorities and monitors in each round."""
+
     def __init__(
         self,
         engine: Engine,
@@ -97,14 +101,14 @@ class Anchorer:
         if self._policy and not witnesses:
             raise InputError("the policy gives no witness's address: write 'witness <name> <vkey> <url>'")
         roots = load_time_roots(time_roots)
-        self._clients: list[Client] = [
+        self._clients: list[AnchorClient] = [
             *(WitnessClient(witness, self._timeout) for witness in witnesses),
             *(AuthorityClient(url, roots, self._timeout) for url in _urls(tsa)),
             *(MonitorClient(url, self._timeout) for url in _urls(monitor)),
         ]
         if not self._clients:
             raise InputError("say whom to ask: a policy that names witnesses, a time-stamp authority or a monitor")
-        self._open_questions: dict[Client, _Question] = {}
+        self._open_questions: dict[AnchorClient, _Question] = {}
 
     def round(self, snapshot: Snapshot | None = None) -> Anchored:
         snapshot = snapshot or self.engine.view().snapshot
@@ -134,7 +138,7 @@ class Anchorer:
             cause = failures or "the witnesses that have an address do not make a quorum"
             raise (RollbackError if done.conflict else StorageError)(f"could not anchor the log: {cause}")
 
-    def _ask_all(self, snapshot: Snapshot) -> dict[Client, Outcome]:
+    def _ask_all(self, snapshot: Snapshot) -> dict[AnchorClient, AnchorResult]:
         """One that is still busy with an earlier round is not asked, so threads cannot pile up."""
         stuck = {client: question for client, question in self._open_questions.items() if question.is_alive()}
         asked = {client: _Question(client, snapshot) for client in self._clients if client not in stuck}
@@ -143,22 +147,24 @@ class Anchorer:
         for client, question in asked.items():
             question.join(max(0, deadline - time.monotonic()))
             while isinstance(client, MonitorClient) and question.is_alive():  # it may need many requests
-                if (left := client.endpoint.last_heard + self._timeout - time.monotonic()) <= 0:
+                if (left := client.url.last_heard + self._timeout - time.monotonic()) <= 0:
                     break
                 question.join(left)
         busy = StorageError("it is still answering an earlier request")
         return {client: asked[client].outcome if client in asked else busy for client in self._clients}
 
-    def _store(self, attestations: dict[Client, StoredAnchor]) -> None:
+    def _store(self, anchors: dict[AnchorClient, StoredAnchor]) -> None:
         def store(txn: Transaction, _: object) -> None:
-            for client, attestation in attestations.items():
-                StoredAnchors.by(txn, client.filed_as).add(txn, attestation)
+            for client, anchor in anchors.items():
+                StoredAnchors.by(txn, client.filed_as).add(txn, anchor)
             txn.commit()
 
-        if attestations:
+        if anchors:
             self.engine.writer.update(store)
 
-    def _store_statements(self, snapshot: Snapshot, statements: dict[Client, bytes]) -> dict[Client, LedgerError]:
+    def _store_statements(
+        self, snapshot: Snapshot, statements: dict[AnchorClient, bytes]
+    ) -> dict[AnchorClient, LedgerError]:
         """Store those that sign the index which the ledger's own leaves give, and return why any other was not."""
         roots = {client: Statement.open(signed)[0].index_root for client, signed in statements.items()}
         try:
@@ -171,11 +177,11 @@ class Anchorer:
         false = VerificationError("its statement is FALSE: the log's records give another index")
         return {client: false for client in statements if client not in true}
 
-    def _answer(self, client: Client, outcome: Outcome) -> Answer:
+    def _answer(self, client: AnchorClient, outcome: AnchorResult) -> AnchorAnswer:
         if isinstance(outcome, Ahead) and outcome.size <= self.engine.view().size:
             outcome = StorageError("it was given a later checkpoint meanwhile; anchor again")
         error = str(outcome) if isinstance(outcome, LedgerError) else None
-        return Answer(client.kind, client.name, error, isinstance(outcome, RollbackError))
+        return AnchorAnswer(client.kind, client.name, error, isinstance(outcome, RollbackError))
 
 
 def _log(outcome: Anchored | LedgerError) -> None:
@@ -200,36 +206,42 @@ class Anchoring:
         self._closing = threading.Event()
         self._ended = threading.Event()  # before Python 3.13, a join that Ctrl-C interrupted cannot be taken up again
         self._thread = threading.Thread(target=self._run, name="ledger-anchoring", daemon=True)
-        self._process = os.getpid()
+        reset_in_child(self, Anchoring._end_in_child)
         attach(anchorer.engine, self)
         self._thread.start()
 
     def _run(self) -> None:
         try:
-            self._rounds()
+            began = self._round()
+            while not self._closing.wait(max(0, began + self._interval - time.monotonic())):
+                began = self._round()
+            self._round()
         finally:
             self._ended.set()
 
-    def _rounds(self) -> None:
-        last = False
-        while True:
-            began = time.monotonic()
-            try:
-                outcome: Anchored | LedgerError = self._anchorer.round()
-            except LedgerError as error:
-                outcome = error
-            self._report(outcome)
-            if last:
-                return
-            last = self._closing.wait(max(0, began + self._interval - time.monotonic()))
+    def _round(self) -> float:
+        """Anchor and report, and return when that began."""
+        began = time.monotonic()
+        try:
+            outcome: Anchored | LedgerError = self._anchorer.round()
+        except LedgerError as error:
+            outcome = error
+        self._report(outcome)
+        return began
+
+    def _end_in_child(self) -> None:
+        """A fork has no thread, and the events' locks may have been held."""
+        self._closing, self._ended = threading.Event(), threading.Event()
+        self._ended.set()
 
     def wait(self) -> None:
         """Block until the anchoring has ended."""
         self._ended.wait()
 
     def close(self) -> None:
+        """Anchor a last time, and stop."""
         self._closing.set()
-        if self._process == os.getpid() and self._thread is not threading.current_thread():  # a fork has no thread
+        if self._thread is not threading.current_thread():
             self.wait()
 
     before_close = close

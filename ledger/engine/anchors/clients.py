@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from ledger.store.log import Snapshot
 
-Kind = Literal["witness", "authority", "monitor"]
+AnchorKind = Literal["witness", "authority", "monitor"]
 
 _ATTEMPTS = 4  # another host that anchors the same log can move the witness between two of them
 _ADVICE = {
@@ -48,7 +48,7 @@ class Ahead(RollbackError):
         self.size = size
 
 
-class Endpoint:
+class RemoteUrl:
     """An address that the user gave. No redirect is followed, so no other is contacted but the user's own proxy."""
 
     def __init__(self, url: str, timeout: float) -> None:
@@ -58,7 +58,7 @@ class Endpoint:
                 raise ValueError
         except ValueError:
             raise InputError(f"{url.rpartition('@')[2]!r:.300} is not an http:// or https:// address") from None
-        self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        self.text = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         self.last_heard = 0.0  # by `time.monotonic`
         self._timeout = timeout
         self._headers = {"User-Agent": "lineage-ledger"}
@@ -71,12 +71,12 @@ class Endpoint:
             self._opener.add_handler(request.ProxyHandler())
 
     def post(self, body: bytes, content_type: str) -> tuple[int, bytes]:
-        asked = request.Request(self.url, body, {**self._headers, "Content-Type": content_type})
+        asked = request.Request(self.text, body, {**self._headers, "Content-Type": content_type})
         try:
             with self._opener.open(asked, timeout=self._timeout) as response:
                 status, answer = response.status, response.read(MAX_TOKEN_BYTES + 1)
         except (OSError, HTTPException, ValueError) as error:
-            raise StorageError(f"no answer from {self.url}: {getattr(error, 'reason', error)}") from None
+            raise StorageError(f"no answer from {self.text}: {getattr(error, 'reason', error)}") from None
         self.last_heard = time.monotonic()
         if len(answer) > MAX_TOKEN_BYTES:
             raise StorageError(f"its answer is longer than {MAX_TOKEN_BYTES:,} bytes")
@@ -93,14 +93,14 @@ def _failure(status: int, answer: bytes) -> StorageError:
 
 
 class WitnessClient:
-    kind: Kind = "witness"
+    kind: AnchorKind = "witness"
 
     def __init__(self, witness: Witness, timeout: float) -> None:
         assert witness.url is not None
         self.name = witness.name
         self.filed_as = str(witness.key)
         self.key = witness.key
-        self._endpoint = Endpoint(witness.url.rstrip("/") + "/add-checkpoint", timeout)
+        self._url = RemoteUrl(witness.url.rstrip("/") + "/add-checkpoint", timeout)
 
     def ask(self, snapshot: Snapshot, last: StoredAnchor | None) -> StoredAnchor | None:
         """It is asked even if the log has not grown, since the new time shows that nothing was cut off."""
@@ -108,7 +108,7 @@ class WitnessClient:
         for _ in range(_ATTEMPTS):
             proof = prove_consistency(old_size, snapshot.size, snapshot.read_node)
             body = bytes(AddCheckpoint(old_size, proof, snapshot.checkpoint))
-            status, answer = self._endpoint.post(body, "text/plain; charset=utf-8")
+            status, answer = self._url.post(body, "text/plain; charset=utf-8")
             if status == 200:
                 return StoredAnchor(snapshot.size, add_cosignatures(snapshot.checkpoint, answer, [self.key]))
             if status not in (409, 422):
@@ -130,11 +130,11 @@ def _size_in(answer: bytes) -> int | None:
 
 
 class MonitorClient:
-    kind: Kind = "monitor"
+    kind: AnchorKind = "monitor"
 
     def __init__(self, url: str, timeout: float) -> None:
-        self.endpoint = Endpoint(url.rstrip("/") + "/add-leaves", timeout)
-        self.name = self.filed_as = self.endpoint.url.removesuffix("/add-leaves")
+        self.url = RemoteUrl(url.rstrip("/") + "/add-leaves", timeout)
+        self.name = self.filed_as = self.url.text.removesuffix("/add-leaves")
 
     def ask(self, snapshot: Snapshot, last: StoredAnchor | None) -> StoredAnchor | None:
         """Send the leaves that the monitor lacks. The first request has none, and finds out which those are."""
@@ -146,7 +146,7 @@ class MonitorClient:
             stop = start + len(leaves)
             path = tuple(prove_consistency(stop, snapshot.size, snapshot.read_node))
             body = bytes(AddLeaves(snapshot.checkpoint, keys, start, leaves, path))
-            status, answer = self.endpoint.post(body, "application/vnd.msgpack")
+            status, answer = self.url.post(body, "application/vnd.msgpack")
             if status == 200:
                 if Statement.open(answer)[0].log != checkpoint:
                     raise VerificationError("its statement is about another checkpoint")
@@ -166,15 +166,15 @@ class MonitorClient:
 
 
 class AuthorityClient:
-    kind: Kind = "authority"
+    kind: AnchorKind = "authority"
 
     def __init__(self, url: str, roots: list[Certificate], timeout: float) -> None:
         from ledger.verify import timestamps
 
         self._timestamps = timestamps
-        self._endpoint = Endpoint(url, timeout)
+        self._url = RemoteUrl(url, timeout)
         self._roots = roots
-        self.name = self.filed_as = self._endpoint.url
+        self.name = self.filed_as = self._url.text
 
     def ask(self, snapshot: Snapshot, last: StoredAnchor | None) -> StoredAnchor | None:
         """Return None if there is nothing new to stamp. Only a record's first token says anything."""
@@ -182,7 +182,7 @@ class AuthorityClient:
             return None
         text = Checkpoint.unverified(snapshot.checkpoint).text
         query = self._timestamps.Request(text)
-        status, token = self._endpoint.post(bytes(query), "application/timestamp-query")
+        status, token = self._url.post(bytes(query), "application/timestamp-query")
         if status != 200:
             raise StorageError(_refusal(status, token))
         query.check_answer(token)

@@ -1,7 +1,7 @@
 """Keeps what witnesses and time-stamp authorities signed, and gathers the annex of a proof or an export from it.
 
-    Wh <attester>            how many attestations it has, and its latest repeat of the last one
-    Wa <attester> <number>   its first attestation of each size, in order of size
+    Wh <attester>            how many anchors it has, and its latest repeat of the last one
+    Wa <attester> <number>   its first anchor of each size, in order of size
 
 An attester is the topic of a witness's vkey or of an authority's address.
 """
@@ -43,7 +43,7 @@ class _Head(msgspec.Struct, array_like=True):
 
 
 class StoredAnchors:
-    """One attester's attestations, as a sequence that is read on demand."""
+    """One attester's anchors, as a sequence that is read on demand."""
 
     def __init__(self, reader: Reader, attester: bytes) -> None:
         self._reader = reader
@@ -75,7 +75,7 @@ class StoredAnchors:
         return self[len(self) - 1] if self else None
 
     def add(self, txn: Transaction, new: StoredAnchor) -> None:
-        """The first attestation of a size dates its records, and the latest shows that the log had not grown since."""
+        """The first anchor of a size dates its records, and the latest shows that the log had not grown since."""
         last, head = self.last, self._head
         if last is None or new.size > last.size:
             txn.put_many({self._key(head.count): msgspec.msgpack.encode(new)})
@@ -85,7 +85,7 @@ class StoredAnchors:
         txn.put_many({_HEADS + self._attester: msgspec.msgpack.encode(head)})
 
     def _count_up_to(self, size: int) -> int:
-        return bisect_right(self, size, key=lambda attestation: attestation.size)
+        return bisect_right(self, size, key=lambda anchor: anchor.size)
 
     def select(self, size: int, indexes: Sequence[int] | None, most: int) -> list[StoredAnchor]:
         """Return the first to cover each of the sorted `indexes`, or all; and the latest of a log of `size`."""
@@ -121,12 +121,12 @@ def annex_of(view: StoredView, indexes: Iterable[int] | None = None) -> Annex:
     attesters = [StoredAnchors(snapshot.reader, key[len(_HEADS) :]) for key in sorted(snapshot.reader.scan(_HEADS))]
     by_size: dict[int, list[StoredAnchor]] = {}
     for attester in attesters:
-        for attestation in attester.select(view.size, wanted, _CARRIED // len(attesters) + 1):
-            by_size.setdefault(attestation.size, []).append(attestation)
+        for anchor in attester.select(view.size, wanted, _CARRIED // len(attesters) + 1):
+            by_size.setdefault(anchor.size, []).append(anchor)
     anchors = [
         anchor
-        for size, attestations in sorted(by_size.items())
-        for anchor in _merge(attestations, tuple(prove_consistency(size, view.size, read)))
+        for size, stored in sorted(by_size.items())
+        for anchor in _merge(stored, tuple(prove_consistency(size, view.size, read)))
     ]
     return Annex(tuple(anchors), key_changes(view))
 
@@ -155,13 +155,13 @@ class AnnexedSource(StoredSource):
         self.annex = whole_annex(view)
 
 
-def _merge(attestations: list[StoredAnchor], path: tuple[bytes, ...]) -> list[Anchor]:
+def _merge(stored: list[StoredAnchor], path: tuple[bytes, ...]) -> list[Anchor]:
     """Some verifiers refuse two lines by one key in a note, so repeated cosignatures make a second anchor."""
-    notes = [Note.parse(attestation.checkpoint) for attestation in attestations]
+    notes = [Note.parse(anchor.checkpoint) for anchor in stored]
     lines = [((line.name, line.key_id), line) for note in notes for line in note.signatures]
     latest = dict(lines)
     first = latest | dict(reversed(lines))
-    tokens = tuple(attestation.token for attestation in attestations if attestation.token)[:MAX_TOKENS]
+    tokens = tuple(anchor.token for anchor in stored if anchor.token)[:MAX_TOKENS]
     anchors = [Anchor(bytes(Note(notes[0].text, tuple(first.values()))).decode(), path, tokens)]
     if latest != first:
         anchors.append(Anchor(bytes(Note(notes[0].text, tuple(latest.values()))).decode(), path))

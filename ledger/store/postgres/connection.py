@@ -7,7 +7,6 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, TypeVar
 
 import psycopg
@@ -37,8 +36,6 @@ _SETTINGS = """
     SET enable_seqscan = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'
 """
-
-
 _OPTION = r"\s*(?:-c\s*|--)([\w.-]+)=((?:\\.|[^\s\\])*)\s*"
 _SET_OPTIONS = "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS given (name, value)"
 _NOT_REPLICATED = (
@@ -162,19 +159,17 @@ class Connection:
         """Tell whether this thread has the connection."""
         return self._mutex.is_held
 
-    def _use(self, work: Callable[[], T]) -> T:
-        return self._mutex.run(ensure, work, self._drop_unless_idle)
-
     def ask(self, query: str, values: Sequence[object] | None = None) -> list[Row]:
-        return self._use(partial(self._ask, query, values))
+        """Return the rows of a query that stands alone."""
+        return self.hold(query, lambda rows: rows, lambda: "", values)
 
-    def _ask(self, query: str, values: Sequence[object] | None) -> list[Row]:
-        self._is_idle = False
-        rows = self.begin(query, values)
-        self._is_idle = True
-        return rows
-
-    def hold(self, take: str, work: Callable[[list[Row]], T], release: Callable[[], str]) -> T:
+    def hold(
+        self,
+        take: str,
+        work: Callable[[list[Row]], T],
+        release: Callable[[], str],
+        values: Sequence[object] | None = None,
+    ) -> T:
         """Return `work(rows)`, with the connection to itself between two queries. `rows` are those of the first.
 
         `release` gives the second, or nothing if the work has let go already.
@@ -188,7 +183,7 @@ class Connection:
 
         def held() -> T:
             self._is_idle = False
-            rows = self.begin(take)
+            rows = self.begin(take, values)
             try:
                 result = work(rows)
             except LedgerError as error:
@@ -199,7 +194,7 @@ class Connection:
             let_go()
             return result
 
-        return self._use(held)
+        return self._mutex.run(ensure, held, self._drop_unless_idle)
 
     def _drop_unless_idle(self) -> None:
         if not self._is_idle:
