@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from ledger.errors import InputError
 from ledger.mapping.branches import Branch, RecordRef
 from ledger.mapping.messages import key_of, texts_in, without_reasoning
 from ledger.recording.late import continuation_name
 from ledger.records.kinds.reasoning import Decision
-from ledger.records.view import LogView
+from ledger.records.view import Entry, LogView
 
 INPUT = "input"  # the role of data that an invocation was given
 END = "end/"  # starts the name of the set that closes an invocation
@@ -147,21 +148,9 @@ class RunState:
             if (entries := view.run_since(self.run, self._read_until)) is None:
                 return False
             for entry in entries:
-                record = entry.record
-                sealed = sealed or record.kind == "seal"
-                if self.names.get(record.name) == self.run:
-                    continue
-                body = view.body(entry) if record.kind in _WITH_TEXT else None
-                facts = body.details.get("metadata") if body else None
-                if not isinstance(facts, dict):
-                    facts = {}
-                if isinstance(record, Decision):
-                    self.unread += bool(record.shown and body and body.state == "withheld")
-                    facts = {"mapped": "approval", **facts} if record.actor == "human" else facts
-                cited = [link.name for link in record.links if self.names.get(link.name) == link.run]
-                noted = self.note(record.kind, record.name, record.agent, body and body.content, facts, cited)
-                if isinstance(record, Decision) and record.outcome:
-                    self.marked = noted
+                sealed = sealed or entry.record.kind == "seal"
+                if self.names.get(entry.record.name) != self.run:
+                    self._read(view, entry)
             if not sealed:
                 self._read_until = size or 1  # 0 would say that there is nothing to forget
                 return True
@@ -170,6 +159,21 @@ class RunState:
             self.sealed_run, self.run = self.run, continuation_name(self.first_run, self._continuations)
             self.marked, self.unended = None, {}
             self._forget_content()
+
+    def _read(self, view: LogView, entry: Entry) -> None:
+        record = entry.record
+        body = view.body(entry) if record.kind in _WITH_TEXT else None
+        facts = metadata if body and isinstance(metadata := body.details.get("metadata"), dict) else {}
+        if isinstance(record, Decision):
+            self.unread += bool(record.shown and body and body.state == "withheld")
+            facts = {"mapped": "approval", **facts} if record.actor == "human" else facts
+        cited = [link.name for link in record.links if self.names.get(link.name) == link.run]
+        try:
+            noted = self.note(record.kind, record.name, record.agent, body and body.content, facts, cited)
+        except (AttributeError, KeyError, TypeError):
+            raise InputError(f"{entry} has metadata under 'mapped' that no adapter wrote; use another run") from None
+        if isinstance(record, Decision) and record.outcome:
+            self.marked = noted
 
     def note(
         self, kind: str, name: str, agent: str | None, content: Any, facts: Mapping[str, Any], cited: Iterable[str] = ()

@@ -104,6 +104,13 @@ def test_subjects_that_would_fail_every_write_are_refused_at_once(ledger, subjec
         Recorder(ledger, subjects=subjects, on_error="log")
 
 
+@pytest.mark.parametrize("metadata", [{"mapped": "question"}, {"mapped": "tool_result", "call_id": {}}])
+def test_metadata_that_only_looks_like_an_adapters_is_named(ledger, metadata):
+    ledger.run("r").agent("a").evidence("x", name="odd", metadata=metadata)
+    with pytest.raises(InputError, match=r"odd.*that no adapter wrote"):
+        Recorder(ledger, "r").latest_decision()
+
+
 def test_threads_share_a_run_and_forgotten_runs_are_read_back(ledger, monkeypatch):
     monkeypatch.setattr(committer, "RUNS_REMEMBERED", 2)
     adapter = Recorder(ledger)
