@@ -11,9 +11,9 @@ import pytest
 
 from ledger import Ledger, StorageError, verify_path, verify_proof
 from ledger.importers import import_file
-from tests.core.test_concurrency import Gate
 from tests.faults import host
 from tests.faults.host import Interrupter, TimeLimit, Writer, background_writers, on_another_thread
+from tests.recording.test_concurrency import Gate
 from tests.retention.helpers import all_bytes
 from tests.support import ROOT, needs
 

@@ -37,12 +37,12 @@ from ledger.verify.proof_file import (
     Subject,
 )
 from ledger.verify.statement import AddLeaves
-from tests.core.test_forgeries import FORGERIES, forge, last_of_run  # noqa: F401
 from tests.forge import ORIGIN, link
 from tests.format import second_verifier
 from tests.format.sample import record_every_kind
 from tests.format.second_verifier import Refused, verify
 from tests.support import ROOT, record_loan
+from tests.verify.test_forgeries import FORGERIES, forge, last_of_run  # noqa: F401
 
 CORE, RECORDS, FILES = ((ROOT / f"docs/format{page}.md").read_text() for page in ("", "-records", "-files"))
 MONITOR = (ROOT / "docs/format-monitor.md").read_text()

@@ -14,10 +14,10 @@ from ledger.tlog.merkle import pair_up
 from ledger.verified.cache import Cache
 from ledger.verified.result import verify_with
 from ledger.verify.audit import audit as auditing
-from tests.core.test_forgeries import FORGERIES, by, evidence, forge  # noqa: F401
 from tests.export.helpers import fill
 from tests.forge import Forge, shrink_groups
 from tests.support import record_loan
+from tests.verify.test_forgeries import FORGERIES, by, evidence, forge  # noqa: F401
 
 
 @pytest.fixture

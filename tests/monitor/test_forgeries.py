@@ -1,4 +1,4 @@
-"""The forgeries of tests/core/test_warnings.py, where the auditor has a monitor.
+"""The forgeries of tests/verify/test_warnings.py, where the auditor has a monitor.
 
 One that breaks a rule gets no statement. One that keeps the rules is told of by the complete proof.
 """
@@ -16,10 +16,10 @@ from ledger.records.kinds.retention import Erasure, Hold
 from ledger.records.kinds.run import Continuation
 from ledger.records.roots import RunTrees
 from ledger.server.monitor import Monitor
-from tests.core.test_forgeries import by, forge  # noqa: F401
-from tests.core.test_warnings import COMMANDS, codes, row_of, run  # noqa: F401
 from tests.forge import link
 from tests.monitor.helpers import complete, request
+from tests.verify.test_forgeries import by, forge  # noqa: F401
+from tests.verify.test_warnings import COMMANDS, codes, row_of, run  # noqa: F401
 
 
 def second_verdict(log):

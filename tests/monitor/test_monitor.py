@@ -24,12 +24,12 @@ from ledger.verify.annex import KeyChange
 from ledger.verify.slots import Index
 from ledger.verify.statement import AddLeaves, Statement
 from tests.anchors.helpers import serving
-from tests.core.test_forgeries import FORGERIES, evidence, forge  # noqa: F401
 from tests.forge import ORIGIN, Forge
 from tests.monitor.helpers import anchor, complete, request, restated
 from tests.monitor.test_cache import grow, twin_of
 from tests.server import helpers as service
 from tests.support import overwrite, record_loan
+from tests.verify.test_forgeries import FORGERIES, evidence, forge  # noqa: F401
 
 
 @pytest.fixture

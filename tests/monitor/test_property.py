@@ -1,4 +1,4 @@
-"""The property of tests/core/test_omissions.py under a monitor: the warnings that excused a difference are gone.
+"""The property of tests/verify/test_omissions.py under a monitor: the warnings that excused a difference are gone.
 
 The logs are random, with every kind of notice. The operator leaves out each part of each proof in turn.
 """
@@ -15,10 +15,10 @@ from ledger.records.graph import continued
 from ledger.records.kinds.retention import holds_in_force
 from ledger.server.monitor import MonitorServer
 from ledger.verify.statement import Statement
-from tests.core.test_omissions import QUESTIONS, ids
 from tests.format.second_monitor import index_root, verify_complete
 from tests.format.second_verifier import Refused
 from tests.monitor.helpers import Story, anchor, view_of, without
+from tests.verify.test_omissions import QUESTIONS, ids
 
 LOGS = int(os.environ.get("LEDGER_TEST_LOGS", "4"))
 OF_THE_LOG = {"runs", "holds", "erasures", "quarantines"}  # lists that a proof of one run never has whole

@@ -70,8 +70,9 @@ NOTES = (
 
 # The other tests are slow, or need a database, a browser or a framework.
 TESTS = [
-    *(f"tests/{name}" for name in ("anchors", "argument", "attribution", "core", "export", "format", "monitor")),
-    *(f"tests/{name}" for name in ("retention", "server/test_client.py", "server/test_faults.py", "tlog")),
+    *(f"tests/{name}" for name in ("anchors", "argument", "attribution", "cli", "export", "format", "monitor")),
+    *(f"tests/{name}" for name in ("recording", "records", "retention", "store/test_folder.py", "tlog", "verify")),
+    *(f"tests/server/test_{name}.py" for name in ("client", "faults")),
 ]
 
 # By a check's name, why no input reaches it.
