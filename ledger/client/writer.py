@@ -56,7 +56,7 @@ class _Known:
 
 
 class _Base(RemoteView):
-    """What the builder stands on. With `known`, it takes the names of the drafts to be free."""
+    """The log as the builder sees it. With `known`, it takes the names of the drafts to be free."""
 
     def __init__(self, transport: Transport, history: History, known: _Known | None) -> None:
         super().__init__(transport, history)
@@ -156,20 +156,21 @@ class RemoteWriter:
 
     def _write(self, work: Work, _: Names) -> RemoteCommit:
         try:
-            return self._attempt(work, self._known)
+            return self._attempt(work, _Base(self._transport, self._history, self._known))
         except ForbiddenError:
             raise
         except InputError:  # the cause may be one of the assumptions
             self._known.keys.clear()
-        for _attempt in range(_ATTEMPTS):
+        attempts = 0
+        while True:
+            base, attempts = _Base(self._transport, self._history, None), attempts + 1
             try:
-                return self._attempt(work, None)
-            except _Overtaken as overtaken:
-                error = overtaken.error
-        raise error
+                return self._attempt(work, base)
+            except ConflictError:
+                if attempts == _ATTEMPTS or not self._was_overtaken(base):
+                    raise
 
-    def _attempt(self, work: Work, known: _Known | None) -> RemoteCommit:
-        base = _Base(self._transport, self._history, known)
+    def _attempt(self, work: Work, base: _Base) -> RemoteCommit:
         builder = self._builder(base)
         work(builder)
         builder.sign()
@@ -181,18 +182,14 @@ class RemoteWriter:
                 bodies.append(handle.stored)
         if not entries:
             return RemoteCommit(self._history.latest, {}, [])
-        try:
-            commit, placed = self._send(entries, bodies)
-        except ConflictError as error:
-            if known is None and self._was_overtaken(base):
-                raise _Overtaken(error) from None
-            raise
+        commit, placed = self._send(entries, bodies)
         for handle in builder.handles:
             handle.entry = handle.entry and placed[handle.entry.index]
         self._known.learn([*filter(None, base.found.values()), *placed.values()])
         return commit
 
     def _was_overtaken(self, base: _Base) -> bool:
+        """Tell whether another writer has taken a name since `base` found it free."""
         now = RemoteView(self._transport, self._history)
         now.look_up(name for name, entry in base.found.items() if entry is None)
         return any(now.found.values())
@@ -218,11 +215,6 @@ class RemoteWriter:
             placed[entry.index] = Entry(index, made.hash, made.leaf, made.record)
         check_included(seen.checkpoint, hashes, answer.path)
         return RemoteCommit(seen, hashes, answer.path), placed
-
-
-class _Overtaken(Exception):
-    def __init__(self, error: ConflictError) -> None:
-        self.error = error
 
 
 def _completed(sent: Entry, leaf: bytes) -> Entry:

@@ -62,10 +62,6 @@ class Service:
         for each in self.endpoints:
             self._routes.setdefault(each.path.partition("{")[0], {})[each.method] = each
 
-    def close(self) -> None:
-        """Call it on the event loop, once no request is under way."""
-        self.intake.close()
-
     def get_description(self, _: Call) -> dict[str, Any]:
         """Get this description."""
         return describe_api(self.endpoints)
@@ -76,7 +72,7 @@ class Service:
             traces.resume_traces(self._ledger)
             await send({"type": "lifespan.startup.complete"})
             await receive()
-            self.close()
+            self.intake.close()
             await send({"type": "lifespan.shutdown.complete"})
         if scope["type"] != "http":
             return
@@ -132,7 +128,9 @@ def _no_endpoint(methods: str) -> HTTPException:
 
 
 async def _answer(endpoint: Endpoint, call: Call, accept: bytes) -> Response:
-    result = await (endpoint.handle(call) if endpoint.is_awaited else call.in_thread(lambda: endpoint.handle(call)))
+    result = await (
+        endpoint.handle(call) if endpoint.is_awaited else call.share.in_thread(lambda: endpoint.handle(call))
+    )
     if isinstance(result, Response):
         return result
     if MSGPACK in endpoint.gives and _ACCEPTS_MSGPACK in accept:

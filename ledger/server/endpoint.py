@@ -9,14 +9,13 @@ from inspect import iscoroutinefunction
 from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
-from google.protobuf.message import DecodeError, Message
 from starlette.exceptions import HTTPException
 
 from ledger.api.ledger import Ledger, engine_of
 from ledger.engine.engine import Engine
 from ledger.errors import ForbiddenError, InputError
 from ledger.server.intake import Share
-from ledger.server.values import json_values, protobuf_values
+from ledger.server.values import json_values
 from ledger.wire import JSON, MSGPACK, Grant, Problem
 
 TEXT = "text/plain; charset=utf-8"
@@ -32,7 +31,6 @@ NEEDS: Mapping[Access, str] = {
 }
 
 Parsed = TypeVar("Parsed")
-Protobuf = TypeVar("Protobuf", bound=Message)
 
 
 def require(grant: Grant, access: Access) -> None:
@@ -66,29 +64,13 @@ class Call:
     def engine(self) -> Engine:
         return engine_of(self.ledger)
 
-    async def in_thread(self, work: Callable[[], Parsed]) -> Parsed:
-        """Do work that blocks or takes long, in the token's share of the threads."""
-        return await self.share.in_thread(work)
-
-    def charge(self, values: int) -> None:
-        """Call it before parsing so many values. It refuses the request if they are too many."""
-        self.share.charge(values)
-
-    def parse_protobuf(self, shape: type[Protobuf]) -> Protobuf:
-        try:
-            self.charge(protobuf_values(self.body, shape.DESCRIPTOR, self.share.max_values))
-            message: Protobuf = shape.FromString(self.body)
-        except (ValueError, DecodeError) as error:
-            raise InputError(f"the request is not an OTLP export in protobuf: {error}") from None
-        return message
-
     def parse(self, shape: type[Parsed]) -> Parsed:
         """Read JSON, or MessagePack if `shape` bounds the length of each list in it."""
         if self.media_type not in (JSON, MSGPACK):
             raise HTTPException(415, f"send {JSON} or {MSGPACK}, and say which in Content-Type")
         try:
             if self.media_type == JSON:
-                self.charge(json_values(self.body))
+                self.share.charge(json_values(self.body))
                 return msgspec.json.decode(self.body, type=shape)
             return msgspec.msgpack.decode(self.body, type=shape)
         except (ValueError, RecursionError) as error:

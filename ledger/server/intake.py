@@ -65,8 +65,6 @@ class Intake:
 class Share:
     """One request's part of the intake, from its making until `release`, when its answer has been sent."""
 
-    __slots__ = ("_account", "_held", "_intake", "_unsent", "_writes")
-
     def __init__(self, intake: Intake, token_id: str, *, writes: bool) -> None:
         account = intake.accounts.get(token_id) or intake.accounts.setdefault(token_id, _Account())
         if account.requests >= intake.max_requests - intake.requests:
@@ -75,6 +73,7 @@ class Share:
         account.requests += 1
         self._intake, self._account, self._writes = intake, account, writes
         self._held = self._unsent = 0
+        self.max_values = intake.max_values
 
     def release(self) -> None:
         intake, account = self._intake, self._account
@@ -97,12 +96,8 @@ class Share:
                 account.held += more
             self._held = size
 
-    @property
-    def max_values(self) -> int:
-        return self._intake.max_values
-
     def charge(self, values: int) -> None:
-        """Make room for so many parsed values, or refuse the request."""
+        """Make room for so many values before they are parsed, or refuse the request."""
         if values > self.max_values:
             reason = f"the request has more than {self.max_values:,} keys and values; send less at a time"
             raise HTTPException(413, reason)
@@ -113,6 +108,7 @@ class Share:
         self._account.unsent += size
 
     async def in_thread(self, work: Callable[[], Result]) -> Result:
+        """Do work that blocks or takes long, in the token's share of the threads."""
         async with self._account.turns[self._writes]:
             if self._account.unsent > _LARGEST_AT_ONCE // 2 * self._intake.max_bytes:
                 raise _busy("answers that are not yet read")

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTracePartialSuccess,
@@ -29,7 +30,7 @@ from ledger.records.kinds.base import Record
 from ledger.records.kinds.run import Continuation, Seal
 from ledger.server.access import check_allowed
 from ledger.server.endpoint import Call, Endpoint
-from ledger.server.values import embedded_values, json_values
+from ledger.server.values import embedded_values, json_values, protobuf_values
 from ledger.wire import JSON
 
 PROTOBUF = "application/x-protobuf"
@@ -54,12 +55,12 @@ async def settle_traces(call: Call, records: Iterable[Record]) -> None:
     """Map the spans that wait for the runs which these records seal."""
     for record in records:
         if type(record) is Seal:
-            await call.in_thread(partial(intake_of(call.engine).before_seal, record.run))
+            await call.share.in_thread(partial(intake_of(call.engine).before_seal, record.run))
 
 
 def _from_json(call: Call) -> Any:
     """SDKs write NaN, and halves of an emoji where they cut a text. Neither may cost the batch."""
-    call.charge(json_values(call.body))
+    call.share.charge(json_values(call.body))
     try:
         try:
             return decode_quickly(call.body)
@@ -103,9 +104,13 @@ def _as_text(data: Any) -> Any:
 
 def _from_protobuf(call: Call, shape: Any) -> Any:
     try:
-        return MessageToDict(call.parse_protobuf(shape))
-    except InputError:  # an SDK that limits a text's length may cut through a letter
-        return _as_text(MessageToDict(call.parse_protobuf(_with_unchecked_text(shape))))
+        call.share.charge(protobuf_values(call.body, shape.DESCRIPTOR, call.share.max_values))
+        try:
+            return MessageToDict(shape.FromString(call.body))
+        except DecodeError:  # an SDK that limits a text's length may cut through a letter
+            return _as_text(MessageToDict(_with_unchecked_text(shape).FromString(call.body)))
+    except (ValueError, DecodeError) as error:
+        raise InputError(f"the request is not an OTLP export in protobuf: {error}") from None
 
 
 async def _export(call: Call, shape: Any) -> Response:
@@ -119,14 +124,14 @@ async def _export(call: Call, shape: Any) -> Response:
 
     def record() -> None:
         request = _from_json(call) if call.media_type == JSON else _from_protobuf(call, shape)
-        call.charge(embedded_values(call.body))
+        call.share.charge(embedded_values(call.body))
         if grant.import_as_anyone:
             import_otlp(call.ledger, request)
         else:
             names = [name for name in (*grant.agents, *grant.import_as) if name is not None]
             intake_of(call.engine).receive(request, vet=vet, may_name=names)
 
-    await call.in_thread(record)
+    await call.share.in_thread(record)
     return Response(b"{}" if call.media_type == JSON else b"", media_type=call.media_type)
 
 

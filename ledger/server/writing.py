@@ -32,14 +32,14 @@ Result = TypeVar("Result")
 
 
 async def _in_proportion(call: Call, work: Callable[[], Result]) -> Result:
-    return work() if len(call.body) <= _SMALL_BYTES else await call.in_thread(work)
+    return work() if len(call.body) <= _SMALL_BYTES else await call.share.in_thread(work)
 
 
 def _make_room_for_receipts(call: Call, count: int) -> None:
     if count > MAX_REQUEST_RECEIPTS:
         reason = f"an answer may have {MAX_REQUEST_RECEIPTS:,} receipts; send less at a time, or set receipts to false"
         raise HTTPException(413, reason)
-    call.charge(count * MAX_REQUEST_VALUES // MAX_REQUEST_RECEIPTS)
+    call.share.charge(count * MAX_REQUEST_VALUES // MAX_REQUEST_RECEIPTS)
 
 
 async def append_records(call: Call) -> Appended:
@@ -48,12 +48,12 @@ async def append_records(call: Call) -> Appended:
     def read() -> tuple[Submit, Submission]:
         request = call.parse(Submit)
         values = len(request.leaves)
-        call.charge(values)
+        call.share.charge(values)
 
         def count_values(stored: bytes) -> None:
             nonlocal values
             values += body_values(stored)
-            call.charge(values)
+            call.share.charge(values)
 
         if request.receipts:
             _make_room_for_receipts(call, len(request.leaves))
@@ -115,7 +115,7 @@ async def append_events(call: Call) -> RecordedEvents:
     """Append events, all or none. The log's importer signs them, so they only name their agents."""
 
     def read() -> dict[Handle, Place]:
-        call.charge(json_values(call.body))
+        call.share.charge(json_values(call.body))
         drafts = draft_events(call.body)
         if not drafts:
             raise InputError("the request holds no event")
