@@ -20,7 +20,7 @@ from ledger import Client, Ed25519Signer, Ledger
 from ledger.recording.agent import Author
 from ledger.recording.builder import Builder
 from ledger.records.memory import MemoryView, StagedView
-from ledger.server.tokens import issue_token
+from ledger.server.service.tokens import issue_token
 from ledger.wire import MSGPACK, Grant, Submit
 
 CONNECTIONS = 64

@@ -23,7 +23,7 @@ from ledger import (
     wire,
 )
 from ledger.client.transport import Transport
-from ledger.server.app import Service
+from ledger.server.service.app import Service
 from tests.forge import ORIGIN
 from tests.importers.test_conventions import LOGS
 from tests.server.helpers import event, make_token, signed

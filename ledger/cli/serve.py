@@ -15,7 +15,7 @@ from ledger.cli.output import json_option, print_json, say, table
 from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.errors import InputError, extra
 from ledger.limits import MAX_CONNECTIONS, MAX_REQUEST_BYTES, MAX_REQUESTS, MiB
-from ledger.server.tokens import Token, id_of, issue_token, list_tokens, revoke_token
+from ledger.server.service.tokens import Token, id_of, issue_token, list_tokens, revoke_token
 from ledger.wire import Grant
 
 _NAMED_BY_ADAPTERS = ("user", "system", "human", "application", "history", None)  # beside the program's agents
@@ -56,8 +56,8 @@ def serve_command(
     """Serve a ledger over HTTP. Every request but /health needs a token from `ledger token create`."""
     with extra("server"):
         from ledger.importers.traces.intake import intake_of
-        from ledger.server.app import Service
-        from ledger.server.listening import Listener
+        from ledger.server.service.app import Service
+        from ledger.server.service.listening import Listener
     if tls_key and not tls_cert:
         raise InputError("--tls-key needs --tls-cert")
     _allow_connections()

@@ -1,1 +1,1 @@
-"""Serves a ledger, or a witness, over HTTP."""
+"""The servers: a ledger's in `service/`, and here the witness, the monitor and what they share."""

@@ -10,6 +10,6 @@ A key's first byte says whose it is. Each module describes its own.
     W               anchors                             engine/anchors/stored.py
     I               the monitor's statements and index  engine/anchors/monitored.py
     c C             exports and backups                 engine/copies.py
-    T               the service's tokens                server/tokens.py
+    T               the service's tokens                server/service/tokens.py
     0               the journal's epoch                 store/local/backend.py
 """

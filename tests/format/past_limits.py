@@ -30,8 +30,8 @@ from ledger.records.kinds.compression import Compression
 from ledger.records.kinds.reasoning import Decision, Set
 from ledger.records.memory import StagedView
 from ledger.records.segment import Segment
-from ledger.server.endpoint import Call
-from ledger.server.intake import Intake, Share
+from ledger.server.service.endpoint import Call
+from ledger.server.service.intake import Intake, Share
 from ledger.tlog.proof import HEADER
 from ledger.verify.statement import AddLeaves
 from tests.forge import Forge, link

@@ -15,9 +15,9 @@ from ledger import Client, Ed25519Signer
 from ledger.recording.agent import Author
 from ledger.recording.builder import Builder
 from ledger.records.memory import MemoryView, StagedView
-from ledger.server.app import Service
-from ledger.server.listening import Listener
-from ledger.server.tokens import issue_token
+from ledger.server.service.app import Service
+from ledger.server.service.listening import Listener
+from ledger.server.service.tokens import issue_token
 from ledger.wire import Grant
 from tests.importers.helpers import chat, said
 

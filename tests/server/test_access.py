@@ -11,8 +11,8 @@ from ledger.recording.marks import draft_seal
 from ledger.records.codec import KINDS, decode, encode
 from ledger.records.kinds.base import Notice
 from ledger.records.kinds.signing import AgentKey
-from ledger.server.access import check_allowed
-from ledger.server.tokens import id_of, revoke_token
+from ledger.server.service.access import check_allowed
+from ledger.server.service.tokens import id_of, revoke_token
 from ledger.wire import Grant
 from tests.server.helpers import EVERYTHING, event, serving, signed
 from tests.support import overwrite, record_loan

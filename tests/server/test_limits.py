@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from ledger.limits import MAX_HEAD_BYTES, MAX_REQUEST_LEAVES, MiB
-from ledger.server.values import embedded_values, json_values, protobuf_values
+from ledger.server.service.values import embedded_values, json_values, protobuf_values
 from ledger.server.witness import WitnessServer
 from tests.server.helpers import EVERYTHING, begin, event, serving, signed, until
 
@@ -189,7 +189,7 @@ def test_the_values_in_signed_bodies_count(site, few_values, place):
 
 
 def test_an_answer_has_only_so_many_receipts(site, monkeypatch):
-    monkeypatch.setattr("ledger.server.writing.MAX_REQUEST_RECEIPTS", 2)
+    monkeypatch.setattr("ledger.server.service.writing.MAX_REQUEST_RECEIPTS", 2)
     token, events = site.token(**EVERYTHING), [event(name) for name in "abc"]
     leaves = {**signed(site.ledger.origin, lambda author: author.evidence("a")), "receipts": True}
     assert [

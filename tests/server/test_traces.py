@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from ledger.server.traces import PROTOBUF
+from ledger.server.service.traces import PROTOBUF
 from tests.importers.helpers import TRACE, chat, request, said, sid, span
 from tests.importers.test_conventions import ASK, BLIND, FULL, LOGS, agent
 from tests.server.helpers import trace_a_chat

@@ -18,8 +18,8 @@ from ledger.records.kinds.base import Record
 from ledger.records.kinds.run import Subjects
 from ledger.records.names import SUBJECTS
 from ledger.records.view import LogView, describe
-from ledger.server.endpoint import Call
-from ledger.server.tokens import id_of
+from ledger.server.service.endpoint import Call
+from ledger.server.service.tokens import id_of
 from ledger.wire import with_sender
 
 _OWN_NAMES = 64  # for one token in one run

@@ -10,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ledger.limits import MAX_HEAD_BYTES, MAX_IDLE_SECONDS
 from ledger.server.connections import Connections
-from ledger.server.intake import HAS_ARRIVED
+from ledger.server.service.intake import HAS_ARRIVED
 
 _GATHERED_BYTES = 65_536
 _REASON = b'{"error":"the request line and headers have more than %d bytes"}' % MAX_HEAD_BYTES

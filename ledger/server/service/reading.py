@@ -12,7 +12,7 @@ from ledger.errors import InputError, NotFoundError
 from ledger.limits import MAX_LOOKUP, MAX_REQUEST_BYTES
 from ledger.records.kinds.base import Count
 from ledger.records.view import Entry
-from ledger.server.endpoint import TEXT, Call, Endpoint, Query, data, require
+from ledger.server.service.endpoint import TEXT, Call, Endpoint, Query, data, require
 from ledger.store.view import StoredView
 from ledger.tlog.merkle import NodeReader, prove_consistency, prove_inclusion, prove_subset
 from ledger.tlog.tiles import TILE_HEIGHT, TILE_WIDTH, Bundle, encode_bundle, hash_tile, parse_path

@@ -21,8 +21,8 @@ from starlette.responses import Response
 
 from ledger.api.ledger import Ledger
 from ledger.engine.status import Status
-from ledger.server.endpoint import Call
-from ledger.server.intake import Intake
+from ledger.server.service.endpoint import Call
+from ledger.server.service.intake import Intake
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _QUICK_SECONDS = 0.1

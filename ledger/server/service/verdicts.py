@@ -7,8 +7,8 @@ from typing import Any
 from ledger.lineage.queries import Queries
 from ledger.lineage.source import Source
 from ledger.records.view import Entry
-from ledger.server.endpoint import Call, Endpoint, Query, data, with_post
-from ledger.server.reading import RecordQuery
+from ledger.server.service.endpoint import Call, Endpoint, Query, data, with_post
+from ledger.server.service.reading import RecordQuery
 from ledger.store.view import StoredView
 
 

@@ -11,7 +11,7 @@ from msgspec import Meta
 from ledger.limits import MAX_LOOKUP, MAX_RUNS_LISTED
 from ledger.lineage.runs import parse_where
 from ledger.records.kinds.base import Count
-from ledger.server.endpoint import Call, Endpoint, Query, data, with_post
+from ledger.server.service.endpoint import Call, Endpoint, Query, data, with_post
 from ledger.wire import ListedRun, RunsPage
 
 

@@ -16,7 +16,15 @@ from ledger.records.kinds.run import Continuation, Outcome, Seal, Subjects
 from ledger.records.kinds.signing import AgentKey, AgentSignature
 from ledger.records.names import CONTINUATION, SUBJECTS
 from ledger.records.view import describe
-from ledger.server.tokens import STALE_SECONDS, Token, current_tokens, digest_of, id_of, stored_tokens, token_key
+from ledger.server.service.tokens import (
+    STALE_SECONDS,
+    Token,
+    current_tokens,
+    digest_of,
+    id_of,
+    stored_tokens,
+    token_key,
+)
 from ledger.wire import Grant
 
 _MARKS = (Subjects, Outcome, Continuation, Seal)

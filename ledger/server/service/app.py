@@ -16,13 +16,13 @@ from starlette.types import Receive, Scope, Send
 from ledger.api.ledger import Ledger, engine_of
 from ledger.errors import ConflictError, ForbiddenError, InputError, LedgerError, NotFoundError, StorageError
 from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_UPLOAD_SECONDS
-from ledger.server import reading, searching, traces, verdicts, writing
-from ledger.server.access import Admissions, token_in
-from ledger.server.endpoint import TEXT, Call, Endpoint, Query, as_problem, require
-from ledger.server.intake import HAS_ARRIVED, Intake, Share
-from ledger.server.metrics import Metrics
-from ledger.server.openapi import describe_api
-from ledger.server.tokens import id_of
+from ledger.server.service import reading, searching, traces, verdicts, writing
+from ledger.server.service.access import Admissions, token_in
+from ledger.server.service.endpoint import TEXT, Call, Endpoint, Query, as_problem, require
+from ledger.server.service.intake import HAS_ARRIVED, Intake, Share
+from ledger.server.service.metrics import Metrics
+from ledger.server.service.openapi import describe_api
+from ledger.server.service.tokens import id_of
 from ledger.wire import JSON, MSGPACK, Grant
 
 _PIECE_BYTES = 262_144  # of an answer; a peer has MAX_WAIT_SECONDS to read each

@@ -14,8 +14,8 @@ from starlette.exceptions import HTTPException
 from ledger.api.ledger import Ledger, engine_of
 from ledger.engine.engine import Engine
 from ledger.errors import ForbiddenError, InputError
-from ledger.server.intake import Share
-from ledger.server.values import json_values
+from ledger.server.service.intake import Share
+from ledger.server.service.values import json_values
 from ledger.wire import JSON, MSGPACK, Grant, Problem
 
 TEXT = "text/plain; charset=utf-8"

@@ -17,13 +17,13 @@ from ledger.recording.group_commit import Job
 from ledger.recording.handle import Handle
 from ledger.recording.submission import Submission
 from ledger.records.view import Entry
-from ledger.server.access import check_allowed
-from ledger.server.endpoint import Call, Endpoint, Query, data
-from ledger.server.event_schemas import Event
-from ledger.server.reading import consistency
-from ledger.server.repeats import guard_drafts, guard_leaves
-from ledger.server.traces import settle_traces
-from ledger.server.values import body_values, json_values
+from ledger.server.service.access import check_allowed
+from ledger.server.service.endpoint import Call, Endpoint, Query, data
+from ledger.server.service.event_schemas import Event
+from ledger.server.service.reading import consistency
+from ledger.server.service.repeats import guard_drafts, guard_leaves
+from ledger.server.service.traces import settle_traces
+from ledger.server.service.values import body_values, json_values
 from ledger.wire import JSON, Appended, Pseudonym, Submit
 
 _SMALL_BYTES = 16_384  # such a request costs less than the hand-over to a thread

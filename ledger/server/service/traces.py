@@ -28,9 +28,9 @@ from ledger.mapping.json_text import decode_from, decode_quickly
 from ledger.recording.handle import Handle
 from ledger.records.kinds.base import Record
 from ledger.records.kinds.run import Continuation, Seal
-from ledger.server.access import check_allowed
-from ledger.server.endpoint import Call, Endpoint
-from ledger.server.values import embedded_values, json_values, protobuf_values
+from ledger.server.service.access import check_allowed
+from ledger.server.service.endpoint import Call, Endpoint
+from ledger.server.service.values import embedded_values, json_values, protobuf_values
 from ledger.wire import JSON
 
 PROTOBUF = "application/x-protobuf"

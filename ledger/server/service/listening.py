@@ -12,9 +12,9 @@ import uvloop
 
 from ledger.errors import InputError
 from ledger.limits import MAX_CONNECTIONS, MAX_UPLOAD_SECONDS, MAX_WAIT_SECONDS
-from ledger.server.app import Service
 from ledger.server.connections import Connections
-from ledger.server.protocol import LimitedHttp
+from ledger.server.service.app import Service
+from ledger.server.service.protocol import LimitedHttp
 from ledger.util.files import storage_errors
 from ledger.wire import is_loopback
 

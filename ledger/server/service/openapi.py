@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from ledger.server.endpoint import NEEDS, Endpoint
-from ledger.server.event_schemas import component, event_schemas
+from ledger.server.service.endpoint import NEEDS, Endpoint
+from ledger.server.service.event_schemas import component, event_schemas
 from ledger.wire import JSON, Problem
 
 _REFUSALS = {
