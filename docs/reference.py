@@ -25,7 +25,7 @@ CLASSES = {
     "lineage.attribution.credit": ["Credit"],
     "lineage.attribution.guard": ["AttributionManifest"],
     "lineage.attribution.history": ["StepHistory"],
-    "lineage.attribution.reach": ["Blame", "Impact"],
+    "lineage.attribution.blame_impact": ["Blame", "Impact"],
     "lineage.attribution.receipts": ["ConfidenceReceipt", "ContributionReceipt", "EditLineage"],
     "lineage.caveats": ["Caveat", "Listing"],
     "lineage.dispute": ["Dispute"],

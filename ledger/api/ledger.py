@@ -280,7 +280,7 @@ class Ledger(Queries, Destination):
             NotFoundError: There is no such run or record.
         """
         from ledger.engine.anchors.monitored import retry_if_outdated
-        from ledger.engine.assembly import Request
+        from ledger.engine.assemble_proof import Request
         from ledger.engine.prove import prove
 
         request = Request.of(record, run, history)

@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 from ledger.api.awaitable import AsyncTwin, awaitable, opening
 from ledger.client.remote import Remote
 from ledger.client.transport import Transport
-from ledger.engine.assembly import Request
+from ledger.engine.assemble_proof import Request
 from ledger.engine.keys.rotation import agent_key_change
 from ledger.errors import InputError, NotFoundError, VerificationError
 from ledger.limits import MAX_RUNS_LISTED

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ledger.engine.anchors.monitored import completion
 from ledger.engine.anchors.stored import annex_of, cosigned_checkpoint
-from ledger.engine.assembly import Request, Signed, assemble
+from ledger.engine.assemble_proof import Request, Signed, assemble
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.reading import RunRef, find_record
 from ledger.recording.proof import Proof

@@ -73,7 +73,7 @@ class Target(NamedTuple):
 
 def _quarantine_of(view: LogView, target: Target) -> tuple[Quarantine, Entry]:
     """Return the draft, and the first record that it marks."""
-    from ledger.lineage.attribution.reach import targeted
+    from ledger.lineage.attribution.blame_impact import targeted
 
     record, run, agent, *_ = target
     first = next(targeted(view, record, run, agent))

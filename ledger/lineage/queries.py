@@ -29,10 +29,10 @@ if TYPE_CHECKING:
     from ledger.lineage.argument.contradictions import Contradiction
     from ledger.lineage.argument.toulmin import Move
     from ledger.lineage.argument.trace import SwarmTrace
+    from ledger.lineage.attribution.blame_impact import Blame, Impact
     from ledger.lineage.attribution.credit import Credit
     from ledger.lineage.attribution.guard import AttributionManifest, AttributionPolicy
     from ledger.lineage.attribution.history import StepHistory
-    from ledger.lineage.attribution.reach import Blame, Impact
     from ledger.lineage.attribution.receipts import ConfidenceReceipt, ContributionReceipt, EditLineage
     from ledger.lineage.preservation.attestation import Attestation
     from ledger.lineage.preservation.manifest import LineageManifest, LineagePolicy
@@ -207,7 +207,7 @@ class Queries(ABC):
         Raises:
             InputError: The record is no contribution, or the source is a receipt.
         """
-        from ledger.lineage.attribution.reach import blame
+        from ledger.lineage.attribution.blame_impact import blame
 
         source = self._source()
         return blame(source, find_record(source.view, record, run))
@@ -233,7 +233,7 @@ class Queries(ABC):
         Raises:
             InputError: Not exactly one of a record, an agent and a document is given, or the proof lacks the links.
         """
-        from ledger.lineage.attribution.reach import impact, impact_of_copies
+        from ledger.lineage.attribution.blame_impact import impact, impact_of_copies
         from ledger.lineage.text.copies import Document
 
         if document := Document.of(source, grep, record, agent):

@@ -5,7 +5,7 @@ import os
 from msgspec.structs import replace
 
 from ledger.api.verify_path import is_export
-from ledger.engine.assembly import Request, Signed, assemble
+from ledger.engine.assemble_proof import Request, Signed, assemble
 from ledger.errors import VerificationError
 from ledger.limits import MAX_PROOF_BYTES
 from ledger.lineage.queries import Queries, source_of

@@ -6,7 +6,7 @@ from random import Random
 from msgspec.structs import replace
 
 from ledger import Ed25519Signer, InputError, verify_proof
-from ledger.engine.assembly import _add_signatures
+from ledger.engine.assemble_proof import _add_signatures
 from ledger.records.kinds.signing import AgentSignature
 from ledger.tlog.merkle import memory_reader, prove_consistency, prove_subset
 from ledger.tlog.note import sign_note

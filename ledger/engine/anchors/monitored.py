@@ -15,7 +15,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from ledger.engine.assembly import Completion
+from ledger.engine.assemble_proof import Completion
 from ledger.engine.engine import Engine
 from ledger.errors import StorageError, VerificationError
 from ledger.limits import MAX_STATEMENTS
