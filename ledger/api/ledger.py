@@ -280,10 +280,10 @@ class Ledger(Queries, Destination):
             NotFoundError: There is no such run or record.
         """
         from ledger.engine.anchors.monitored import retry_if_outdated
-        from ledger.engine.assemble_proof import Request
+        from ledger.engine.assemble_proof import ProofRequest
         from ledger.engine.prove import prove
 
-        request = Request.of(record, run, history)
+        request = ProofRequest.of(record, run, history)
         return retry_if_outdated(lambda: prove(self._engine.view(), request, withhold, other_runs, since))
 
     def verify(
@@ -428,9 +428,11 @@ class Ledger(Queries, Destination):
             LineageLostError: A decision needs one of the records in `drop`.
             ConflictError: A run to prune is on hold.
         """
-        from ledger.engine.retention.compress import Request, compress
+        from ledger.engine.retention.compress import CompressionRequest, compress
 
-        return compress(self._engine, Request.of(older_than, level, summary, run, drop, skip_held), dry_run, progress)
+        return compress(
+            self._engine, CompressionRequest.of(older_than, level, summary, run, drop, skip_held), dry_run, progress
+        )
 
     def add_attestations(self, attestations: Iterable[Attestation]) -> list[Handle]:
         """Log the signatures that a second party made with `attest`. Each is checked, and a repeat is harmless.

@@ -8,6 +8,7 @@ import click
 from ledger.cli.output import say
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.text.texts import facts_of, opening
+from ledger.util.times import show_time
 
 _PLUMBING = frozenset({"agent_signature", "agent_key", "set"})
 _LETTERS = 60
@@ -18,7 +19,7 @@ all_option = click.option("--all", "everything", is_flag=True, help="Also list s
 
 
 def when(record: Recorded) -> str | None:
-    return f"{record.time:%Y-%m-%d %H:%M:%S}" if record.time else None
+    return show_time(record.time, zone="") or None
 
 
 def start_of(record: Recorded) -> str:

@@ -13,7 +13,7 @@ from ledger.cli.sources import ledger_argument, open_ledger
 from ledger.limits import MAX_BODY_BYTES
 from ledger.lineage.preservation.manifest import LineageLostError
 from ledger.util.files import read_text
-from ledger.verify.times import show_time
+from ledger.util.times import show_time
 
 if TYPE_CHECKING:
     from ledger.engine.retention.compress import Compressed

@@ -9,11 +9,12 @@ from ledger.cli.output import json_option, print_json, say, table
 from ledger.cli.sources import source_argument
 from ledger.lineage.queries import Queries
 from ledger.lineage.runs import RunSummary, parse_where
+from ledger.util.times import show_time
 from ledger.verified.result import Verified
 
 
 def _row(run: RunSummary) -> tuple[object, ...]:
-    time, outcome = run.time and f"{run.time:%Y-%m-%d %H:%M:%S}", run.outcome and run.outcome.name
+    time, outcome = show_time(run.time, zone="") or None, run.outcome and run.outcome.name
     return run.run, time, "yes" if run.sealed else "no", run.records, run.gaps, outcome, ", ".join(run.agents) or None
 
 

@@ -8,14 +8,14 @@ import click
 
 from ledger.cli.output import json_option, print_json, say, section, table
 from ledger.cli.sources import source_argument
-from ledger.lineage.text.texts import Status, opening, shortened
+from ledger.lineage.text.texts import ValueStatus, opening, shortened
 
 if TYPE_CHECKING:
     from ledger.lineage.queries import Queries
     from ledger.lineage.recorded import Recorded
     from ledger.lineage.text.trace import Trace, Value
 
-_TITLES: dict[Status, str] = {
+_TITLES: dict[ValueStatus, str] = {
     "model": "First stated by a model, which may have worked it out:",
     "unknown": "Not known, since a text on the way is absent:",
     "evidence": "From evidence:",

@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 from ledger.api.awaitable import AsyncTwin, awaitable, opening
 from ledger.client.remote import Remote
 from ledger.client.transport import Transport
-from ledger.engine.assemble_proof import Request
+from ledger.engine.assemble_proof import ProofRequest
 from ledger.engine.keys.rotation import agent_key_change
 from ledger.errors import InputError, NotFoundError, VerificationError
 from ledger.limits import MAX_RUNS_LISTED
@@ -164,7 +164,7 @@ class Client(Destination):
         since: bytes | Address | None = None,
     ) -> Proof:
         """Fetch a proof, and verify it. Its arguments and errors are those of `Ledger.prove`."""
-        request, seen = Request.of(record, run, history), self._remote.history
+        request, seen = ProofRequest.of(record, run, history), self._remote.history
         run, name = (request.run, None) if request.record is None else locate(request.record, request.run or NO_RUN)
         before, earlier = seen.latest, None if since is None else load_checkpoint(since)
         options: dict[str, Any] = {"history": history, "bodies": not withhold, "other_runs": other_runs}
@@ -177,7 +177,7 @@ class Client(Destination):
         return proof
 
 
-def _is_about(view: LogView, proof: Proof, request: Request) -> bool:
+def _is_about(view: LogView, proof: Proof, request: ProofRequest) -> bool:
     subject = proof.subject
     try:
         entry = None if request.record is None else resolve(view, request.record, subject.run)

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from ledger.errors import InputError
 from ledger.lineage.reading import RunLike, RunRef, find_record, run_name
-from ledger.lineage.walk import in_log_order, upstream
 from ledger.recording.proof import Proof
 from ledger.records.codec import KINDS
+from ledger.records.graph import in_log_order, upstream
 from ledger.records.kinds.base import Contribution, Notice
 from ledger.records.kinds.compression import Compression, compressions_of, decision_leaves
 from ledger.records.kinds.reasoning import Decision, Edit
@@ -36,25 +36,25 @@ from ledger.verify.proof_file import (
     Tree,
 )
 
-Scope = Literal["record", "history", "run"]
-Sealed = dict[Tree, Membership]
+ProofScope = Literal["record", "history", "run"]
+SealPaths = dict[Tree, Membership]
 
 
-class Request(NamedTuple):
+class ProofRequest(NamedTuple):
     """What a caller wants proved. `record` is None for a whole run."""
 
-    scope: Scope
+    scope: ProofScope
     run: str | None
     record: Ref | None
 
     @classmethod
-    def of(cls, record: Ref | RunRef | None, run: RunRef | None, history: bool) -> Request:
+    def of(cls, record: Ref | RunRef | None, run: RunRef | None, history: bool) -> ProofRequest:
         """Check the arguments of `Ledger.prove`."""
         if isinstance(record, RunLike):
             record, run = None, record
         if record is None and (run is None or history):
             raise InputError("say which record or which run to prove; a history needs a record")
-        scope: Scope = "run" if record is None else "history" if history else "record"
+        scope: ProofScope = "run" if record is None else "history" if history else "record"
         return cls(scope, None if run is None else run_name(run), record)
 
     def entry(self, view: LogView) -> Entry:
@@ -82,7 +82,9 @@ class Signed(NamedTuple):
     completion: Callable[[Sequence[Entry], Sequence[Entry], bool], Completion | None] = lambda *_: None
 
 
-def assemble(view: LogView, log: Signed, request: Request, withhold: bool = False, other_runs: bool = False) -> Proof:
+def assemble(
+    view: LogView, log: Signed, request: ProofRequest, withhold: bool = False, other_runs: bool = False
+) -> Proof:
     """Make a proof from any view of a whole log."""
     scope, entry = request.scope, request.entry(view)
     run = entry.record.run
@@ -142,19 +144,19 @@ def _membership(positions: list[int], leaves: Sequence[bytes]) -> Membership:
     return Membership(positions, prove_subset(positions, len(leaves), memory_reader(leaves)))
 
 
-def _record(view: LogView, entry: Entry) -> tuple[Entry, list[Entry], Sealed]:
+def _record(view: LogView, entry: Entry) -> tuple[Entry, list[Entry], SealPaths]:
     run = entry.record.run
     entries, seal = upstream(view, [entry], None), view.seal(run)
     if seal is None or seal.hash == entry.hash:
         return entry, entries, _in_receipt(view, entry)
     trees = RunTrees(view.run_entries(run))
-    sealed: Sealed = {"records": _membership([trees.ids.index(entry.hash)], trees.ids)}
+    sealed: SealPaths = {"records": _membership([trees.ids.index(entry.hash)], trees.ids)}
     if isinstance(entry.record, Decision):
         sealed["decisions"] = _membership([list(trees.decisions).index(entry.hash)], list(trees.decisions.values()))
     return entry, [*entries, seal], sealed
 
 
-def _in_receipt(view: LogView, entry: Entry) -> Sealed:
+def _in_receipt(view: LogView, entry: Entry) -> SealPaths:
     """An open run has no seal, so its decisions are placed in the tree of the compression that took them."""
     for receipt in compressions_of(view, [entry.index]) if isinstance(entry.record, Decision) else ():
         assert isinstance(receipt.record, Compression)
@@ -163,7 +165,7 @@ def _in_receipt(view: LogView, entry: Entry) -> Sealed:
     return {}
 
 
-def _history(view: LogView, entry: Entry) -> tuple[Entry, list[Entry], Sealed]:
+def _history(view: LogView, entry: Entry) -> tuple[Entry, list[Entry], SealPaths]:
     record, seal = entry.record, view.seal(entry.record.run)
     if record.kind not in ("step", "edit"):
         raise InputError(f"only a step has a history, and this is {entry}")
@@ -177,7 +179,7 @@ def _history(view: LogView, entry: Entry) -> tuple[Entry, list[Entry], Sealed]:
     return step, [*(each for each in entries if each.hash in revisions), seal], {"steps": membership}
 
 
-def _run(view: LogView, entry: Entry) -> tuple[Entry, list[Entry], Sealed]:
+def _run(view: LogView, entry: Entry) -> tuple[Entry, list[Entry], SealPaths]:
     entries = list(view.run_entries(entry.record.run))
     return entries[-1], upstream(view, entries, None), {}
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ledger.engine.anchors.monitored import completion
 from ledger.engine.anchors.stored import annex_of, cosigned_checkpoint
-from ledger.engine.assemble_proof import Request, Signed, assemble
+from ledger.engine.assemble_proof import ProofRequest, Signed, assemble
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.reading import RunRef, find_record
 from ledger.recording.proof import Proof
@@ -18,9 +18,7 @@ from ledger.store.address import Address
 from ledger.store.view import StoredView
 from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.merkle import prove_consistency
-from ledger.verify.proof_file import (
-    Consistency,
-)
+from ledger.verify.proof_file import Consistency
 from ledger.verify.trust import load_checkpoint
 
 
@@ -29,7 +27,9 @@ def receipt(view: StoredView, record: Ref, run: RunRef | None) -> Receipt:
     return Receipt.of(entry, cosigned_checkpoint(view, entry.index), view.snapshot.read_node)
 
 
-def prove(view: StoredView, request: Request, withhold: bool, other_runs: bool, since: bytes | Address | None) -> Proof:
+def prove(
+    view: StoredView, request: ProofRequest, withhold: bool, other_runs: bool, since: bytes | Address | None
+) -> Proof:
     """Prove a record, the history of its step, or a run."""
     snapshot = view.snapshot
     log = Signed(snapshot.checkpoint, snapshot.read_node, partial(annex_of, view), partial(completion, view))

@@ -1,19 +1,14 @@
 """Did this decision rest on this evidence?"""
 
+from collections import deque
 from functools import cached_property
 from typing import Any, Literal, Self
 
 from ledger.errors import InputError, NotFoundError
-from ledger.lineage.caveats import (
-    Caveat,
-    Code,
-    Result,
-    link_doubts,
-    rules_out,
-)
+from ledger.lineage.caveats import Caveat, Code, Result, link_doubts, rules_out
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.source import Source
-from ledger.lineage.walk import require_links, shortest_path, upstream
+from ledger.lineage.source import Source, require_links
+from ledger.records.graph import RESTS_ON, upstream
 from ledger.records.kinds.reasoning import Decision
 from ledger.records.names import as_id
 from ledger.records.refs import Ref, resolve
@@ -92,7 +87,27 @@ def settle(source: Source, decision: Entry, evidence: Ref) -> Dispute:
 def _path(view: LogView, decision: Entry, target: Entry) -> list[Entry] | None:
     if target.hash in view.expand(decision.record, "evidence"):
         return [decision, target]
-    return None if target.hash == decision.hash else shortest_path(view, decision, target)
+    return None if target.hash == decision.hash else _shortest_path(view, decision, target)
+
+
+def _shortest_path(view: LogView, start: Entry, goal: Entry) -> list[Entry] | None:
+    """Return a shortest chain by which `start` rests on `goal`, both included and sets left out."""
+    reached_from: dict[bytes, Entry | None] = {start.hash: None}
+    waiting = deque([start])
+    while waiting and goal.hash not in reached_from:
+        entry = waiting.popleft()
+        for link in entry.record.links:
+            if link.relation in RESTS_ON and link.id not in reached_from:
+                target = view.target(link)
+                if target.index >= goal.index:
+                    reached_from[link.id] = entry
+                    (waiting.appendleft if target.record.kind == "set" else waiting.append)(target)
+    if goal.hash not in reached_from:
+        return None
+    path = [goal]
+    while (previous := reached_from[path[-1].hash]) is not None:
+        path.append(previous)
+    return [entry for entry in reversed(path) if entry.record.kind != "set" or entry is goal]
 
 
 def _find_evidence(view: LogView, decision: Entry, evidence: Ref) -> Entry | None:

@@ -6,8 +6,7 @@ from typing import Any
 from ledger.errors import InputError
 from ledger.lineage.caveats import Answer, Caveat, Code, rules_out
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.source import Source, unpinned
-from ledger.lineage.walk import require_links
+from ledger.lineage.source import Source, require_links, unpinned
 from ledger.records.outcomes import outcomes_in
 from ledger.records.view import Assurance, Entry
 

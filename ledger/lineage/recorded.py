@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64encode
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -16,8 +16,8 @@ from ledger.records.kinds.base import Actor
 from ledger.records.kinds.reasoning import Action, Exemption
 from ledger.records.refs import HandedOut
 from ledger.records.view import Entry, LogView
+from ledger.util.times import time_of
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COMMON = frozenset({"v", "run", "name", "agent", "time", "links", "body"})
 
 RelationName = Literal[
@@ -83,8 +83,7 @@ class Recorded(HandedOut):
     @property
     def time(self) -> datetime | None:
         """When it was recorded, on the operator's word."""
-        microseconds = self.entry.record.time
-        return EPOCH + timedelta(microseconds=microseconds) if microseconds else None
+        return time_of(self.entry.record.time)
 
     @cached_property
     def _body(self) -> Body | None:

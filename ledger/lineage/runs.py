@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, TypedDict
 
 from msgspec import Struct
@@ -12,13 +12,14 @@ from msgspec import Struct
 from ledger.errors import InputError
 from ledger.lineage.caveats import Answer, Caveat, Code, rules_out
 from ledger.lineage.reading import unsearched
-from ledger.lineage.recorded import EPOCH, Recorded
-from ledger.lineage.selection import Label, Moment, Selection
+from ledger.lineage.recorded import Recorded
+from ledger.lineage.selection import MetadataFilter, Moment, Selection
 from ledger.lineage.source import Source
 from ledger.records.graph import continued
 from ledger.records.kinds.base import Contribution
 from ledger.records.outcomes import outcomes_in
 from ledger.records.view import Entry, LogView
+from ledger.util.times import time_of
 
 # As LangGraph and the Agents SDK, OpenTelemetry's conventions and tracing vendors call it.
 _THREAD_KEYS = ("thread_id", "conversation.id", "conversation_id", "session.id", "session_id", "sessionId")
@@ -83,8 +84,8 @@ def sum_up(view: LogView, run: str, number: int) -> RunSummary:
     return RunSummary(
         run=run,
         number=number,
-        time=EPOCH + timedelta(microseconds=first) if first else None,
-        last_time=EPOCH + timedelta(microseconds=last) if last else None,
+        time=time_of(first),
+        last_time=time_of(last),
         agents=list(agents),
         records=kinds.total(),
         gaps=kinds["gap"],
@@ -144,7 +145,7 @@ class Runs(Iterator[RunSummary], Answer):
         if (thread := criteria.get("thread")) is not None:
             own = source.run_of and source.run_of(str(thread))
             named = set(continued(view, [own]) if own else ())
-            is_labelled = self._has_record(Selection(label=Label.of(_THREAD_KEYS, str(thread))))
+            is_labelled = self._has_record(Selection(label=MetadataFilter.of(_THREAD_KEYS, str(thread))))
             self._tests.append(lambda run: run in named or is_labelled(run))
         self._waiting = ((names[number], number) for number in _order(criteria, len(names)))
 
@@ -180,10 +181,10 @@ def _selections(criteria: RunCriteria) -> Iterator[Selection]:
         yield Selection(grep=grep)
 
 
-def _labels(where: object) -> list[Label]:
+def _labels(where: object) -> list[MetadataFilter]:
     if not isinstance(where := where or {}, Mapping):
         raise InputError(f"`where` maps keys of metadata to their values, and is not {where!r:.80}")
-    return [Label.of([key], value) for key, value in where.items()]
+    return [MetadataFilter.of([key], value) for key, value in where.items()]
 
 
 def _order(criteria: RunCriteria, total: int) -> range:

@@ -13,7 +13,6 @@ from unicodedata import normalize
 from uuid import UUID
 
 from ledger.errors import InputError
-from ledger.lineage.recorded import EPOCH
 from ledger.records.body import BodyState
 from ledger.records.codec import KINDS
 from ledger.records.graph import continued
@@ -23,6 +22,7 @@ from ledger.records.kinds.retention import Erasure, Summary, run_of
 from ledger.records.kinds.review import Review
 from ledger.records.names import CONTINUATION
 from ledger.records.view import BodyTest, Entry, LogView, Narrowing
+from ledger.util.times import EPOCH
 
 Moment = datetime | date | str
 
@@ -96,14 +96,14 @@ def _scalar_text(value: Any) -> str | None:
     return value if isinstance(value, str) else json.dumps(value) if isinstance(value, int | float) else None
 
 
-class Label(NamedTuple):
+class MetadataFilter(NamedTuple):
     """A value that metadata may give under one of some keys, such as a case's id."""
 
     keys: tuple[str, ...]
     value: str
 
     @classmethod
-    def of(cls, keys: Iterable[str], value: object) -> Label:
+    def of(cls, keys: Iterable[str], value: object) -> MetadataFilter:
         keys, text = tuple(keys), _scalar_text(str(value) if isinstance(value, UUID) else value)
         if text is None or not all(isinstance(key, str) and key for key in keys):
             raise InputError(f"metadata is selected by a key and a text or a number, not {keys[0]!r:.80}={value!r:.80}")
@@ -141,7 +141,7 @@ class Selection:
         subject: str | None = None,
         grep: str | None = None,
         body: BodyState | None = None,
-        label: Label | None = None,
+        label: MetadataFilter | None = None,
     ) -> None:
         kinds = [each.kind for each in KINDS]
         if kind is not None and kind.lower() not in kinds:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from ledger.errors import InputError
 from ledger.lineage.caveats import Caveat, Code, could_be_missing
 from ledger.lineage.late_spans import late_spans
 from ledger.lineage.phrases import listed
@@ -14,6 +15,11 @@ def unpinned(entry: Entry) -> Assurance:
     """Say on whose word a contribution is its agent's, where no key is pinned."""
     record = entry.record
     return "importer" if isinstance(record, Contribution) and record.signer is None else "operator"
+
+
+def require_links(view: LogView) -> None:
+    if not view.closed:
+        raise InputError("this proof does not hold what its records rest on; ask for a proof of the record or the run")
 
 
 class Source:

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 
 from ledger.lineage.phrases import plural
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.walk import RESTS_ON
+from ledger.records.graph import RESTS_ON
 from ledger.records.kinds.base import Contribution
 from ledger.report.cards import IN_SET, Cards
 from ledger.report.graph import COLOURS, LONGEST_LINE, Drawing, Node, legend

@@ -9,17 +9,18 @@ from ledger.lineage.phrases import plural
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.text.rewrites import Rewrites
 from ledger.lineage.text.texts import facts_of
-from ledger.lineage.walk import in_log_order, upstream
+from ledger.records.graph import in_log_order, upstream
 from ledger.records.kinds.base import Contribution, Link
 from ledger.records.view import Entry
 from ledger.report.content import as_text
 from ledger.report.markup import Child, Html, facts, flag, name, tag
 from ledger.report.notices import LONGEST_REASON, reason_for, who_and_why
-from ledger.report.origins import Origins
+from ledger.report.origins import OriginMarks
 from ledger.report.sheet import Sheet
 from ledger.report.speakers import agent_name, is_answer, is_transcript_turn, sort_of, title
 from ledger.report.summary import RunDigest
-from ledger.report.text import sentence, when
+from ledger.report.text import sentence
+from ledger.util.times import show_time
 
 IN_SET = frozenset({"member", "subset"})
 DEEDS = {"propose": "proposed", "refine": "refined", "correct": "corrected", "reframe": "reframed"}
@@ -56,7 +57,7 @@ class Cards:
     `offences` are the records at which the attribution guard stops, wherever they stand, each with its problem.
     """
 
-    def __init__(self, sheet: Sheet, summary: RunDigest, own: Sequence[Entry], origins: Origins) -> None:
+    def __init__(self, sheet: Sheet, summary: RunDigest, own: Sequence[Entry], origins: OriginMarks) -> None:
         self._sheet, self._origins, view = sheet, origins, sheet.view
         self.run, self.own = summary.run, {entry.hash for entry in own}
         links = {link.id: link for entry in own for link in entry.record.links if link.id not in self.own}
@@ -242,7 +243,7 @@ class Cards:
             yield "In run", sheet.link(entry, name(record.run))
         if fields.get("confidence") is not None:
             yield "Confidence", f"{fields['confidence']:g}, by its own account"
-        yield "Recorded", f"{when(record.time)}, on the operator's word" if record.time else None
+        yield "Recorded", f"{show_time(record.time)}, on the operator's word" if record.time else None
         if sheet.verified and (existed := sheet.verified.existed_by(entry.index)):
             yield "Existed by", str(existed)
         if isinstance(entry.record, Contribution) and (not sheet.verified or sheet.verified.scope != "receipt"):

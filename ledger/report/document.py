@@ -12,9 +12,10 @@ from ledger.errors import VerificationError
 from ledger.lineage.caveats import Code
 from ledger.report.markup import Child, Html, facts, listed, name, render, tag
 from ledger.report.sheet import Sheet
-from ledger.report.text import HIDDEN, sentence, spelled, when
+from ledger.report.text import HIDDEN, sentence, spelled
 from ledger.report.verification import banner, checks, verdict
 from ledger.tlog.keys import VerifierKey
+from ledger.util.times import show_time
 
 START = b"<!doctype html>\n"
 
@@ -60,7 +61,7 @@ def _document(title: str, bar: Child, parts: Iterable[Html], is_served: bool = F
 
 
 def _heading(title: Child, *about: Child) -> Html:
-    return tag("div.title", tag("h1", title), tag("p.muted", listed([*about, when(datetime.now(UTC))], " · ")))
+    return tag("div.title", tag("h1", title), tag("p.muted", listed([*about, show_time(datetime.now(UTC))], " · ")))
 
 
 def page(

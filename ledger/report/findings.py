@@ -37,7 +37,7 @@ class Finding(NamedTuple):
         return tag(f"div.finding.{self.tone}", tag("h3", title), tag("strong", self.headline), details, warnings, code)
 
 
-class Findings(NamedTuple):
+class RunVerdicts(NamedTuple):
     seal: Finding
     attribution: Finding
     evidence: Finding
@@ -47,14 +47,14 @@ class Findings(NamedTuple):
 TITLES = ("Seal", "Attribution", "Evidence", "Objections")
 
 
-def findings_on(sheet: Sheet, run: str) -> Findings:
+def findings_on(sheet: Sheet, run: str) -> RunVerdicts:
     """Each warning stands once, under the first answer that has it."""
     findings, said = [], set[str]()
     for ask in (_seal, _attribution, _evidence, _objections):
         finding = _asked(ask, sheet, run)
         findings.append(finding._replace(warnings=[each for each in finding.warnings if each not in said]))
         said.update(finding.warnings)
-    return Findings(*findings)
+    return RunVerdicts(*findings)
 
 
 def _asked(ask: Callable[[Sheet, str], Finding], sheet: Sheet, run: str) -> Finding:

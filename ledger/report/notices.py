@@ -9,8 +9,8 @@ from ledger.lineage.attribution.faults import quarantined
 from ledger.lineage.caveats import Code, could_be_missing
 from ledger.lineage.phrases import plural
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.walk import in_log_order
 from ledger.records.codec import KINDS
+from ledger.records.graph import in_log_order
 from ledger.records.kinds.base import Notice
 from ledger.records.kinds.compression import Compression
 from ledger.records.kinds.log_key import LogKey
@@ -21,8 +21,9 @@ from ledger.records.view import Entry, LogView
 from ledger.report.content import as_text
 from ledger.report.markup import Child, Html, cells, listed, name, table, tag
 from ledger.report.sheet import Sheet
-from ledger.report.text import one_line, when
+from ledger.report.text import one_line
 from ledger.tlog.keys import VerifierKey
+from ledger.util.times import show_time
 
 MAX_NOTICES = 2_000
 LONGEST_REASON = 600  # characters on one line
@@ -92,12 +93,12 @@ def who_and_why(sheet: Sheet, entry: Entry, run: str) -> Child:
     """Say who put a notice on a record of `run`, when and why."""
     notice = Recorded(sheet.view, entry)
     if not sheet.may_quote(run):
-        return f"on {when(notice.time)}."
+        return f"on {show_time(notice.time)}."
     by = _stated(notice).get("by")
     return [
         "by ",
         name(one_line(as_text(by), 200)) if by else "the operator",
-        f" on {when(notice.time)}. ",
+        f" on {show_time(notice.time)}. ",
         reason_for(notice),
     ]
 
@@ -119,7 +120,7 @@ def _row(sheet: Sheet, notice: Recorded, run: str | None) -> Html:
     elif lost := notice.fields.get("lost_size"):
         event = f"Restored from an old copy, giving up a signed state of {plural(lost, 'record')}"
     return cells(
-        [tag("time", when(notice.time)), tag("p.muted", f"record {notice.index}")],
+        [tag("time", show_time(notice.time)), tag("p.muted", f"record {notice.index}")],
         tag("b", event),
         _concerns(sheet, notice, run),
         _statement(sheet, notice),

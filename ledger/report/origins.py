@@ -18,7 +18,7 @@ _MOST_LISTED = 12
 _ORDER = ("model", "unknown", "evidence")
 
 
-class Origins:
+class OriginMarks:
     """`warnings` are those of the trace."""
 
     def __init__(self, sheet: Sheet, run: str) -> None:

@@ -9,7 +9,7 @@ from ledger.report.markup import Child, Html, flag, listed, table, tag
 from ledger.report.sheet import Sheet
 from ledger.report.speakers import agent_name
 from ledger.report.summary import RunDigest, no_outcome
-from ledger.report.text import when
+from ledger.util.times import show_time
 
 _NAMED = 8
 _COLUMNS = ("Run", "Outcome", "Decided by", "On (UTC)", "Records", *TITLES)
@@ -54,7 +54,7 @@ def row(sheet: Sheet, summary: RunDigest) -> Html:
         tag("th", sheet.link_to_run(summary.run), scope="row"),
         tag("td", result),
         tag("td", agent_name(outcome.agent) if outcome else None, data_label="Decided by"),
-        tag("td", tag("time", when(time)[:10]) if time else None, data_label="On", data_order=when(time)),
+        tag("td", tag("time", show_time(time)[:10]) if time else None, data_label="On", data_order=show_time(time)),
         tag("td", f"{summary.records:,}", data_label="Records", data_order=summary.records),
         map(_cell, TITLES, summary.findings),
         data_flagged="" if summary.urgency else None,

@@ -5,7 +5,7 @@ import os
 from msgspec.structs import replace
 
 from ledger.api.verify_path import is_export
-from ledger.engine.assemble_proof import Request, Signed, assemble
+from ledger.engine.assemble_proof import ProofRequest, Signed, assemble
 from ledger.errors import VerificationError
 from ledger.limits import MAX_PROOF_BYTES
 from ledger.lineage.queries import Queries, source_of
@@ -31,7 +31,7 @@ def proof_from(path: str, verified: Queries, run: str) -> bytes:
         folder, annex = Confined(os.path.realpath(path)), replace(ExportSource(path).annex, statements=())
         nodes = tile_reader(verified.checkpoint, lambda tile: folder.find(tile, _TILE_BYTES))
         log = Signed(verified.signed_checkpoint, nodes, lambda _: annex)
-        proof = bytes(assemble(source_of(verified).view, log, Request("run", run, None)))
+        proof = bytes(assemble(source_of(verified).view, log, ProofRequest("run", run, None)))
     else:
         proof = read_limited(path, MAX_PROOF_BYTES, "proof")
     if verify_proof(proof, verified.key).checkpoint != verified.checkpoint:

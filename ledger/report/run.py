@@ -16,11 +16,11 @@ from ledger.report.edits import edits
 from ledger.report.findings import TITLES
 from ledger.report.markup import Child, Html, facts, listed, name, tag
 from ledger.report.notices import bearing_on, history, who_and_why
-from ledger.report.origins import Origins, legend
+from ledger.report.origins import OriginMarks, legend
 from ledger.report.sheet import Sheet
 from ledger.report.speakers import agent_name, is_answer, title
 from ledger.report.summary import RunDigest, csv_button, no_outcome
-from ledger.report.text import when
+from ledger.util.times import show_time
 
 _LONG_RUN = 500  # records; of a longer run, the browser lays out only what is in sight
 _REPLACED_NAMED = 4
@@ -37,7 +37,7 @@ def run_view(
     sheet: Sheet, summary: RunDigest, entries: Sequence[Entry], note: Child = None, action: Child = None
 ) -> Html:
     """Draw `entries`, which the sheet has placed. `note` says so if they are not the whole run."""
-    run, origins = summary.run, Origins(sheet, summary.run)
+    run, origins = summary.run, OriginMarks(sheet, summary.run)
     cards = Cards(sheet, summary, entries, origins)
     titled = list(zip(TITLES, summary.findings, strict=True))
     digests = [(f"{topic} digest", tag("code", finding.digest)) for topic, finding in titled if finding.digest]
@@ -58,7 +58,7 @@ def run_view(
     )
 
 
-def _result(sheet: Sheet, summary: RunDigest, origins: Origins, cards: Cards) -> Iterator[Child]:
+def _result(sheet: Sheet, summary: RunDigest, origins: OriginMarks, cards: Cards) -> Iterator[Child]:
     proved, outcome = sheet.proved(summary.run), summary.outcome
     yield tag("h3", "The proof is about" if proved else "Outcome")
     if (kept := proved or outcome) is None:
@@ -70,7 +70,7 @@ def _result(sheet: Sheet, summary: RunDigest, origins: Origins, cards: Cards) ->
     author = [" by ", agent_name(record.agent)] if isinstance(record.entry.record, Contribution) else None
     said = [
         sheet.link(record.entry, [record.kind.capitalize(), author]),
-        f", {when(record.time)}" if record.time else None,
+        f", {show_time(record.time)}" if record.time else None,
         ". ",
     ]
     word = tag("p.muted", said, _whose_word(sheet, outcome) if outcome else None)

@@ -13,7 +13,7 @@ from ledger.lineage.caveats import Caveat, Code, rules_out
 from ledger.lineage.outcome import RunOutcome
 from ledger.lineage.recorded import Recorded
 from ledger.report.content import as_text
-from ledger.report.findings import Findings, findings_on
+from ledger.report.findings import RunVerdicts, findings_on
 from ledger.report.markup import Html, tag
 from ledger.report.sheet import Sheet
 from ledger.report.text import HIDDEN, UNSEEN, one_line, spelled
@@ -36,7 +36,7 @@ class RunDigest(NamedTuple):
     run: str
     records: int
     outcome: RunOutcome | None
-    findings: Findings
+    findings: RunVerdicts
     warnings: list[Caveat]
     csv: bytes = b""  # its line
 

@@ -1,7 +1,6 @@
 """Plain text for a person to read, with nothing in it hidden."""
 
 import re
-from datetime import datetime
 
 # Control codes other than tab and line ends, marks that reorder text, and characters that carry text unseen.
 HIDDEN = re.compile(
@@ -25,10 +24,6 @@ def spelled(match: re.Match[str]) -> str:
 def one_line(text: str, limit: int) -> str:
     line = re.sub(r"[ \t\r\n](?:[ \t\r\n]+|(?<! ))", " ", text[: 8 * limit]).strip()
     return line if len(line) <= limit and len(text) <= 8 * limit else line[:limit].rstrip() + "…"
-
-
-def when(time: datetime | None) -> str:
-    return f"{time:%Y-%m-%d %H:%M:%S} UTC" if time else ""
 
 
 def sentence(words: str) -> str:

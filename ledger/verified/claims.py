@@ -9,9 +9,9 @@ from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.reasoning import Decision
 from ledger.records.kinds.run import Seal
 from ledger.records.view import Entry
+from ledger.util.times import show_time
 from ledger.verify.checkpoint import VerifiedCheckpoint
 from ledger.verify.findings import Findings, Restart
-from ledger.verify.times import show_time
 
 Claims = Iterator[tuple[bool, str]]  # whether it is shown, and the sentence
 

@@ -18,11 +18,12 @@ from ledger.lineage.source import Source, unpinned
 from ledger.records.refs import Ref
 from ledger.records.stretches import signature_of
 from ledger.records.view import Assurance, Entry
+from ledger.util.times import show_time
 from ledger.verified import claims
 from ledger.verified.cache import Cache
 from ledger.verified.state import State
 from ledger.verify.findings import Findings
-from ledger.verify.times import IndependentTime, show_time
+from ledger.verify.times import IndependentTime
 from ledger.verify.trust import Trust
 
 

@@ -12,10 +12,11 @@ from ledger.errors import VerificationError
 from ledger.tlog.checkpoint import Checkpoint, check_extends
 from ledger.tlog.keys import VerifierKey
 from ledger.tlog.note import Note
+from ledger.util.times import show_time
 from ledger.verify.annex import Anchor, Annex
 from ledger.verify.key_chain import LogKeyChain
 from ledger.verify.statement import Statement
-from ledger.verify.times import IndependentTime, Monitored, Witnessed, check_age, show_time
+from ledger.verify.times import IndependentTime, Monitored, Witnessed, check_age
 from ledger.verify.trust import Trust
 
 if TYPE_CHECKING:

@@ -7,13 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from ledger.errors import VerificationError
+from ledger.util.times import show_time
 
 CLOCK_SKEW = 300  # seconds by which another's clock may be ahead of the auditor's
 LAST_TIME = 253_370_764_800  # the year 9999
-
-
-def show_time(time: datetime) -> str:
-    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def check_age(time: datetime, max_age: float, event: str) -> None:

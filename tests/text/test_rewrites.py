@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ledger import verify_proof
 from ledger.lineage.text import alignment
-from ledger.lineage.text.alignment import Change, Comparison, matches
+from ledger.lineage.text.alignment import Comparison, WordChange, matches
 from tests.attribution.test_real_data import rounds
 
 DRAFT = "Claim 17 is for a burst pipe.\nThe loss comes to 1,830 EUR.\nWe should pay it in full."
@@ -40,7 +40,7 @@ def test_blame_and_credit_take_a_rewrite_as_an_edit(ledger, cli, address):
         blame = source.blame("d1", run="r")
         assert [line.agent for line in blame.history.lines()] == ["drafter", "reviewer", "drafter"]
         _, diff = blame.history.diffs()
-        assert (diff.against, diff.inferred, diff.changes) == ("d0", True, [Change(2, "1,830", "18,300")])
+        assert (diff.against, diff.inferred, diff.changes) == ("d0", True, [WordChange(2, "1,830", "18,300")])
         assert "+The loss comes to 18,300 EUR." in diff.lines
         assert "inferred_revisions" in blame.as_json()["warning_codes"]
         assert rewritten(source.blame(last)) == {"d1": "d0"}
@@ -149,7 +149,7 @@ def test_a_long_text_of_few_sorts_of_line_stays_aligned():
     old = random.Random(1).choices("01", k=30_000)
     new = [*old[:9_000], *"new", *old[9_000:20_000], *old[20_050:]]
     assert sum(size for *_, size in matches(old, new)) == len(old) - 50
-    assert Comparison(["a b", "c"], ["a", "x", "c"]).changes() == [Change(2, "b", "x")]
+    assert Comparison(["a b", "c"], ["a", "x", "c"]).changes() == [WordChange(2, "b", "x")]
 
 
 @pytest.mark.parametrize("sees", ["the last text", "all texts"])

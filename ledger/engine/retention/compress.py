@@ -33,7 +33,7 @@ from ledger.util.durations import time_ago
 _LEVELS = range(1, 23)
 
 
-class Request(Struct, frozen=True):
+class CompressionRequest(Struct, frozen=True):
     before: int | None  # microseconds since 1970
     level: int
     summary: Summariser
@@ -49,7 +49,7 @@ class Request(Struct, frozen=True):
         run: object,
         drop: Ref | Iterable[Ref] | None,
         skip_held: bool,
-    ) -> Request:
+    ) -> CompressionRequest:
         """Check the arguments of `Ledger.compress`."""
         before = None if older_than is None else microseconds(time_ago(older_than))
         return cls(before, level, summary, None if run is None else run_name(run), Planner(listed(drop), skip_held))
@@ -89,7 +89,7 @@ class Compressed(Struct, frozen=True):
 
 
 def compress(
-    engine: Engine, request: Request, dry_run: bool, progress: Callable[[int, int], None] | None
+    engine: Engine, request: CompressionRequest, dry_run: bool, progress: Callable[[int, int], None] | None
 ) -> Compressed:
     if dry_run:
         view = engine.view()

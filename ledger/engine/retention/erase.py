@@ -18,7 +18,7 @@ from ledger.engine.retention.erasure_plan import ErasurePlan
 from ledger.errors import ConflictError, InputError, LedgerError, StorageError, VerificationError
 from ledger.lineage import phrases
 from ledger.lineage.reading import run_name
-from ledger.lineage.recorded import EPOCH, Recorded
+from ledger.lineage.recorded import Recorded
 from ledger.lineage.selection import Moment, Selection, microseconds
 from ledger.recording.handle import Handle
 from ledger.records.body import pack_body
@@ -30,6 +30,7 @@ from ledger.records.view import Entry
 from ledger.store.address import local_folder
 from ledger.store.view import StoredView
 from ledger.util.durations import time_ago
+from ledger.util.times import EPOCH
 
 _BEYOND_REACH = (
     "Copies that were already handed out (proof files, reports, exports and backups) are beyond this erasure's reach, "

@@ -4,9 +4,7 @@ from typing import Any, Literal
 
 from ledger.errors import InputError
 from ledger.lineage.argument.graph import Graph, thesis_of
-from ledger.lineage.caveats import (
-    Result,
-)
+from ledger.lineage.caveats import Result
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.selection import folded, texts_in
 from ledger.lineage.source import Source

@@ -7,7 +7,8 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.walk import downstream, require_links, upstream
+from ledger.lineage.source import require_links
+from ledger.records.graph import downstream, upstream
 from ledger.records.kinds.argument import ACTS, RELATIONSHIPS, Message, MessageLink, meaning
 from ledger.records.view import Entry, LogView
 

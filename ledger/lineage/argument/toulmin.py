@@ -6,10 +6,7 @@ from typing import Any
 
 from ledger.lineage.argument.graph import Discourse, Graph, thesis_of
 from ledger.lineage.argument.grounded import Grounded, Label
-from ledger.lineage.caveats import (
-    Listing,
-    Result,
-)
+from ledger.lineage.caveats import Listing, Result
 from ledger.lineage.recorded import Recorded
 
 ROLES = {

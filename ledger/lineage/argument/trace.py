@@ -14,16 +14,11 @@ from ledger.lineage.argument.grounded import Grounded
 from ledger.lineage.argument.spans import LineageEdge, SwarmSpan, edges_of, spans_of
 from ledger.lineage.argument.stats import Stats, count
 from ledger.lineage.argument.toulmin import Move, Zoom, gist
-from ledger.lineage.caveats import (
-    Answer,
-    Caveat,
-    Code,
-    Listing,
-)
+from ledger.lineage.caveats import Answer, Caveat, Code, Listing
 from ledger.lineage.phrases import listed
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.source import Source
-from ledger.lineage.walk import upstream
+from ledger.records.graph import upstream
 from ledger.records.refs import Ref, resolve
 from ledger.records.view import Entry, LogView
 

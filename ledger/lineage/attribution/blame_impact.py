@@ -11,21 +11,14 @@ from ledger.errors import InputError
 from ledger.lineage.attribution.faults import spread
 from ledger.lineage.attribution.history import Diff, StepHistory, attributed, diff_of
 from ledger.lineage.attribution.signed import Attributed, Signatures
-from ledger.lineage.caveats import (
-    Answer,
-    Caveat,
-    Code,
-    Result,
-    could_be_missing,
-    link_doubts,
-)
+from ledger.lineage.caveats import Answer, Caveat, Code, Result, could_be_missing, link_doubts
 from ledger.lineage.packed import PackedRecords
 from ledger.lineage.reading import RunRef, find_record, run_name
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.source import Source
+from ledger.lineage.source import Source, require_links
 from ledger.lineage.text.copies import Document
 from ledger.lineage.text.rewrites import Rewrites
-from ledger.lineage.walk import RESTS_ON, downstream, in_log_order, require_links, upstream
+from ledger.records.graph import RESTS_ON, downstream, in_log_order, upstream
 from ledger.records.kinds.reasoning import CITABLE
 from ledger.records.refs import Ref
 from ledger.records.view import Entry, LogView

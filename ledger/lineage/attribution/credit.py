@@ -8,16 +8,11 @@ from msgspec import Struct, to_builtins
 
 from ledger.errors import InputError
 from ledger.lineage.attribution.wording import Wording
-from ledger.lineage.caveats import (
-    Caveat,
-    Code,
-    Result,
-    link_doubts,
-)
-from ledger.lineage.source import Source
+from ledger.lineage.caveats import Caveat, Code, Result, link_doubts
+from ledger.lineage.source import Source, require_links
 from ledger.lineage.text.rewrites import Rewrites
 from ledger.lineage.text.texts import answer_in
-from ledger.lineage.walk import require_links, upstream
+from ledger.records.graph import upstream
 from ledger.records.kinds.reasoning import Decision
 from ledger.records.view import Entry, LogView
 

@@ -12,17 +12,12 @@ from ledger.lineage.attribution.exemptions import exempted
 from ledger.lineage.attribution.faults import affected, marks_on, relied_on
 from ledger.lineage.attribution.history import heads_of
 from ledger.lineage.attribution.signed import Signatures
-from ledger.lineage.caveats import (
-    Caveat,
-    Code,
-    link_doubts,
-    rules_out,
-)
+from ledger.lineage.caveats import Caveat, Code, link_doubts, rules_out
 from ledger.lineage.directive import Directed
 from ledger.lineage.outcome import Outcomes, not_withdrawn, replacement
 from ledger.lineage.phrases import listed
-from ledger.lineage.source import Source
-from ledger.lineage.walk import RESTS_ON, require_links, upstream
+from ledger.lineage.source import Source, require_links
+from ledger.records.graph import RESTS_ON, upstream
 from ledger.records.hashing import message, tag, tagged_hash
 from ledger.records.kinds.reasoning import CITABLE, Decision, Edit
 from ledger.records.kinds.run import Seal

@@ -10,17 +10,13 @@ from ledger.errors import InputError, NotFoundError
 from ledger.lineage.attribution import receipts
 from ledger.lineage.attribution.faults import quarantined
 from ledger.lineage.attribution.signed import Attributed, Signatures
-from ledger.lineage.caveats import (
-    Answer,
-    Caveat,
-    Code,
-)
+from ledger.lineage.caveats import Answer, Caveat, Code
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.source import Source
-from ledger.lineage.text.alignment import Change, Comparison, lines_of
+from ledger.lineage.source import Source, require_links
+from ledger.lineage.text.alignment import Comparison, WordChange, lines_of
 from ledger.lineage.text.rewrites import Rewrites
 from ledger.lineage.text.texts import answer_in, is_code
-from ledger.lineage.walk import downstream, in_log_order, require_links, upstream
+from ledger.records.graph import downstream, in_log_order, upstream
 from ledger.records.kinds.reasoning import Edit
 from ledger.records.kinds.signing import AgentSignature
 from ledger.records.roots import STEP_KINDS, step_leaf
@@ -47,7 +43,7 @@ class Diff(Struct, frozen=True):
     revision: str
     against: str | None
     lines: list[str] | None
-    changes: list[Change] | None
+    changes: list[WordChange] | None
     agent: str | None
     inferred: bool = False
 

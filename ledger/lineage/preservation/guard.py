@@ -8,17 +8,12 @@ from itertools import chain, pairwise
 import msgspec
 
 from ledger.errors import InputError
-from ledger.lineage.caveats import (
-    Caveat,
-    Code,
-    rules_out,
-)
+from ledger.lineage.caveats import Caveat, Code, rules_out
 from ledger.lineage.outcome import replacement
 from ledger.lineage.preservation.manifest import LineageManifest, LineagePolicy, LineageVerdict, Receipted
 from ledger.lineage.preservation.survey import LISTED, Survey
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.source import Source
-from ledger.lineage.walk import require_links
+from ledger.lineage.source import Source, require_links
 from ledger.records.graph import RESTS_ON, in_log_order, upstream
 from ledger.records.hashing import tag, tagged_hash
 from ledger.records.kinds.compression import Compression, Verification, compressions_of

@@ -17,7 +17,7 @@ _WINDOW = 4096  # items that are aligned at a time, since time and memory grow w
 _PIECE = rf"(?:[^\W{UNSPACED}]+(?:[.,](?=\d))?)+\s*|\S\s*|\s+"  # a figure stays whole
 
 
-class Change(Struct, frozen=True, gc=False):
+class WordChange(Struct, frozen=True, gc=False):
     """Words that gave way to others, on this `line` of the new text, from 1. Either may be empty."""
 
     line: int
@@ -54,17 +54,19 @@ class Comparison(SequenceMatcher[str]):
                     lines += ["+" + line for line in self.new[new_start:new_stop]]
         return lines
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[WordChange]:
         """Return what differs within the lines that were replaced, word by word."""
-        found: list[Change] = []
+        found: list[WordChange] = []
         for kind, old_start, old_stop, new_start, new_stop in self.get_opcodes():
             if kind != "equal":
                 old, new = "\n".join(self.old[old_start:old_stop]), "\n".join(self.new[new_start:new_stop])
-                found += _changed_words(old, new, new_start + 1) if old and new else [Change(new_start + 1, old, new)]
+                found += (
+                    _changed_words(old, new, new_start + 1) if old and new else [WordChange(new_start + 1, old, new)]
+                )
         return found
 
 
-def _changed_words(old: str, new: str, line: int) -> Iterator[Change]:
+def _changed_words(old: str, new: str, line: int) -> Iterator[WordChange]:
     before, after = re.findall(_PIECE, old), re.findall(_PIECE, new)
     words = list(map(str.rstrip, before)), list(map(str.rstrip, after))
     ends = [0, *accumulate(map(len, after))]
@@ -72,7 +74,7 @@ def _changed_words(old: str, new: str, line: int) -> Iterator[Change]:
     for next_a, next_b, size in (*matches(*words), (len(before), len(after), 0)):
         if a < next_a or b < next_b:
             line, counted = line + new.count("\n", counted, ends[b]), ends[b]
-            yield Change(line, "".join(before[a:next_a]).rstrip(), new[ends[b] : ends[next_b]].rstrip())
+            yield WordChange(line, "".join(before[a:next_a]).rstrip(), new[ends[b] : ends[next_b]].rstrip())
         a, b = next_a + size, next_b + size
 
 

@@ -2,7 +2,7 @@
 
 from ledger.lineage.source import Source
 from ledger.lineage.text.folding import PASSAGE_WORDS, Folded, shingles
-from ledger.lineage.text.statements import Sought, Statement, Text
+from ledger.lineage.text.statements import Sought, StatedValues, Text
 from ledger.lineage.text.texts import is_said, read_texts, text_of
 from ledger.lineage.text.trace import trace
 from ledger.lineage.text.values import Meanings
@@ -20,7 +20,7 @@ def quotations(view: LogView, decision: Entry, record: Entry) -> list[str] | Non
     other, own = read_texts(view, [record, decision])
     if own is None or other is None:
         return None
-    said, source = Statement(Text(*own, True), meanings, None), Text(*other, is_said(record))
+    said, source = StatedValues(Text(*own, True), meanings, None), Text(*other, is_said(record))
     words = source.words()
     shared, runs = set(shingles(words)).intersection(said.shingles), list[list[int]]()
     for first in (first for first, key in enumerate(said.shingles) if key in shared):

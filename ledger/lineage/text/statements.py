@@ -131,7 +131,7 @@ class Sought(NamedTuple):
             at, first = found + len(wanted) - 1, first + len(self.words)
 
 
-class Statement:
+class StatedValues:
     """All that one record states: its `values`, each with its span, and the `shingles` of its words."""
 
     def __init__(self, text: Text, meanings: Meanings, sought: Sought | None) -> None:

@@ -14,7 +14,7 @@ from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.review import REASONING
 from ledger.records.view import Entry, LogView
 
-Status = Literal["evidence", "model", "unknown"]
+ValueStatus = Literal["evidence", "model", "unknown"]
 Read = tuple[Any, dict[str, Any]]  # a body's content and details
 
 FIELD_NAME = re.compile(r'"\w++\\?":')  # in JSON, or in JSON inside JSON
@@ -22,7 +22,7 @@ FIELD_NAME = re.compile(r'"\w++\\?":')  # in JSON, or in JSON inside JSON
 _ANSWER_FIELDS = frozenset({"content", "tool_calls", "reasoning", "refusal"})
 _ARGUMENTS = frozenset({"arguments", "args", "input", "function"})
 _RUNTIME_FIELDS = ("id", "call_id", "name", "signature", "encrypted_content")
-_ROLES: dict[str, Status] = {"assistant": "model", "unknown": "unknown"}  # of messages that no recorded call gave
+_ROLES: dict[str, ValueStatus] = {"assistant": "model", "unknown": "unknown"}  # of messages that no recorded call gave
 
 
 def text_of(content: Any) -> str | None:
@@ -84,7 +84,7 @@ def is_stand_in(entry: Entry) -> bool:
     return any(record.name.endswith(f"{link.name}/{record.kind}") for link in record.links)
 
 
-def status_of(entry: Entry, details: dict[str, Any]) -> Status:
+def status_of(entry: Entry, details: dict[str, Any]) -> ValueStatus:
     """Say what a value is if this record is the first to hold it, and nothing behind it is absent."""
     record = entry.record
     assert isinstance(record, Contribution)

@@ -14,14 +14,14 @@ from msgspec import Struct
 from ledger.errors import InputError
 from ledger.lineage.caveats import Caveat, Code, Result, link_doubts
 from ledger.lineage.recorded import Recorded, RelationName
-from ledger.lineage.source import Source
+from ledger.lineage.source import Source, require_links
 from ledger.lineage.text.folding import PASSAGE_WORDS, Folded, Span, fold, shingles
 from ledger.lineage.text.origins import Holders, Origins, lowest
-from ledger.lineage.text.statements import Passages, Sought, Statement, Text
+from ledger.lineage.text.statements import Passages, Sought, StatedValues, Text
 from ledger.lineage.text.texts import (
     Behind,
     Read,
-    Status,
+    ValueStatus,
     facts_of,
     is_code,
     is_said,
@@ -31,7 +31,7 @@ from ledger.lineage.text.texts import (
     with_ancestry,
 )
 from ledger.lineage.text.values import Kind, Meaning, Meanings
-from ledger.lineage.walk import require_links, upstream
+from ledger.records.graph import upstream
 from ledger.records.kinds.base import Contribution
 from ledger.records.kinds.reasoning import CITABLE, Decision
 from ledger.records.view import Entry, LogView
@@ -68,7 +68,7 @@ class Value(Struct, gc=False):
 
     value: str
     kind: Kind
-    status: Status
+    status: ValueStatus
     first: Recorded
     passed_on_by: list[str | None]
     occurrences: list[Occurrence]
@@ -99,7 +99,7 @@ class Trace(Result):
     values: list[Value]
     unread: int
 
-    def with_status(self, status: Status) -> list[Value]:
+    def with_status(self, status: ValueStatus) -> list[Value]:
         return [each for each in self.values if each.status == status]
 
     def as_json(self) -> dict[str, Any]:
@@ -145,17 +145,17 @@ class _Tracer:
         self._meanings = meanings
         self._sought = sought
         self._records: list[Recorded] = []
-        self._statuses: list[Status] = []
+        self._statuses: list[ValueStatus] = []
         self._said = 0
         self._said_by: defaultdict[str | None, int] = defaultdict(int)
         self._values: dict[tuple[str, int], Value] = {}
         self._carriers: defaultdict[tuple[str, int], int] = defaultdict(int)  # as bits from the origin
 
     def follow(self, basis: Sequence[Entry], traced: Sequence[Entry], with_runtime: bool) -> list[Value]:
-        statements: dict[int, tuple[Statement, Read]] = {}
+        statements: dict[int, tuple[StatedValues, Read]] = {}
         for entry, read in zip(traced, read_texts(self._view, traced), strict=True):
             if read and (with_runtime or facts_of(read[1]).get("mapped") != "handoff"):
-                statements[entry.index] = Statement(Text(*read, is_said(entry)), self._meanings, self._sought), read
+                statements[entry.index] = StatedValues(Text(*read, is_said(entry)), self._meanings, self._sought), read
         stated = [each[0] for each in statements.values()]
         self._names = {fold(agent) for agent in {entry.record.agent for entry in basis} if agent}
         self._codes = {meaning.key for each in stated for meaning, _ in each.codes}
@@ -178,7 +178,7 @@ class _Tracer:
         return list(self._values.values())
 
     def _read(
-        self, number: int, entry: Entry, behind: Behind, statement: Statement | None, content: Any, details: Any
+        self, number: int, entry: Entry, behind: Behind, statement: StatedValues | None, content: Any, details: Any
     ) -> None:
         record = entry.record
         is_call = type(record) is Decision and record.shown
@@ -220,7 +220,7 @@ class _Tracer:
         return chain(self._meanings.held_by(text), codes, self._repeated.shingles_in(words))
 
     def _passages(
-        self, number: int, statement: Statement, groups: list[Holders], is_prose: bool
+        self, number: int, statement: StatedValues, groups: list[Holders], is_prose: bool
     ) -> Iterator[tuple[Span, Kind, str, Holders]]:
         """Yield what the record repeats from others, and its quotations that nothing behind it has."""
         text, agent, first = statement.text, self._records[number].agent, 0
