@@ -17,7 +17,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 from weakref import ref
 
 from ledger.mapping.binding import Binder, Bound, quoted
@@ -51,6 +52,7 @@ __all__ = [
 ]
 
 Failure = BaseException | str
+Drafting = TypeVar("Drafting", bound=Callable[..., RecordRef | None])
 
 LONG_TEXT = 1_024  # letters; of a text that was this long and grew, only what is new is recorded
 
@@ -67,6 +69,16 @@ def _holds(value: Any, written: Any) -> bool:
     if isinstance(value, str) and isinstance(written, str) and len(value) > LONG_TEXT:
         return value.endswith(written)
     return bool(value == written or (written is None and not value))
+
+
+def _once(draft: Drafting) -> Drafting:
+    """Have an event draft nothing if its `name` is in the run already, and give it a fresh one if it has none."""
+
+    @wraps(draft)
+    def once(mapper: Mapper, *args: Any, name: str = "", **kwargs: Any) -> Any:
+        return mapper.find(name) or draft(mapper, *args, name=name or fresh_name(), **kwargs)
+
+    return cast(Drafting, once)
 
 
 class Mapper:
@@ -140,13 +152,14 @@ class Mapper:
         """Return the agent's last decision in this lane."""
         return self.lane.latest.get(agent and fit_name(agent))
 
+    @_once
     def model_call(
         self,
         agent: str | None,
         context: Sequence[Message],
         output: Sequence[Message],
         *,
-        name: str | None = None,
+        name: str = "",
         model: str | None = None,
         settings: Metadata = None,
         usage: Metadata = None,
@@ -170,9 +183,7 @@ class Mapper:
         `relationship` and `thesis`. A call that another layer has reported under the same `response_id`, or with the
         same id on its answer, drafts nothing and gives that layer's record.
         """
-        if found := self.find(name):
-            return found
-        name, agent, drafter, lane = name or fresh_name(), agent and fit_name(agent), self._drafter, self.lane
+        agent, drafter, lane = agent and fit_name(agent), self._drafter, self.lane
         sent = () if output is NOT_SENT else output
         parts = [self.clean(message.body) for message in sent]
         ids = [each for each in dict.fromkeys([response_id, *(message.id for message in sent)]) if each]
@@ -262,6 +273,7 @@ class Mapper:
                 fields["thesis"] = self.clean(fields["thesis"])
             self._done(self.state.ref(voice(self._drafter, call, fields)))
 
+    @_once
     def tool_result(
         self,
         tool: str,
@@ -270,7 +282,7 @@ class Mapper:
         call_id: str | None = None,
         agent: str | None = None,
         arguments: Any = None,
-        name: str | None = None,
+        name: str = "",
         error: Failure | None = None,
         after: After = (),
         metadata: Metadata = None,
@@ -280,9 +292,7 @@ class Mapper:
         With no known `call_id` it answers the lane's waiting call of that tool. If there is none, `agent`'s code made
         the call, with arguments that may come from anything before it.
         """
-        if found := self.find(name):
-            return found
-        name, agent, lane, drafter = name or fresh_name(), agent and fit_name(agent), self.lane, self._drafter
+        agent, lane, drafter = agent and fit_name(agent), self.lane, self._drafter
         call, is_guess = self.caller(call_id), False
         if call is None:
             call = lane.waiting_call(agent, tool)
@@ -308,20 +318,19 @@ class Mapper:
             causes += quoted(content, self.state.documents)
         return self._done(drafter.evidence(agent, name, content, tool, facts, causes, is_guess))
 
+    @_once
     def documents(
         self,
         agent: str | None,
         documents: Iterable[Document],
         *,
         query: Any = None,
-        name: str | None = None,
+        name: str = "",
         after: After = (),
         metadata: Metadata = None,
     ) -> RecordRef:
         """Record a retrieval. A later model call is bound to those of the documents whose text is in its context."""
-        if found := self.find(name):
-            return found
-        name, agent, drafter, retrieved = name or fresh_name(), agent and fit_name(agent), self._drafter, []
+        agent, drafter, retrieved = agent and fit_name(agent), self._drafter, []
         for number, document in enumerate(documents):
             content, source = self.clean(document.content), self.clean(document.source)
             known = self.state.known.get(key_of("document", content, source))
@@ -335,21 +344,20 @@ class Mapper:
         facts, cited = self._facts("retrieval", metadata), [*retrieved, *names_of(after), *past]
         return self._done(drafter.evidence(agent, name, content, "retriever", facts, cited, bool(past)))
 
+    @_once
     def handoff(
         self,
         source: str | None,
         target: str,
         *,
-        name: str | None = None,
+        name: str = "",
         places: Sequence[str] = (),
         after: After = (),
         inferred: bool = False,
         metadata: Metadata = None,
     ) -> RecordRef:
         """Record that `source` passed the work on. With no `after`, it follows from the source's last decision."""
-        if found := self.find(name):
-            return found
-        name, source, target, lane = name or fresh_name(), source and fit_name(source), fit_name(target), self.lane
+        source, target, lane = source and fit_name(source), fit_name(target), self.lane
         causes = names_of([*(list(after) or [self.latest(source)]), *lane.handoffs_to(source, places), *lane.approvals])
         facts = self._facts("handoff", metadata, to=target, places=list(places) or None)
         self._drafter.author(source).propose(
@@ -361,20 +369,18 @@ class Mapper:
         )
         return self._done(self.state.note("step", name, source, None, facts, causes))
 
-    def question(
-        self, agent: str | None, shown: Any, question: str, *, name: str | None = None, after: After = ()
-    ) -> RecordRef:
+    @_once
+    def question(self, agent: str | None, shown: Any, question: str, *, name: str = "", after: After = ()) -> RecordRef:
         """Record what is put to a person. `question` is the framework's id for it, which `approval` gives again.
 
         With nothing in `after`, code made it from what had finished before.
         """
-        if found := self.find(name):
-            return found
-        agent, name, causes = agent and fit_name(agent), name or fresh_name(), names_of(after)
+        agent, causes = agent and fit_name(agent), names_of(after)
         past = [] if causes else self._binder.past(agent, name)
         facts, content = self._facts("question", None, question=question), self.clean(shown)
         return self._done(self._drafter.evidence(agent, name, content, "question", facts, causes or past, bool(past)))
 
+    @_once
     def approval(
         self,
         answer: Any,
@@ -382,12 +388,10 @@ class Mapper:
         *,
         person: str = "human",
         identity: str | None = None,
-        name: str | None = None,
+        name: str = "",
     ) -> RecordRef:
         """Record a person's answer. `person` is a permanent name for their role; `identity` can be erased."""
-        if found := self.find(name):
-            return found
-        name, person, drafter = name or fresh_name(), fit_name(person), self._drafter
+        person, drafter = fit_name(person), self._drafter
         shown = [self.state.questions.get(question) for question in questions]
         if not shown or None in shown:
             shown.append(drafter.gap(person, f"{name}/shown", "What was shown to this person was not recorded."))
@@ -396,25 +400,24 @@ class Mapper:
         author.decide(self.clean(answer), name=name, evidence=drafter.refs(cited), shown=True, metadata=facts)
         return self._done(self.state.note("decision", name, person, None, facts, cited))
 
-    def written(self, agent: str | None, messages: Sequence[Message], *, name: str | None = None) -> None:
+    def written(self, agent: str | None, messages: Sequence[Message], *, name: str) -> None:
         """Record those of the messages that the agent's own code made: all that are not known."""
-        for each in self._binder.written(agent and fit_name(agent), name or fresh_name(), messages):
+        for each in self._binder.written(agent and fit_name(agent), name, messages):
             self._done(self.state.ref(each))
 
+    @_once
     def output(
         self,
         agent: str | None,
         content: Any,
         *,
         source: str = "state",
-        name: str | None = None,
+        name: str = "",
         after: After = (),
         metadata: Metadata = None,
     ) -> RecordRef:
         """Record what the agent's code made, such as a node's addition to the state or a guardrail's verdict."""
-        if found := self.find(name):
-            return found
-        name, agent = name or fresh_name(), fit_name(agent or APPLICATION)
+        agent = fit_name(agent or APPLICATION)
         past, facts = self._binder.past(agent, name), self._facts("output", metadata)
         cited, content = [*names_of(after), *past], self.clean(content)
         return self._done(self._drafter.evidence(agent, name, content, source, facts, cited, bool(past), "tool"))
@@ -429,22 +432,15 @@ class Mapper:
         if changed:
             self.output(APPLICATION, changed, source="checkpoint", name=name)
 
+    @_once
     def result(
-        self,
-        agent: str | None,
-        content: Any,
-        *,
-        name: str | None = None,
-        after: After = (),
-        metadata: Metadata = None,
+        self, agent: str | None, content: Any, *, name: str = "", after: After = (), metadata: Metadata = None
     ) -> RecordRef | None:
         """Record what the program returned, a message or any data, and return the lane's default outcome.
 
         If it is just the last answer, that model call stands for it, unless the outcome must rest on an argument too.
         """
-        if found := self.find(name):
-            return found
-        name, agent, lane, drafter = name or fresh_name(), fit_name(agent or APPLICATION), self.lane, self._drafter
+        agent, lane, drafter = fit_name(agent or APPLICATION), self.lane, self._drafter
         content = self.clean(content.body if isinstance(content, Message) else content)
         if is_stop_word(content):
             return lane.outcome
@@ -488,43 +484,34 @@ class Mapper:
         self._drafter.emit(draft_seal(self.run, note))
 
     def failure(
-        self,
-        agent: str | None,
-        error: Failure,
-        *,
-        name: str | None = None,
-        after: After = (),
-        metadata: Metadata = None,
+        self, agent: str | None, error: Failure, *, name: str = "", after: After = (), metadata: Metadata = None
     ) -> RecordRef:
         """Record a failure outside a model call or a tool."""
         return self.evidence(
             agent, describe_error(error), source="failure", name=name, after=after, metadata=metadata, mapped="failure"
         )
 
+    @_once
     def evidence(
         self,
         agent: str | None,
         content: Any,
         *,
         source: str | None = None,
-        name: str | None = None,
+        name: str = "",
         after: After = (),
         metadata: Metadata = None,
         mapped: str = "evidence",
     ) -> RecordRef:
         """Record anything else, such as a span of an unknown convention."""
-        if found := self.find(name):
-            return found
         agent, facts = agent and fit_name(agent), self._facts(mapped, metadata)
-        content, name = self.clean(content), name or fresh_name()
-        return self._done(self._drafter.evidence(agent, name, content, source, facts, names_of(after)))
+        return self._done(self._drafter.evidence(agent, name, self.clean(content), source, facts, names_of(after)))
 
-    def gap(self, agent: str | None, reason: str, *, name: str | None = None, metadata: Metadata = None) -> RecordRef:
+    @_once
+    def gap(self, agent: str | None, reason: str, *, name: str = "", metadata: Metadata = None) -> RecordRef:
         """Record that something existed and is missing, such as a parent span. `reason` is not redacted."""
-        if found := self.find(name):
-            return found
         reported = self.clean(metadata) if metadata else None
-        return self._done(self._drafter.gap(agent and fit_name(agent), name or fresh_name(), reason, reported=reported))
+        return self._done(self._drafter.gap(agent and fit_name(agent), name, reason, reported=reported))
 
     def _done(self, record: RecordRef) -> RecordRef:
         if branch := self._drafter.branch:

@@ -116,7 +116,7 @@ def model_call(
     response: Any = None,
     output: Sequence[Message] = (),
     error: Failure = None,
-    name: str | None = None,
+    name: str = "",
 ) -> RecordRef:
     sent, within, usage = request.arguments, followed.within, response and response.usage
     if error is not None and request.streamed:
@@ -145,7 +145,7 @@ def tool_result(
     result: Any = None,
     handled: Failure = None,
     error: Failure = None,
-    name: str | None = None,
+    name: str = "",
 ) -> RecordRef:
     record = partial(mapper.tool_result, asked.name, result, call_id=asked.id, agent=agent, arguments=asked.arguments)
     cause = call.inner or (None if asked.id else mapper.latest(agent))
