@@ -5,9 +5,10 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ledger.api.ledger import Ledger, engine_of
+from ledger.engine.engine import Engine
 from ledger.errors import InputError
 from ledger.importers.documents import Place, Placed, error_at, read_values, spread
 from ledger.importers.removed import unremoved
@@ -17,9 +18,6 @@ from ledger.recording import marks
 from ledger.recording.agent import Author
 from ledger.recording.handle import Handle
 from ledger.records.names import check_name
-
-if TYPE_CHECKING:
-    from ledger.engine.engine import Engine
 
 
 class _Kind(NamedTuple):
@@ -187,7 +185,7 @@ def import_placed(engine: Engine, events: Callable[[], Iterable[Placed]]) -> Imp
 
     def counted() -> Drafts:
         for place, handle in _placed_drafts(events()):
-            counts.count(handle.draft)
+            counts.count([handle.draft])
             counts.runs[handle.run] = None
             yield place, handle
 

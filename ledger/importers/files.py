@@ -8,9 +8,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from ledger.api.ledger import Ledger, engine_of
+from ledger.engine.engine import Engine
 from ledger.errors import InputError
 from ledger.importers.documents import Placed, read_values, spread
 from ledger.importers.events import import_placed, is_event
@@ -19,9 +20,6 @@ from ledger.importers.summary import Imported
 from ledger.importers.transcripts.chats import usual_list
 from ledger.importers.transcripts.importing import TranscriptImport, is_transcript
 from ledger.limits import MAX_NAME_BYTES
-
-if TYPE_CHECKING:
-    from ledger.engine.engine import Engine
 
 Progress = Callable[[int, int], None]  # bytes read, and the file's size
 

@@ -1,7 +1,7 @@
 """What an import understood of its input."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ledger.records.kinds.base import Contribution, Record
@@ -36,11 +36,6 @@ class Imported(NamedTuple):
 
 def sum_of(results: Sequence[Imported]) -> Imported:
     """Return the result of several imports together."""
-    guesses: Counter[str] = Counter()
-    unread: Counter[str] = Counter()
-    for result in results:
-        guesses.update(result.guesses)
-        unread.update(result.unread)
     return Imported(
         ", ".join(dict.fromkeys(result.format for result in results)),
         sum(result.records for result in results),
@@ -50,8 +45,8 @@ def sum_of(results: Sequence[Imported]) -> Imported:
         sum(result.model_calls for result in results),
         sum(result.decisions for result in results),
         sum(result.gaps for result in results),
-        dict(guesses),
-        dict(unread),
+        dict(sum((Counter(result.guesses) for result in results), Counter())),
+        dict(sum((Counter(result.unread) for result in results), Counter())),
         tuple(warning for result in results for warning in result.warnings),
     )
 
@@ -72,13 +67,14 @@ class ImportCounts:
         self.notes: list[str] = []
         self.warnings: list[str] = []
 
-    def count(self, record: Record) -> None:
-        """Count a record's agent, and the record if it is a decision or a gap. The importer counts the rest."""
-        if isinstance(record, Contribution):
-            if record.agent is not None:
-                self.agents[record.agent] = None
-            self.decisions += record.kind == "decision"
-            self.gaps += record.kind == "gap"
+    def count(self, records: Iterable[Record]) -> None:
+        """Count the records' agents, decisions and gaps. The importer counts the rest."""
+        for record in records:
+            if isinstance(record, Contribution):
+                if record.agent is not None:
+                    self.agents[record.agent] = None
+                self.decisions += record.kind == "decision"
+                self.gaps += record.kind == "gap"
 
     def result(self, format: str, records: int) -> Imported:
         warnings = list(self.warnings)

@@ -22,7 +22,6 @@ from ledger.limits import MAX_FILE_SPANS
 from ledger.lineage.late_spans import LATE_SPANS
 from ledger.mapping.redact import Redact
 from ledger.mapping.repeats import Memo, exact_form
-from ledger.recording.handle import Handle
 from ledger.recording.marks import draft_seal
 
 if TYPE_CHECKING:
@@ -80,7 +79,9 @@ def import_traces(engine: Engine, values: Iterable[Placed], name: str | None, re
                 unrooted |= gained
             if trace in gained and trace not in unrooted and name is None:  # no other trace has this run
                 _end(runs, trace, last.pop(trace))
-            yield from zip(repeat(f"trace {trace}"), _counted(runs.take(), counts))
+            handles = runs.take()
+            counts.count(handle.draft for handle in handles)
+            yield from zip(repeat(f"trace {trace}"), handles)
             if name is None and trace not in last:
                 runs.used.pop(trace, None)
         for run, drafted in last.items():
@@ -95,17 +96,10 @@ def import_traces(engine: Engine, values: Iterable[Placed], name: str | None, re
     added = commit_drafts(engine, drafts)
     if not added:
         view = engine.view()
-        for entry in (entry for run in counts.runs for entry in view.run_entries(run)):
-            counts.count(entry.record)
+        counts.count(entry.record for run in counts.runs for entry in view.run_entries(run))
     if passed_over:
         counts.notes.append(f"Metrics, and log records that are not GenAI content, passed over: {passed_over:,}.")
     return counts.result("trace", added)
-
-
-def _counted(handles: list[Handle], counts: ImportCounts) -> list[Handle]:
-    for handle in handles:
-        counts.count(handle.draft)
-    return handles
 
 
 def _end(runs: DraftedRuns, run: str, last: TraceDrafts) -> None:

@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, repeat
 from math import inf
 from time import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
 from msgspec.structs import replace
 
 from ledger.api.ledger import Ledger, engine_of
+from ledger.engine.engine import Engine
 from ledger.errors import LedgerError
 from ledger.importers.stream import Drafts, commit_drafts
 from ledger.importers.summary import ImportCounts, Imported
@@ -39,9 +40,6 @@ from ledger.recording.handle import Handle
 from ledger.util.forks import reset_in_child
 from ledger.util.locks import Mutex, ensure
 from ledger.util.worker import Worker
-
-if TYPE_CHECKING:
-    from ledger.engine.engine import Engine
 
 # Seconds without a new span, after which a trace is mapped as it is.
 WITHOUT_ROOT = 600.0  # as long as clients wait for a model
@@ -295,8 +293,7 @@ class _Attempt:
         drafted.count(self._counts)
         runs, own = list(dict.fromkeys(node.run for node in drafted.planned)), self.runs[trace]
         handles = [handle for run in runs for handle in self.runs[run].handles]
-        for handle in handles:
-            self._counts.count(handle.draft)
+        self._counts.count(handle.draft for handle in handles)
         for call in operations:
             if call.response_id and call.has_context:
                 self._intake.answered[call.response_id] = replace(call, context=call.context[-1:], tools=None)

@@ -158,8 +158,7 @@ class TranscriptImport:
     def _counted(self, script: Script, run: str) -> list[Handle]:
         """Return a conversation's drafts, and add them to the summary."""
         counts, drafts = self._counts, script.drafts(run)
-        for handle in drafts:
-            counts.count(handle.draft)
+        counts.count(handle.draft for handle in drafts)
         counts.model_calls += script.model_calls
         counts.guesses.update(script.conversation.guesses)
         counts.unread.update(script.conversation.unread)

@@ -32,7 +32,7 @@ def call(reading: Reading) -> None:
     asked, answered = fields_in(request), fields_in(response)
     settings = fields_in(reading.take("llm.invocation_parameters"))
     if asked.get("messages") != []:
-        reading.shown(request)
+        reading.shown(asked if asked.get("messages") else request)  # so that a long text is not parsed again
     reading.said(response)
     parameters = asked | settings
     reading.describe_tools(parameters.pop("tools", None))
