@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 from weakref import ref
 
 from ledger.errors import InputError, LedgerError
 from ledger.recording.builder import Builder
 from ledger.recording.handle import Handle
-from ledger.recording.late import move_late
 from ledger.records.view import LogView
 from ledger.util.forks import reset_in_child
+
+T = TypeVar("T")
 
 
 class Head(NamedTuple):
@@ -78,14 +79,20 @@ async def commit_async(sink: Sink, handles: Sequence[Handle]) -> None:
     try:
         await sink.commit_async(handles)
     except InputError:
-        from asyncio import to_thread
-
-        if (moved := await to_thread(_moved, sink, handles)) is None:
+        if (moved := await in_thread(partial(_moved, sink, handles))) is None:
             raise
         await sink.commit_async(moved)
 
 
+async def in_thread(work: Callable[[], T]) -> T:
+    from asyncio import to_thread  # which a blocking program does not load
+
+    return await to_thread(work)
+
+
 def _moved(sink: Sink, handles: Sequence[Handle]) -> list[Handle] | None:
+    from ledger.recording.late import move_late  # which loads `logging`
+
     try:
         return move_late(sink.view(), handles)
     except LedgerError:  # a token may not allow reading, and the first error is what the caller must hear of
@@ -100,7 +107,7 @@ _open: ContextVar[tuple[Batch, ...]] = ContextVar("ledger_batches", default=())
 def enclosing_batch(sink: Sink, run: str | None) -> Batch | None:
     """Return the innermost open batch that takes records of `run`, or with None of any run."""
     for batch in _open.get():
-        if batch.sink is sink and batch.is_open and (batch.run == run or batch.run is None or run is None):
+        if batch.sink is sink and batch._in_block() and (batch.run == run or batch.run is None or run is None):
             return batch
     return None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 
 from msgspec.structs import replace
@@ -28,7 +28,7 @@ from ledger.tlog.keys import Ed25519Signer, Signer
 from ledger.tlog.merkle import leaf_hash
 
 DeriveKey = Callable[[str | None, int], Signer]  # (agent, generation) to the key that the runtime holds for it
-Edges = list[tuple[str, Entry]]
+Targets = dict[str, dict[bytes, Entry]]  # of a draft's links, by relation and then by id, so that repeats drop out
 
 _RECENT = 64  # records at the log's end, which a writer has in memory
 _CHUNK = 1_024  # drafts whose names are looked up together
@@ -121,10 +121,9 @@ class Builder:
                 handle.name = handle.draft.name = free_or_listed(self.view, handle.run, handle.name)
             elif handle.subjects is not self._listed and handle.subjects and handle.stored:
                 self._list_again(handle.subjects)
-            edges = []
-            for relation, target in handle.refs:
-                edges.append((relation, self._resolve(target, handle.run)))
-            entry = handle.entry = self._place(handle.draft, edges, handle.stored, handle.key)
+            entry = handle.entry = self._place(
+                handle.draft, self._resolve(handle) if handle.refs else None, handle.stored, handle.key
+            )
         except InputError as error:
             self.refused = handle
             raise type(error)(f"cannot record {describe(handle.draft)}: {error}") from None
@@ -147,12 +146,22 @@ class Builder:
                 return
         listed.checked = self._committed
 
-    def _resolve(self, target: object, run: str) -> Entry:
-        if type(target) is Handle:
-            found = self.view.find(target.run, target.name)
-            if found is None or target.entry is None or found.hash != target.entry.hash:
-                raise NotFoundError(f"it cites {target.name!r}, which is not committed to this ledger")
-            return found
+    def _resolve(self, handle: Handle) -> Targets:
+        targets: Targets = {}
+        for relation, target in handle.refs:
+            if type(target) is Handle:
+                found = self.view.find(target.run, target.name)
+                if found is None or target.entry is None or found.hash != target.entry.hash:
+                    raise NotFoundError(f"it cites {target.name!r}, which is not committed to this ledger")
+            else:
+                found = self._look_up(target, handle.run)
+            if relation in targets:
+                targets[relation][found.hash] = found
+            else:
+                targets[relation] = {found.hash: found}
+        return targets
+
+    def _look_up(self, target: object, run: str) -> Entry:
         if type(target) is str and (found := self.view.find(run, target)):
             return found
         try:
@@ -162,20 +171,13 @@ class Builder:
                 f"unknown reference {target!r:.300} ({error}); only earlier records can be cited"
             ) from None
 
-    def _place(self, draft: Record, edges: Edges, stored: bytes | None, key: Signer | None) -> Entry:
-        view = self.view
-        if len(edges) > 1 or type(draft) is Set:
-            edges = self._condense(draft, edges, key)
-        targets, links = [], []
-        for relation, target in edges:
-            cited = target.record
-            check_link(draft, relation, cited)
-            targets.append(target)
-            links.append(Link(relation, cited.run, cited.name, target.hash))
-        draft.links = tuple(links)
+    def _place(self, draft: Record, targets: Targets | None, stored: bytes | None, key: Signer | None) -> Entry:
+        view, draft.links = self.view, ()
+        linked = self._link(draft, targets, key) if targets else ()
         if draft.counted:  # before `derive`, which counts on it
             check_link_counts(draft)
-        if (first := view.find(draft.run, draft.name)) is not None:
+        is_vacant = view.is_vacant(draft.run, draft.name)
+        if not is_vacant and (first := view.find(draft.run, draft.name)):
             self._check_repeat(first, draft, stored)
             return first
         if isinstance(draft, Contribution):
@@ -187,15 +189,15 @@ class Builder:
             self._forget_signer(draft.agent)
         elif type(draft) is AgentSignature:
             raise InputError("the ledger makes the signatures itself")
-        if draft.has_rules and (derived := draft.derive(view)):
+        if draft.has_derived and (derived := draft.derive(view)):
             for field, value in derived.items():
                 setattr(draft, field, value)
         if stored is not None and not (type(stored) is bytes and 0 < len(stored) <= MAX_STORED_BODY_BYTES):
             raise InputError(f"its stored body must be from 1 to {MAX_STORED_BODY_BYTES:,} bytes")
         draft.body = stored and commitment(stored)
         entry = self._leaf(draft)
-        check_place(view, entry.record)
-        view.add(entry, targets, stored)
+        check_place(view, entry.record, is_vacant)
+        view.add(entry, linked, stored)
         self._stretches.follow(entry)
         if entry.index >= self._sign_at:
             self.sign()
@@ -207,31 +209,34 @@ class Builder:
         except (TypeError, UnicodeEncodeError) as error:
             raise InputError(f"it is not a valid record: {error}") from None
         # Encoding checks no type and no range, so the leaf is read back as an audit will read it.
-        record = replace(draft) if _is_plainly_valid(draft) else decode_canonical(leaf)
-        if type(record) is not type(draft):  # a subclass could have answered for the rules
+        if _is_plainly_valid(draft):
+            record = replace(draft)
+        elif type(record := decode_canonical(leaf)) is not type(draft):  # a subclass could have answered for the rules
             raise InputError(f"a {type(draft).__name__} is no kind of record")
         return Entry(self.view.size, leaf_hash(leaf), leaf, record)
 
-    def _condense(self, draft: Record, edges: Edges, key: Signer | None) -> Edges:
-        """Drop repeated links, and move long lists into sets, whose names follow from the record's own."""
-        lists: dict[str, dict[bytes, Entry]] = {}
-        for relation, target in edges:
-            lists.setdefault(relation, {})[target.hash] = target
-        if len(lists) == 1 and len(lists[relation]) == len(edges) <= MAX_DIRECT_LINKS and relation != "member":
-            return edges
-        condensed: Edges = []
-        for relation, distinct in lists.items():
-            targets = list(distinct.values())
-            allowed = draft.RELATIONS.get(relation)
-            if len(targets) > MAX_DIRECT_LINKS and allowed and ("set" in allowed.kinds or type(draft) is Set):
-                targets = self._gather(draft, relation, targets, key)
-            condensed += [
-                ("subset" if relation == "member" and type(target.record) is Set else relation, target)
-                for target in targets
-            ]
-        return condensed
+    def _link(self, draft: Record, targets: Targets, key: Signer | None) -> list[Entry]:
+        """Give the draft its links, and return the records that they lead to."""
+        linked: list[Entry] = []
+        links = []
+        for relation, distinct in targets.items():
+            listed: Collection[Entry] = distinct.values()
+            if len(listed) > MAX_DIRECT_LINKS:
+                listed = self._gather(draft, relation, list(listed), key)
+            linked += listed
+            for target in listed:
+                cited = target.record
+                named = "subset" if relation == "member" and type(cited) is Set else relation
+                check_link(draft, named, cited)
+                links.append(Link(named, cited.run, cited.name, target.hash))
+        draft.links = tuple(links)
+        return linked
 
     def _gather(self, draft: Record, relation: str, targets: list[Entry], key: Signer | None) -> list[Entry]:
+        """Move a long list into sets, if the relation allows them. Their names follow from the record's own."""
+        allowed = draft.RELATIONS.get(relation)
+        if not (allowed and ("set" in allowed.kinds or type(draft) is Set)):
+            return targets
         assert isinstance(draft, Contribution)
         if len(targets) > MAX_EXPANSION:
             raise InputError(f"its {relation} lists {len(targets):,} records; the limit is {MAX_EXPANSION:,}")
@@ -241,9 +246,9 @@ class Builder:
         made = 0
         while len(targets) > MAX_DIRECT_LINKS:
             remaining, targets = iter(targets), []
-            while members := [("member", target) for target in islice(remaining, MAX_DIRECT_LINKS)]:
+            while members := {target.hash: target for target in islice(remaining, MAX_DIRECT_LINKS)}:
                 name = f"@set/{topic(draft.name)}/{relation}/{made}"
-                targets.append(self._place(replace(template, name=name), members, None, key))
+                targets.append(self._place(replace(template, name=name), {"member": members}, None, key))
                 made += 1
         return targets
 
@@ -270,7 +275,7 @@ class Builder:
         signer = (agent and given) or self._derive_key(agent, current.generation if current else 0)
         if current is None:
             name = AgentKey.name_of(agent, 0)
-            self._place(Handle(AgentKey(0, signer.public_key, v=1, name=name, agent=agent)).draft, [], None, None)
+            self._place(Handle(AgentKey(0, signer.public_key, v=1, name=name, agent=agent)).draft, None, None, None)
         elif current.key != signer.public_key:
             advice = "rotate to the new key first" if given else "pass its own key as key="
             raise ConflictError(f"{describe_signer(agent)} is registered with another key; {advice}")

@@ -58,11 +58,12 @@ class Job:
         self.future: Future[None] | None = None
 
     def settle(self) -> None:
+        commit = None if isinstance(self.outcome, Exception) else self.outcome
         for handle in self.handles:
-            if self.outcome is None or isinstance(self.outcome, Exception):
+            if commit is None:
                 handle.abandon()
             else:
-                handle.settle(self.outcome)
+                handle.settle(commit)
 
 
 def job_for(handles: Sequence[Handle]) -> Job:

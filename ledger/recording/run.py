@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterable, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from ledger.recording import marks
 from ledger.recording.adapters import adapters_of, bystanders, call_recorders_of, observer
 from ledger.recording.agent import Author, Result
-from ledger.recording.batch import Batch, Sink, commit, commit_async, enclosing_batch
+from ledger.recording.batch import Batch, Sink, commit, commit_async, enclosing_batch, in_thread
 from ledger.recording.handle import Handle, Listed
-from ledger.recording.stand_ins import is_declaration, may_need_stand_ins, with_stand_ins
+from ledger.recording.stand_ins import DECLARATIONS, may_need_stand_ins, with_stand_ins
 from ledger.records.body import unpack_body
 from ledger.records.kinds.base import Actor
 from ledger.records.names import SEAL, check_name, fresh_name
@@ -98,9 +99,14 @@ class _Run(ABC, Generic[Result, AgentType]):
         """Close the run for good. Sealing it again returns the first seal."""
         return self.record(marks.draft_seal(self.name, note))
 
-    def _declares(self, handle: Handle) -> bool:
-        """Tell the adapters of an edit or a message, and return whether it may refer to a model call."""
-        if not is_declaration(handle):
+    def _announce(self, handle: Handle) -> bool:
+        """Show a draft to the scope and the adapters, and return whether it may refer to a model call."""
+        handle.subjects = self._listed
+        if (scope := observer.get()) is not None:
+            scope.observe(self.sink, handle)
+        for notice in bystanders:
+            notice(self.sink, handle)
+        if type(handle.draft) not in DECLARATIONS:
             return False
         for adapter in call_recorders_of(self.sink):
             adapter.before_declaration(self.name)
@@ -154,14 +160,14 @@ class Run(_Run[Handle, Agent]):
     def record(self, handle: Handle) -> Handle:
         if self._opening:
             self._send_opening()
-        handle.subjects = self._listed
         if handle.name == SEAL:
             self._before_seal()
-        if (scope := observer.get()) is not None:
-            scope.observe(self.sink, handle)
-        for notice in bystanders:
-            notice(self.sink, handle)
-        self._send(with_stand_ins(self.sink, handle) if self._declares(handle) else (handle,))
+        if self._announce(handle):
+            self._send(with_stand_ins(self.sink, handle))
+        elif batch := enclosing_batch(self.sink, self.name):
+            batch.add(handle)
+        else:
+            commit(self.sink, (handle,))
         return handle
 
 
@@ -178,20 +184,9 @@ class AsyncRun(_Run[Pending, AsyncAgent]):
             # Fresh copies each time: tasks may race here, and repeats are harmless.
             await commit_async(self.sink, [each.copy() for each in self._opening])
             self._opening = ()
-        handle.subjects = self._listed
         if handle.name == SEAL and adapters_of(self.sink):
-            from asyncio import to_thread
-
-            await to_thread(self._before_seal)
-        if (scope := observer.get()) is not None:
-            scope.observe(self.sink, handle)
-        for notice in bystanders:
-            notice(self.sink, handle)
-        drafts: Sequence[Handle] = (handle,)
-        if self._declares(handle):
-            from asyncio import to_thread
-
-            drafts = await to_thread(with_stand_ins, self.sink, handle)
+            await in_thread(self._before_seal)
+        drafts = await in_thread(partial(with_stand_ins, self.sink, handle)) if self._announce(handle) else (handle,)
         batch = enclosing_batch(self.sink, self.name)
         if batch is None:
             await commit_async(self.sink, drafts)

@@ -19,11 +19,9 @@ from ledger.records.kinds.reasoning import Decision, Edit
 from ledger.records.refs import resolve
 from ledger.records.view import Entry, LogView
 
+DECLARATIONS = frozenset({Edit, Message, MessageLink})  # the kinds that may refer to a model call
+
 _KIND_WANTED = {"revises": "step", **dict.fromkeys(("responding_to", "trigger", "from", "to"), "message")}
-
-
-def is_declaration(handle: Handle) -> bool:
-    return type(handle.draft) in (Edit, Message, MessageLink)
 
 
 def may_need_stand_ins(handle: Handle) -> bool:

@@ -1,7 +1,7 @@
 """A record as a leaf: canonical JSON, the subset of RFC 8785 that has no floats and only ASCII keys."""
 
 from collections.abc import Callable
-from typing import Union
+from typing import Any, Union
 
 import msgspec
 
@@ -26,10 +26,12 @@ KINDS: tuple[type[Record], ...] = (
 for _class in KINDS:  # plain attributes, since the rules read them for every record
     _class.kind = str(_class.__struct_config__.tag)
     _class.counted = tuple((name, each) for name, each in _class.RELATIONS.items() if each.least or each.most)
-    _class.has_rules = _class.check is not Record.check or _class.derive is not Record.derive
+    _class.has_check, _class.has_derived = _class.check is not Record.check, _class.derive is not Record.derive
+
+AnyKind: Any = Union[KINDS]  # noqa: UP007  # what a decoder takes for `Record`
 
 encode: Callable[[Record], bytes] = msgspec.json.Encoder(order="sorted").encode
-_decode: Callable[[bytes], Record] = msgspec.json.Decoder(Union[KINDS]).decode  # noqa: UP007
+_decode: Callable[[bytes], Record] = msgspec.json.Decoder(AnyKind).decode
 
 
 def decode(leaf: bytes) -> Record:

@@ -28,13 +28,14 @@ class MemoryView(LogView):
 
     def add(self, entry: Entry, targets: Sequence[Entry], stored: bytes | None) -> None:
         record = entry.record
+        run, name = record.run, record.name
         self.added.append(entry)
         self.size = entry.index + 1
-        if record.name:
-            try:
-                self._runs[record.run][record.name] = entry
-            except KeyError:
-                self._runs[record.run] = {record.name: entry}
+        if name:
+            if run in self._runs:
+                self._runs[run][name] = entry
+            else:
+                self._runs[run] = {name: entry}
         if stored is not None:
             self.bodies[entry.index] = stored
         for target in targets:
@@ -43,7 +44,7 @@ class MemoryView(LogView):
                 self.citations[target.index] = [entry]
             elif citing[-1] is not entry:
                 citing.append(entry)
-        if not record.run and isinstance(record, Removal):
+        if not run and isinstance(record, Removal):
             self._removals.append((entry, record))
 
     def find(self, run: str, name: str) -> Entry | None:
@@ -102,10 +103,12 @@ class StagedView(MemoryView):
         return stored[name] if stored and name in stored else self.base.find(run, name)
 
     def is_vacant(self, run: str, name: str) -> bool:
-        staged, stored = self._runs.get(run, ()), self.base.looked_up.get(run)
-        if stored and name in stored and SEAL in stored:
-            return name not in staged and SEAL not in staged and stored[name] is None and stored[SEAL] is None
-        return super().is_vacant(run, name)
+        staged = self._runs.get(run, ())
+        try:
+            stored = self.base.looked_up[run]
+            return not (stored[name] or stored[SEAL] or name in staged or SEAL in staged)
+        except KeyError:
+            return super().is_vacant(run, name)
 
     def prefetch(self, names: Iterable[tuple[str, str]]) -> None:
         self.base.prefetch(names)

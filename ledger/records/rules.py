@@ -22,7 +22,7 @@ def check_record(view: LogView, record: Record) -> list[Entry]:
         check_link(record, link.relation, target.record)
         targets.append(target)
     check_place(view, record)
-    if record.has_rules:
+    if record.has_derived:
         check_derived(view, record)
     return targets
 
@@ -53,19 +53,22 @@ def check_links(record: Record, targets: Sequence[Entry]) -> None:
         check_link(record, link.relation, target.record)
 
 
-def check_place(view: LogView, record: Record) -> None:
-    """Check the record's names and shape, that its name is free and its run open, and its kind's own rules."""
+def check_place(view: LogView, record: Record, is_vacant: bool = False) -> None:
+    """Check the record's names and shape, that its name is free and its run open, and its kind's own rules.
+
+    A writer that has just had a yes from `view.is_vacant` passes it on.
+    """
     kind, run, name = type(record), record.run, record.name
     _check_shape(kind, run, record.agent, record.body is not None, name == SEAL)
     if record.counted:
         check_link_counts(record)
     if kind is not AgentSignature:  # which may follow the seal that was submitted with its records
         check_name(name)
-        if not view.is_vacant(run, name):
+        if not (is_vacant or view.is_vacant(run, name)):
             if view.find(run, name) is not None:
                 raise ConflictError(f"the name {name!r} is already used in its run")
             raise ConflictError(f"run {run!r} is sealed; record what came later in its continuation")
-    if record.has_rules:
+    if record.has_check:
         record.check(view)
 
 
@@ -76,7 +79,7 @@ def _check_shape(kind: type[Record], run: str, agent: str | None, has_body: bool
     elif run:
         raise InputError(f"a {kind.kind} record belongs to no run")
     if agent is not None:
-        if not issubclass(kind, Contribution | AgentSignature | AgentKey):  # no key of that agent would vouch for it
+        if not issubclass(kind, (Contribution, AgentSignature, AgentKey)):  # no key of that agent would vouch for it
             raise InputError(f"a {kind.kind} record is the operator's and names no agent of its own")
         check_name(agent, "agent's name")
     if ("never" if has_body else "always") == kind.BODY:

@@ -20,10 +20,11 @@ class Stretches:
         """Take the next record, and return what it covers. Raises InputError for a signature over other records."""
         record = entry.record
         if isinstance(record, Contribution):
-            try:
-                self.waiting[record.run, None if record.imported else record.agent].append(entry)
-            except KeyError:
-                self.waiting[record.run, record.signer] = [entry]
+            stretch = record.run, None if record.imported else record.agent  # its `signer`, without the call
+            if waiting := self.waiting.get(stretch):
+                waiting.append(entry)
+            else:
+                self.waiting[stretch] = [entry]
         elif type(record) is AgentSignature:
             covered = self.waiting.pop((record.run, record.agent), [])
             if not covered or record.count != len(covered) or record.root != stretch_root(covered):

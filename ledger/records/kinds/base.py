@@ -58,8 +58,10 @@ class Record(Struct, tag_field="kind", kw_only=True, omit_defaults=True, forbid_
     RELATIONS: ClassVar[Mapping[str, Relation]] = {}
     STATE: ClassVar[Literal["pruned", "erased"] | None] = None  # of the bodies that it removes, if it does
     BODY: ClassVar[BodyRule] = "never"
-    counted: ClassVar[tuple[tuple[str, Relation], ...]]  # the relations with a least or a most; `codec` sets it
-    has_rules: ClassVar[bool]  # whether it overrides `check` or `derive`; `codec` sets it
+    # `codec` works these out, so that the common kinds skip calls that would do nothing.
+    counted: ClassVar[tuple[tuple[str, Relation], ...]]  # the relations with a least or a most
+    has_check: ClassVar[bool]
+    has_derived: ClassVar[bool]
 
     def check(self, view: "RuleView") -> None:
         """Raise InputError if this record may not follow the records in `view`. Its links are already checked."""
