@@ -17,7 +17,7 @@ from ledger.records.view import Entry
 from ledger.store.backend import Backend, Transaction
 from ledger.store.index import name_key, run_key
 from ledger.store.log import Log, Snapshot
-from ledger.store.view import Appender, StoredView
+from ledger.store.view import Appender, Notices, StoredView
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.edge import TileKey
 from ledger.tlog.merkle import NodeReader, Paths, prove_subset
@@ -63,6 +63,7 @@ class Writer:
         self._backend = backend
         self._log = log
         self._checked = b""
+        self._notices: Notices = {}  # what commits have looked up. It holds for the checkpoint `_checked`
         self._mutex = Mutex()  # which `close` waits for
         self._closed = False
         self.queue = CommitQueue(self.commit)
@@ -73,6 +74,7 @@ class Writer:
         if self._log.retired:
             raise ConflictError("this ledger has been moved to another store, and takes no more records here")
         if snapshot.checkpoint != self._checked or self.guard.has_moved():
+            self._notices = {}
             checkpoint = self.keyring.check(StoredView(self._origin, snapshot), snapshot.checkpoint)
             if checkpoint.root != snapshot.edge.root():
                 raise VerificationError("the stored tree does not match the stored checkpoint: the ledger is damaged")
@@ -88,7 +90,12 @@ class Writer:
 
     def update(self, work: Callable[[Transaction, StoredView], T]) -> T:
         """Return `work(txn, view)`, which adds no records and may start over, with a checked store locked."""
-        return self._mutex.run(self._write, lambda txn: work(txn, StoredView(self._origin, self._checked_snapshot())))
+
+        def on_checked(txn: Transaction) -> T:
+            self._notices = {}  # the work may mend the index
+            return work(txn, StoredView(self._origin, self._checked_snapshot()))
+
+        return self._mutex.run(self._write, on_checked)
 
     def commit(self, work: Work, names: Names = (), *, receipts: bool = True) -> Commit:
         """Run `work` as one atomic, durable commit. Without `receipts`, its memory does not grow with its size.
@@ -111,7 +118,7 @@ class Writer:
 
     def _commit(self, work: Work, receipts: bool, txn: Transaction) -> Commit:
         before = latest = self._checked_snapshot()
-        appender = Appender(self._origin, before, txn, receipts)
+        appender = Appender(self._origin, before, txn, receipts, self._notices)
         builder = Builder(appender, self.keyring.agent_key)
         entries = work(builder)
         builder.sign()

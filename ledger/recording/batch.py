@@ -163,14 +163,13 @@ class Batch:
         return self._in_block() is not None
 
     def add(self, handle: Handle) -> None:
-        handle.preview = self._rehearse
+        handle.preview = self
         self._handles.append(handle)
 
     def _drafts(self) -> list[Handle]:
         return (self._outer._drafts() if self._outer else []) + self._handles
 
-    def _rehearse(self) -> None:
-        """Work out the ids of the drafts so far, for a caller that asks before the commit."""
+    def rehearse(self) -> None:
         builder, self._rehearsal = self._rehearsal, None
         drafts = self._drafts() if builder is None else self._handles[self._rehearsed :]
         builder = builder or self.sink.rehearsal()

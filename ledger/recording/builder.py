@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -110,7 +111,7 @@ class Builder:
     def _add_chunk(self, chunk: list[Handle]) -> None:
         # The commit queue has read the names of single drafts together.
         if len(chunk) != 1 or chunk[0].name not in self.view.base.looked_up.get(chunk[0].run, ()):
-            self.view.prefetch([(handle.run, handle.name) for handle in chunk])
+            self.view.prefetch(map(attrgetter("run", "name"), chunk))
         for handle in chunk:
             self.add(handle)
 
@@ -121,9 +122,8 @@ class Builder:
                 handle.name = handle.draft.name = free_or_listed(self.view, handle.run, handle.name)
             elif handle.subjects is not self._listed and handle.subjects and handle.stored:
                 self._list_again(handle.subjects)
-            entry = handle.entry = self._place(
-                handle.draft, self._resolve(handle) if handle.refs else None, handle.stored, handle.key
-            )
+            targets = self._resolve(handle) if handle.refs else None
+            entry = handle.entry = self._place(handle.draft, targets, handle.stored, handle.key)
         except InputError as error:
             self.refused = handle
             raise type(error)(f"cannot record {describe(handle.draft)}: {error}") from None

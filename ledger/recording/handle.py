@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -21,6 +20,11 @@ class Committed(Protocol):
     """A durable commit, of an embedded ledger or a remote one."""
 
     def receipt(self, entry: Entry) -> Receipt: ...
+
+
+class Rehearsing(Protocol):
+    def rehearse(self) -> None:
+        """Fill in the entries of the drafts that wait here, for a caller that asks for an id before the commit."""
 
 
 class Listed:
@@ -50,7 +54,7 @@ class Handle(HandedOut):
         self.subjects: Listed | None = None  # of its run, if it has any
         self.entry: Entry | None = None
         self.commit: Committed | None = None
-        self.preview: Callable[[], None] | None = None  # set by an open batch; fills `entry` before the commit
+        self.preview: Rehearsing | None = None  # the open batch that holds it
 
     @classmethod
     def of_notice(cls, draft: Notice, refs: Refs = (), stored: bytes | None = None) -> Handle:
@@ -76,7 +80,7 @@ class Handle(HandedOut):
     def id(self) -> str:
         """The leaf hash in hex. Inside a batch it is final unless another writer takes the name first."""
         if self.entry is None and self.preview is not None:
-            self.preview()
+            self.preview.rehearse()
         if self.entry is None:
             raise InputError(f"{self.name!r} was not recorded")
         return self.entry.id

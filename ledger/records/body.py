@@ -7,7 +7,9 @@ and a newline. So a pack of bodies can be read without the log.
 import math
 import os
 import re
+import struct
 from binascii import b2a_base64
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Any, Literal
 
@@ -49,14 +51,16 @@ _decode_header = msgspec.json.Decoder(_Header).decode
 # Drawn many at a time, since each call for randomness gives up the GIL: without the pool, recording takes 6% more CPU
 # time in one thread, and twice as much in four. A child must not reuse its parent's salts.
 _salts: list[bytes] = []
+_POOL = 256
+_split_pool: Callable[[bytes], tuple[bytes, ...]] = struct.Struct(f"{_SALT_LETTERS}s" * _POOL).unpack
 at_fork(after_in_child=_salts.clear)
 
 
 def _more_salts() -> bytes:
     """Refill the pool with salts in base64, and return one more."""
-    pool = b2a_base64(os.urandom(256 * _SALT_BYTES), newline=False)
-    _salts.extend([pool[at : at + _SALT_LETTERS] for at in range(_SALT_LETTERS, len(pool), _SALT_LETTERS)])
-    return pool[:_SALT_LETTERS]
+    first, *others = _split_pool(b2a_base64(os.urandom(_POOL * _SALT_BYTES), newline=False))
+    _salts.extend(others)
+    return first
 
 
 def check_json(value: object, what: str) -> None:

@@ -11,6 +11,7 @@ RECORDS = tag("run-records")
 ATTRIBUTION = tag("attribution-dag")
 AGGREGATION = tag("evidence-aggregation")
 _STEP = tag("attribution-step")
+_UNREVISED = _STEP + (1).to_bytes(8)
 _DECISION = tag("aggregated-decision")
 
 STEP_KINDS = frozenset({"step", "decision", "message", "gap"})
@@ -18,6 +19,8 @@ STEP_KINDS = frozenset({"step", "decision", "message", "gap"})
 
 def step_leaf(revision_ids: Sequence[bytes]) -> bytes:
     """Hash all revisions of one step. Each id covers that revision's contributor and edges."""
+    if len(revision_ids) == 1:  # as nearly all are
+        return leaf_hash(_UNREVISED + revision_ids[0])
     return leaf_hash(_STEP + len(revision_ids).to_bytes(8) + root_of(revision_ids))
 
 
@@ -34,10 +37,9 @@ class RunTrees:
         self.decisions: dict[bytes, bytes] = {}
         for entry in entries:
             record = entry.record
-            if record.kind == "seal":
-                continue
-            self.ids.append(entry.hash)
-            if record.kind in STEP_KINDS:
+            if (kind := record.kind) != "seal":
+                self.ids.append(entry.hash)
+            if kind in STEP_KINDS:
                 self.revisions[record.name] = [entry.hash]
                 if type(record) is Decision:
                     self.decisions[entry.hash] = decision_leaf(entry.hash, record.decision_evidence_binding_hash)

@@ -18,6 +18,7 @@ from ledger.records.expansion import NO_IDS, member_ids_of, members_of
 from ledger.records.kinds.base import Entry as Entry
 from ledger.records.kinds.base import Link, Notice, Record
 from ledger.records.kinds.base import describe as describe
+from ledger.records.kinds.reasoning import Set
 from ledger.records.names import NO_RUN, SEAL, as_id
 from ledger.tlog.encoding import HASH_SIZE
 
@@ -211,7 +212,7 @@ class LogView(ABC):
         for link in record.links:
             if link.relation != relation:
                 continue
-            if self.target(link).record.kind == "set":
+            if type(self.target(link).record) is Set:
                 members.update(members_of(link, self._links_of))
             else:
                 members[link.id] = link
@@ -224,7 +225,7 @@ class LogView(ABC):
         for link in record.links:
             if link.relation != relation:
                 continue
-            if self.target(link).record.kind == "set":
+            if type(self.target(link).record) is Set:
                 members = member_ids_of(link, self._links_of)
                 if members.size > largest.size:
                     largest, members = members, largest

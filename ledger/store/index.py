@@ -14,6 +14,7 @@ Runs, agents and kinds are 16-byte topics. The index follows from the leaves alo
 from __future__ import annotations
 
 import time
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, islice
@@ -299,19 +300,21 @@ def _keys_of(reader: Reader, indexes: Sequence[int], records: _Records) -> Items
     """Return the keys that find these records by name, by kind, by agent and from the records that they link to."""
     prefixes = {run: prefix_of(NAME, run) for run in {record.run for record in records}}
     items: Items = {}
-    traits: set[tuple[str, str | None, int]] = set()
     links: set[tuple[str, str, int]] = set()  # all that leave their block, and a few that do not
-    block, names_in_block = -1, dict[str, str]()
-    for index, record in zip(indexes, records, strict=True):
-        if index // WIDTH != block:
-            block, names_in_block = index // WIDTH, {}
-        traits.add((record.kind, record.agent, block))
-        for link in record.links:
-            if names_in_block.get(link.name) != link.run:
-                links.add((link.run, link.name, block))
-        if name := record.name:
-            names_in_block[name] = record.run
-            items[prefixes[record.run] + name.encode()] = index.to_bytes(NUMBER_BYTES)
+    start = 0
+    while start < len(records):
+        block = indexes[start] // WIDTH
+        stop = bisect_left(indexes, (block + 1) * WIDTH, start, min(start + WIDTH, len(records)))
+        in_block, runs_by_name = records[start:stop], dict[str, str]()
+        for index, record in zip(indexes[start:stop], in_block, strict=True):
+            for link in record.links:
+                if runs_by_name.get(link.name) != link.run:
+                    links.add((link.run, link.name, block))
+            if name := record.name:
+                run = runs_by_name[name] = record.run
+                items[prefixes[run] + name.encode()] = index.to_bytes(NUMBER_BYTES)
+        items |= block_keys(block, in_block)
+        start = stop
     cited = [(name_key(run, name), name, block) for run, name, block in links]
     earlier = [key for key, _, _ in cited if key not in items]
     targets = reader.get_many(earlier) if earlier else {}
@@ -320,8 +323,11 @@ def _keys_of(reader: Reader, indexes: Sequence[int], records: _Records) -> Items
             raise damaged(f"it lacks the record {name!r}")
         if int.from_bytes(target) // WIDTH != block:
             items[CITED + target + block.to_bytes(NUMBER_BYTES)] = b""
-    for kind, agent, block in traits:
-        items[prefix_of(KIND, kind) + block.to_bytes(NUMBER_BYTES)] = b""
-        if agent is not None:
-            items[prefix_of(AGENT, agent) + block.to_bytes(NUMBER_BYTES)] = b""
     return items
+
+
+def block_keys(number: int, records: _Records) -> Items:
+    """Return the keys that say that a block holds the kinds and the agents of these records."""
+    prefixes = [prefix_of(KIND, kind) for kind in {record.kind for record in records}]
+    prefixes += [prefix_of(AGENT, agent) for agent in {record.agent for record in records} if agent is not None]
+    return dict.fromkeys([prefix + number.to_bytes(NUMBER_BYTES) for prefix in prefixes], b"")

@@ -9,7 +9,8 @@ n <tier> <number>      a complete tile of the tree (see tlog/edge.py)
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
+from operator import sub
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
@@ -170,7 +171,7 @@ class Snapshot:
         caches = Caches()
         if whole:
             packer = zstd.ZstdCompressor(options=_ZSTD_OPTIONS)
-            sizes = [end - begin for begin, end in pairwise(offsets)]
+            sizes = list(map(sub, offsets[1:], offsets))
             for at in range(0, whole, WIDTH):
                 block = Block(leaves[at : at + WIDTH], offsets[at : at + WIDTH + 1], entries[at : at + WIDTH])
                 plain = _encode((block.leaves, [offsets[at], *sizes[at : at + WIDTH]]))

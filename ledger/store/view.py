@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby, islice, pairwise
+from itertools import chain, groupby, islice, pairwise, repeat
 from operator import itemgetter
 
 import msgspec
@@ -13,7 +13,7 @@ from ledger.errors import InputError, VerificationError
 from ledger.limits import MAX_NAME_BYTES, MiB
 from ledger.records.body import BodyState, commitment
 from ledger.records.codec import decode
-from ledger.records.kinds.base import Link, Notice
+from ledger.records.kinds.base import Link, Notice, Record
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure
 from ledger.records.memory import StagedView
@@ -28,6 +28,7 @@ from ledger.store.index import (
     REMOVED,
     RUN,
     VOID,
+    block_keys,
     damaged,
     name_key,
     prefix_of,
@@ -43,11 +44,14 @@ from ledger.tlog.merkle import leaf_hash
 
 _SEARCHES_BEFORE_TABLE = 4
 _RUNS_KEPT = 256  # whose records a view remembers by name, beside those that a commit has read ahead
+_NOTICES_KEPT = 4_096
 _LISTS_KEPT = 32  # of `run_entries`, each shorter than the next
 _SHORT_LIST = 256
 _SIFTED_BYTES = 4 * MiB  # a block with more text than this is read a body at a time
 _LONGEST_KEY = 17 + MAX_NAME_BYTES
 _GROUP_BYTES = {NAME: 17, REMOVED: NUMBER_BYTES - 1, CITED: NUMBER_BYTES - 1}
+
+Notices = dict[str, Entry | None]  # by name
 
 
 def _group_of(key: bytes) -> bytes | None:
@@ -120,7 +124,9 @@ class StoredView(LogView):
         keys: list[bytes] = []
         for run, wanted in by_run.items():
             keys += map(prefix_of(NAME, run).__add__, map(str.encode, wanted))
-        values = self._reader.get_many([key for key in keys if len(key) <= _LONGEST_KEY])
+        if max(map(len, keys), default=0) > _LONGEST_KEY:
+            keys = [key for key in keys if len(key) <= _LONGEST_KEY]
+        values = self._reader.get_many(keys)
         for run, wanted in by_run.items():
             found: dict[str, Entry | None] = dict.fromkeys(wanted)
             if values:
@@ -327,15 +333,20 @@ def _among_latest(view: LogView, run: str, text: str) -> Entry | None:
 
 
 class Appender(StagedView):
-    """Stages records on a snapshot and writes them, with their index entries, into a transaction."""
+    """Stages records on a snapshot and writes them, with their index entries, into a transaction.
+
+    `notices` are answers of `find` that hold for the snapshot. It keeps them true for the next commit, which asks for
+    the same keys of the agents and of the log.
+    """
 
     base: StoredView
 
-    def __init__(self, origin: str, snapshot: Snapshot, txn: Transaction, keep_tiles: bool) -> None:
+    def __init__(self, origin: str, snapshot: Snapshot, txn: Transaction, keep_tiles: bool, notices: Notices) -> None:
         super().__init__(StoredView(origin, snapshot.through(txn)))
         self.txn = txn
         self.tiles: dict[TileKey, bytes] = {}  # those completed here, from which receipts are made later
         self._keep_tiles = keep_tiles
+        self._notices = self.base.looked_up[NO_RUN] = notices
 
     def find_id(self, run: str, text: str) -> Entry | None:
         return _among_latest(self, run, text) or super().find_id(run, text)
@@ -347,38 +358,38 @@ class Appender(StagedView):
         entries, bodies = self.added, self.bodies
         if not entries:
             return self.base.snapshot
+        if NO_RUN in self._runs or len(self._notices) > _NOTICES_KEPT:
+            self._notices.clear()
+        records = [entry.record for entry in entries]
         snapshot, tiles = self.base.snapshot.append(
             self.txn,
             [entry.leaf for entry in entries],
             [entry.hash for entry in entries],
-            [bodies.get(entry.index, b"") for entry in entries],
+            list(map(bodies.get, range(self.base.size, self.size), repeat(b""))),
             entries,
-            self._index_items(),
+            self._index_items(records),
         )
         if completed := range(self.base.size // WIDTH, snapshot.size // WIDTH):
-            records = [entry.record for entry in (*self.base.entries(completed.start * WIDTH), *entries)]
+            records[:0] = [entry.record for entry in self.base.entries(completed.start * WIDTH)]
             blocks = {number: records[at * WIDTH : (at + 1) * WIDTH] for at, number in enumerate(completed)}
             self.txn.put_many(summary_items((n, summarise(blocks[n], snapshot.block(n).offsets)) for n in completed))
         if self._keep_tiles:
             self.tiles.update(tiles)
         return snapshot
 
-    def _index_items(self) -> dict[bytes, bytes]:
+    def _index_items(self, records: list[Record]) -> dict[bytes, bytes]:
         items: dict[bytes, bytes] = {}
-        listed = self.txn.get_many([run_key(run) for run in self._runs if run != NO_RUN])
         for run, names in self._runs.items():
             prefix = prefix_of(NAME, run)
             items.update({prefix + name.encode(): entry.index.to_bytes(NUMBER_BYTES) for name, entry in names.items()})
-            if run != NO_RUN and listed.get(run_key(run), VOID) == VOID:
-                items[run_key(run)] = next(iter(names.values())).index.to_bytes(NUMBER_BYTES)
-        first = self.added[0].index
+        # The run of the log's last record is listed already, and is mostly the only one.
+        known = [NO_RUN, *[last.record.run for last in self.base.snapshot.tail.entries[-1:] if last]]
+        firsts = {run_key(run): next(iter(names.values())) for run, names in self._runs.items() if run not in known}
+        listed = self.txn.get_many(list(firsts)) if firsts else {}
+        items |= {key: at.index.to_bytes(NUMBER_BYTES) for key, at in firsts.items() if listed.get(key, VOID) == VOID}
+        first = self.base.size
         for at in range(-(first % WIDTH), len(self.added), WIDTH):
-            block = ((first + at) // WIDTH).to_bytes(NUMBER_BYTES)
-            records = [entry.record for entry in self.added[max(0, at) : at + WIDTH]]
-            for kind in {record.kind for record in records}:
-                items[prefix_of(KIND, kind) + block] = b""
-            for agent in {record.agent for record in records} - {None}:
-                items[prefix_of(AGENT, agent) + block] = b""
+            items |= block_keys((first + at) // WIDTH, records[max(0, at) : at + WIDTH])
         for target, citing in self.citations.items():
             if citing[-1].index // WIDTH != target // WIDTH:
                 for number in {entry.index // WIDTH for entry in citing} - {target // WIDTH}:

@@ -37,8 +37,10 @@ def pair_up(hashes: Sequence[bytes]) -> list[bytes]:
 def root_of(leaf_hashes: Sequence[bytes]) -> bytes:
     """Return the root over these leaves (section 2.1.1)."""
     nodes = leaf_hashes
-    while len(nodes) > 1:
+    while len(nodes) > 2:
         nodes = _level_above(nodes)
+    if len(nodes) == 2:  # most trees are tiny, and a level costs more than its one hash
+        return sha256(b"\x01" + nodes[0] + nodes[1]).digest()
     return nodes[0] if nodes else EMPTY_ROOT
 
 

@@ -1,7 +1,6 @@
 """Spans of time as people type them: a number and a unit, such as `90s`, `15min`, `1.5h`, `7d`, `6mo` or `7y`."""
 
 import re
-from calendar import monthrange
 from datetime import UTC, datetime, timedelta
 
 from ledger.errors import InputError
@@ -24,6 +23,8 @@ def _span(text: str, now: datetime, shorthand: dict[str, str]) -> timedelta | No
     if unit in _SECONDS:
         return timedelta(seconds=float(number) * _SECONDS[unit])
     if unit in _MONTHS and number.isdigit():
+        from calendar import monthrange  # which loads `locale`
+
         year, month = divmod(12 * now.year + now.month - 1 - int(number) * _MONTHS[unit], 12)
         return now - now.replace(year, month + 1, min(now.day, monthrange(year, month + 1)[1]))
     return None

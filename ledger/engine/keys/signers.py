@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
-from pkgutil import resolve_name
 from threading import Thread
 from typing import TypeVar
 
@@ -91,6 +90,8 @@ def load_signer(name: str, what: str) -> Signer:
             from ledger.engine.keys.pkcs11 import Pkcs11Signer
         factory = partial(Pkcs11Signer, name)
     elif _FACTORY.fullmatch(name):
+        from pkgutil import resolve_name
+
         try:
             factory = resolve_name(name)
         except Exception as error:

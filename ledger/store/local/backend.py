@@ -295,8 +295,8 @@ class Folder:
 
 
 def _overlay(found: dict[bytes, bytes], newer: dict[bytes, bytes], keys: Sequence[bytes]) -> dict[bytes, bytes]:
-    if newer:
-        found.update({key: newer[key] for key in keys if key in newer})
+    for key in newer.keys() & keys if newer else ():
+        found[key] = newer[key]
     return found
 
 

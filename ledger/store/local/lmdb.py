@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -65,8 +64,8 @@ def _put_many(txn: Any, items: Iterable[tuple[bytes, bytes]]) -> None:
 def create_database(folder: Path, items: Mapping[bytes, bytes]) -> None:
     """Make the data file appear whole, so that an empty one always means damage. Call it under the write lock."""
     draft = folder / "creating"
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(mode=0o700)
+    draft.mkdir(mode=0o700, exist_ok=True)
+    (draft / DATA_FILE).unlink(missing_ok=True)  # of an attempt that was cut short
     try:
         with _open(draft, lock=False) as env:
             for _ in range(3):  # so that a meta page whose number was zeroed never looks like a new file's

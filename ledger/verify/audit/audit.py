@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from itertools import count
 from types import MappingProxyType
 
 import msgspec
@@ -17,10 +18,10 @@ from msgspec.structs import replace
 
 from ledger.errors import InputError, VerificationError
 from ledger.records.body import BodyState
-from ledger.records.codec import decode
 from ledger.records.kinds.base import Record
 from ledger.records.kinds.log_key import log_key_history
 from ledger.records.kinds.removal import Removal
+from ledger.records.kinds.run import Outcome, Seal
 from ledger.records.kinds.signing import AgentSignature
 from ledger.records.rules import check_record
 from ledger.records.stretches import Stretches
@@ -120,9 +121,9 @@ def audit(
     # 2. Every rule, on every record and stretch.
     with closing(checked_chunks(source, span, cores)) as chunks:
         for chunk in chunks:
-            entries = work.take(chunk)
+            work.take(chunk)
             if observe and not span.start:
-                observe([entry.record for entry in entries])
+                observe(chunk.records)
             if progress:
                 progress(work.view.size - span.start, span.stop - span.start)
     work.require_signed()
@@ -219,40 +220,35 @@ class Audit:
         except VerificationError as error:
             raise VerificationError(f"{_FORKED} ({error})") from None
 
-    def take(self, chunk: Checked) -> list[Entry]:
-        """Check and return the next records. Raises BrokenRuleError, and is of no use after any error."""
-        view, kept, follow = self.view, self._kept, self._stretches.follow
-        first, entries = view.size, []
+    def take(self, chunk: Checked) -> None:
+        """Check the next records. Raises BrokenRuleError, and is of no use after any error."""
+        view, kept, follow, first = self.view, self._kept, self._stretches.follow, self.view.size
         if first in self._stated:
             self.index_root(first)
-        for leaf, digest in zip(chunk.leaves, chunk.ids, strict=True):
-            entry = None
+        entries = list(map(Entry, count(first), chunk.ids, chunk.leaves, chunk.records))
+        for entry in entries:
+            record = entry.record
             try:
-                record = decode(leaf)
-                entry = Entry(view.size, digest, leaf, record)
                 check_record(view, record)
                 covered = follow(entry)
             except InputError as error:
-                raise BrokenRuleError(f"{entry or f'record {view.size}'} breaks a rule: {error}") from None
+                raise BrokenRuleError(f"{entry} breaks a rule: {error}") from None
             view.add(entry)
-            entries.append(entry)
             if type(record) is AgentSignature:
                 self.signers.count(record, covered)
-            elif record.kind == "seal":
-                kept.seals += 1
-            elif record.kind == "outcome":
-                kept.marked_outcomes += 1
             elif not record.run and isinstance(record, Removal):
                 self._removals.append(record)
+        kinds = list(map(type, chunk.records))
+        kept.seals += kinds.count(Seal)
+        kept.marked_outcomes += kinds.count(Outcome)
         kept.bodies += chunk.bodies
-        view.end_chunk(chunk, entries)
+        view.end_chunk(chunk)
         if self._index:
             start = first
             for stop in sorted(size for size in self._stated if first < size < view.size):
                 self._index.file(view, entries[start - first : stop - first])
                 self.index_root(start := stop)
             self._index.file(view, entries[start - first :])
-        return entries
 
     def require_signed(self) -> None:
         """A checkpoint must not fall between a record and its agent's signature."""

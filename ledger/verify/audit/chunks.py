@@ -7,7 +7,8 @@ from msgspec import Struct
 from ledger.errors import InputError, VerificationError
 from ledger.limits import MAX_STORED_BODY_BYTES
 from ledger.records.body import commitment
-from ledger.records.codec import decode_canonical
+from ledger.records.codec import AnyKind, decode_canonical
+from ledger.records.kinds.base import Record
 from ledger.records.kinds.signing import AgentSignature
 from ledger.records.view import describe, is_malformed
 from ledger.tlog.merkle import leaf_hash, pair_up, root_of
@@ -49,6 +50,7 @@ class Checked(Struct, array_like=True):
 
     leaves: list[bytes]
     ids: list[bytes]
+    records: list[AnyKind]  # the leaves decoded, which are quicker to pass on than to decode again
     hashes: Hashes  # of the groups that these leaves lie in
     bodies: bytes  # one of NO_BODY, PRESENT, ABSENT and MALFORMED for each leaf
 
@@ -84,26 +86,27 @@ def _check_chunk(source: LogSource, origin: str, start: int, stop: int, before: 
     ids = list(map(leaf_hash, leaves))
     row = before + ids
     roots = check_tree(source, row, 0, start - len(before), GROUP_HEIGHT)
-    states = bytearray()
-    bodies = source.bodies(start, stop)
-    for leaf in leaves:
-        record = None
-        try:
-            record = decode_canonical(leaf)
-            stored = next(bodies)
+    records: list[Record] = []
+    states, bodies = bytearray(), source.bodies(start, stop)
+    try:
+        for at, leaf in enumerate(leaves):  # noqa: B007 (an error names it)
+            records.append(record := decode_canonical(leaf))
+            stored, committed = next(bodies), record.body
             if stored is None:
-                if type(record) is AgentSignature:
-                    record.check_signature(origin)
-                states.append(NO_BODY if record.body is None else ABSENT)
-            elif commitment(stored) == record.body and len(stored) <= MAX_STORED_BODY_BYTES:
+                states.append(NO_BODY if committed is None else ABSENT)
+            elif commitment(stored) == committed and len(stored) <= MAX_STORED_BODY_BYTES:
                 states.append(MALFORMED if is_malformed(stored) else PRESENT)
             else:
                 raise VerificationError("its body does not match its commitment")
-        except (InputError, VerificationError) as error:
-            what = f" ({describe(record)})" if record else ""
-            kind = BrokenRuleError if isinstance(error, InputError) else VerificationError
-            raise kind(f"record {start + len(states)}{what} breaks a rule: {error}") from None
-    return Checked(leaves, ids, Hashes(roots, row[len(roots) * GROUP :]), bytes(states))
+        # These come last, together: each would push the code above out of the processor's cache.
+        for at, record in enumerate(records):  # noqa: B007
+            if type(record) is AgentSignature:
+                record.check_signature(origin)
+    except (InputError, VerificationError) as error:
+        what = f" ({describe(records[at])})" if at < len(records) else ""
+        kind = BrokenRuleError if isinstance(error, InputError) else VerificationError
+        raise kind(f"record {start + at}{what} breaks a rule: {error}") from None
+    return Checked(leaves, ids, records, Hashes(roots, row[len(roots) * GROUP :]), bytes(states))
 
 
 def check_tree(source: LogSource, row: list[bytes], level: int, start: int, top: int | None = None) -> list[bytes]:

@@ -74,11 +74,10 @@ class AuditedView(LogView):
         self._recent.append(entry)
         self.size += 1
         if record.name:
-            try:
-                self._names[run][record.name] = entry.index
-            except KeyError:
+            if run not in self._names:
+                self._names[run] = self._unpack(run)
                 catalogue.runs.setdefault(run, b"\x80")  # an empty map
-                self._unpack(run)[record.name] = entry.index
+            self._names[run][record.name] = entry.index
         for link in record.links:
             if link.run != run:
                 citing = catalogue.cited_by.setdefault(link.run, [])
@@ -90,13 +89,13 @@ class AuditedView(LogView):
             # The rules allow a second removal of a body only if it erases what was pruned.
             catalogue.removals.update(dict.fromkeys(record.indexes(), entry.index))
 
-    def end_chunk(self, chunk: Checked, entries: list[Entry]) -> None:
-        """Take note of a chunk whose `entries` were all added."""
-        catalogue, first = self.catalogue, entries[0].index
+    def end_chunk(self, chunk: Checked) -> None:
+        """Take note of a chunk whose records were all added."""
+        catalogue, first = self.catalogue, self.size - len(chunk.records)
         catalogue.hashes.roots += chunk.hashes.roots
         catalogue.hashes.tail = chunk.hashes.tail
-        for at in range(-(first % GROUP), len(entries), GROUP):
-            group, records = (first + at) // GROUP, [entry.record for entry in entries[max(0, at) : at + GROUP]]
+        for at in range(-(first % GROUP), len(chunk.records), GROUP):
+            group, records = (first + at) // GROUP, chunk.records[max(0, at) : at + GROUP]
             _mention(catalogue.agents, {record.agent for record in records}, group)
             _mention(catalogue.kinds, {record.kind for record in records}, group)
         self._recent_bytes += sum(map(len, chunk.leaves))
