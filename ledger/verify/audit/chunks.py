@@ -86,8 +86,15 @@ def _check_chunk(source: LogSource, origin: str, start: int, stop: int, before: 
     ids = list(map(leaf_hash, leaves))
     row = before + ids
     roots = check_tree(source, row, 0, start - len(before), GROUP_HEIGHT)
-    records: list[Record] = []
-    states, bodies = bytearray(), source.bodies(start, stop)
+    records, states = check_leaves(origin, start, leaves, source.bodies(start, stop))
+    return Checked(leaves, ids, records, Hashes(roots, row[len(roots) * GROUP :]), states)
+
+
+def check_leaves(
+    origin: str, start: int, leaves: list[bytes], bodies: Iterator[bytes | None]
+) -> tuple[list[Record], bytes]:
+    """Check each leaf's form, its body, and its signature if it is one. Return the records and their bodies' states."""
+    records, states = list[Record](), bytearray()
     try:
         for at, leaf in enumerate(leaves):  # noqa: B007 (an error names it)
             records.append(record := decode_canonical(leaf))
@@ -106,7 +113,7 @@ def _check_chunk(source: LogSource, origin: str, start: int, stop: int, before: 
         what = f" ({describe(records[at])})" if at < len(records) else ""
         kind = BrokenRuleError if isinstance(error, InputError) else VerificationError
         raise kind(f"record {start + at}{what} breaks a rule: {error}") from None
-    return Checked(leaves, ids, records, Hashes(roots, row[len(roots) * GROUP :]), bytes(states))
+    return records, bytes(states)
 
 
 def check_tree(source: LogSource, row: list[bytes], level: int, start: int, top: int | None = None) -> list[bytes]:
