@@ -20,6 +20,7 @@ from ledger.util.files import opened, sync_folder
 from ledger.util.locks import Mutex, ensure
 
 MAP_HEADROOM = 256 * MiB  # small, since hosts limit address space; the map grows when it has to
+_READ_BETWEEN_REMAPS = 8 * MiB  # the kernel maps two or three times what is read
 
 _META_PAGE = struct.Struct("N4H2IPN" + 2 * "IHH5N" + "NN")  # LMDB 0.9; the last field is the transaction's number
 _PAST_ANY_KEY = b"\xff" * 512
@@ -89,6 +90,7 @@ class Database:
         self._writable = writable
         self._env: Any = None
         self._semaphores: Semaphores | None = None
+        self._read_since_remap = 0
         # Resizing the map kills open read transactions, so each lives only while one of these two is held.
         self._reading = Mutex(delays_forks=True)
         self._dumping = Mutex(delays_forks=True)
@@ -183,7 +185,22 @@ class Database:
         return self._reading.is_held
 
     def get(self, key: bytes) -> bytes | None:
-        return self._reading.run(self._read, _get, key)
+        value = self._reading.run(self._read, _get, key)
+        self._read_since_remap += len(value or b"")
+        if self._read_since_remap > _READ_BETWEEN_REMAPS:
+            self._read_since_remap = 0
+            self._call(self._reading.run, self._remap)
+        return value
+
+    def _remap(self) -> None:
+        """Pages that were read stay mapped, so a pass over the log would count the whole file as this process's."""
+
+        def unless_dumping() -> None:
+            if self._dumping.acquire(timeout=0):
+                self._env.set_mapsize(self._env.info()["map_size"])
+
+        if self._env is not None and self.write.txn is None and not self._dumping.is_held:
+            ensure(unless_dumping, self._dumping.release)
 
     def get_many(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         return self._reading.run(self._read, _get_many, keys)
