@@ -43,8 +43,8 @@ class Statement(Struct, frozen=True):
     @classmethod
     def parse(cls, text: bytes) -> Statement:
         """Read a note's text, or raise VerificationError."""
-        lines = text.splitlines(keepends=True)
-        if len(lines) != 6 or lines[0] != _DOMAIN:
+        *lines, rest = (line + b"\n" for line in text.split(b"\n"))
+        if len(lines) != 6 or rest != b"\n" or lines[0] != _DOMAIN:
             raise VerificationError("this is not a monitor's statement")
         seconds = parse_number(lines[5][:-1], "the statement's time")
         if seconds >= LAST_TIME:

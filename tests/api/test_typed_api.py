@@ -67,6 +67,7 @@ async def main(ledger: Ledger) -> str:
         handle = await opened.run("r").agent("a").evidence("x")
         (await client.prove(handle)).save("p")
         found = await opened.get(handle)
+        found.linked("evidense")  # refused
         found.contnet  # refused
         sure: str = found.confidence  # refused
         return found.action if found.kind == "edit" else found.name

@@ -13,6 +13,7 @@ import struct
 import sys
 import time
 import traceback
+from functools import partial
 from pathlib import Path
 
 from starlette.exceptions import HTTPException
@@ -33,6 +34,7 @@ from ledger.records.segment import Segment
 from ledger.server.service.endpoint import Call
 from ledger.server.service.intake import Intake, Share
 from ledger.tlog.proof import HEADER
+from ledger.verify.annex import Annex
 from ledger.verify.statement import AddLeaves
 from tests.forge import Forge, link
 from tests.importers.helpers import request, span
@@ -96,6 +98,51 @@ def exported_body():
         key, size = ledger.verifier_key, limits.MAX_STORED_BODY_BYTES + 1
     os.replace(sparse(b"", size, size.to_bytes(4)), "export/bodies/000.p/1")
     return lambda: verify_path("export", key)
+
+
+def empty_export():
+    with Ledger.create("audit") as ledger:
+        ledger.export("export")
+        return partial(verify_path, "export", ledger.verifier_key)
+
+
+@case("MAX_ANNEX_BYTES", "134,217,728")
+def annex():
+    verify = empty_export()
+    os.replace(sparse(b"{", limits.MAX_ANNEX_BYTES + 1), "export/annex/0.json")
+    return verify
+
+
+@case("MAX_OTHER_FILES", "10,000")
+def foreign_files():
+    verify = empty_export()
+    for number in range(limits.MAX_OTHER_FILES + 1):
+        os.link("export/checkpoint", f"export/{number}")
+    return verify
+
+
+def annex_with(**parts):
+    return partial(Annex.parse, json.dumps(parts).encode())
+
+
+@case("MAX_ANCHORS", "16384")
+def anchors():
+    return annex_with(anchors=[{"checkpoint": "", "path": []}] * (limits.MAX_ANCHORS + 1))
+
+
+@case("MAX_STATEMENTS", "32")
+def statements():
+    return annex_with(statements=[{"statement": "", "path": []}] * (limits.MAX_STATEMENTS + 1))
+
+
+@case("MAX_TOKENS", "32")
+def time_stamps():
+    return annex_with(anchors=[{"checkpoint": "", "path": [], "tokens": [""] * (limits.MAX_TOKENS + 1)}])
+
+
+@case("MAX_TOKEN_BYTES", "65536")
+def time_stamp():
+    return annex_with(anchors=[{"checkpoint": "", "path": [], "tokens": ["AAAA" * limits.MAX_TOKEN_BYTES]}])
 
 
 def cite_a_set(ids):

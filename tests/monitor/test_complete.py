@@ -298,7 +298,7 @@ def test_a_debate_is_not_called_complete_if_another_run_could_answer_it_through_
 
 def test_a_statement_has_just_its_six_lines():
     text = Statement(Checkpoint("log", 1, bytes(32)), bytes(32), 1).text
-    for other in (text + b"more\n", text.replace(b"monitor-statement", b"other")):
+    for other in (text + b"more\n", text + b"more", text[:-1], text.replace(b"monitor-statement", b"other")):
         with pytest.raises(VerificationError, match="not a monitor's statement"):
             Statement.parse(other)
 
