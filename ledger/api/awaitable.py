@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 from ledger.errors import LedgerError
 from ledger.lineage.packed import PackedRecords
 from ledger.lineage.recorded import Recorded
-from ledger.recording.batch import Batch, Destination
+from ledger.recording.batch import AsyncBatch, Destination
 from ledger.recording.run import AsyncRun
 
 P = ParamSpec("P")
@@ -112,9 +112,9 @@ class AsyncTwin(Destination, Generic[Blocking]):
         """Begin a run, or go on with it, as `Ledger.run` does. Nothing is written before its first record."""
         return AsyncRun(self._sink, name, subjects=subjects, continues=continues)
 
-    def batch(self) -> Batch:
+    def batch(self) -> AsyncBatch:
         """Make all records in an `async with` block, of any run, one atomic commit."""
-        return Batch(self._sink, None)
+        return AsyncBatch(self._sink, None)
 
     async def refresh(self) -> None:
         """Bring `size`, `checkpoint` and `verifier_key` up to date with what other processes have written."""

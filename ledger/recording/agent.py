@@ -78,7 +78,7 @@ class Author(Generic[Result]):
     def record(
         self, draft: Contribution, name: str | None, refs: Refs, content: Any, details: dict[str, Any] | None
     ) -> Result:
-        """Record a contribution of any kind. With no `details` it has no body."""
+        """Record a contribution of any kind. With no `details` it has no body. @private"""
         draft.run = self.run
         draft.name = fresh_name() if name is None else check_name(name)
         draft.agent = self.name
@@ -255,7 +255,7 @@ class Author(Generic[Result]):
             trigger: The message or recorded model call that prompted it.
             responding_to: The messages or recorded model calls that it answers.
             derived_from: The earlier records that it was made from.
-            act: Such as "assert", "question", "challenge" or "synthesise".
+            act: Such as "assert", "question", "challenge" or "synthesise", in any letter case.
             relationship: To what it answers: "supports", "contradicts", "qualifies", "synthesises" or "none".
             thesis: Its point, in a line.
             metadata: Other JSON data, for the body.

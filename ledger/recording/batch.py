@@ -101,10 +101,10 @@ def _moved(sink: Sink, handles: Sequence[Handle]) -> list[Handle] | None:
 
 # A context variable, so that one thread's or task's batch takes no other's records. A task started inside joins it.
 # The innermost comes first.
-_open: ContextVar[tuple[Batch, ...]] = ContextVar("ledger_batches", default=())
+_open: ContextVar[tuple[AsyncBatch, ...]] = ContextVar("ledger_batches", default=())
 
 
-def enclosing_batch(sink: Sink, run: str | None) -> Batch | None:
+def enclosing_batch(sink: Sink, run: str | None) -> AsyncBatch | None:
     """Return the innermost open batch that takes records of `run`, or with None of any run."""
     for batch in _open.get():
         if batch.sink is sink and batch._in_block() and (batch.run == run or batch.run is None or run is None):
@@ -130,7 +130,7 @@ class _Exit:
     def __init__(self, method: Callable[..., Any]) -> None:
         self._method = method
 
-    def __get__(self, batch: Batch | None, _: type) -> Callable[..., Any]:
+    def __get__(self, batch: AsyncBatch | None, _: type) -> Callable[..., Any]:
         if batch is None:
             return self._method
         bound = partial(self._method, batch)
@@ -138,8 +138,8 @@ class _Exit:
         return bound
 
 
-class Batch:
-    """The records of one `with` or `async with` block, which are committed together when it ends.
+class AsyncBatch:
+    """The records of one `async with` block, which are committed together when it ends.
 
     An exception in the block records nothing. A batch inside another becomes part of the outer one when it ends.
     """
@@ -150,10 +150,10 @@ class Batch:
         self._latest_exit: Callable[[], object] = _never
         self._in_block: Callable[[], object] = _never
         self._handles: list[Handle] = []
-        self._outer: Batch | None = None
+        self._outer: AsyncBatch | None = None
         self._rehearsal: Builder | None = None
         self._rehearsed = 0
-        reset_in_child(self, Batch._take_no_more)  # a worker that is forked in the block never reaches its end
+        reset_in_child(self, AsyncBatch._take_no_more)  # a worker that is forked in the block never reaches its end
 
     def _take_no_more(self) -> None:
         self._in_block = _never
@@ -200,14 +200,6 @@ class Batch:
             return handles
         return []
 
-    def __enter__(self) -> None:
-        self._begin()
-
-    @_Exit
-    def __exit__(self, error_type: object, *_: object) -> None:
-        if handles := self._end(error_type is not None):
-            commit(self.sink, handles)
-
     async def __aenter__(self) -> None:
         self._begin()
 
@@ -215,3 +207,15 @@ class Batch:
     async def __aexit__(self, error_type: object, *_: object) -> None:
         if handles := self._end(error_type is not None):
             await commit_async(self.sink, handles)
+
+
+class Batch(AsyncBatch):
+    """The same for a `with` block, whose end blocks until the commit is durable."""
+
+    def __enter__(self) -> None:
+        self._begin()
+
+    @_Exit
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if handles := self._end(error_type is not None):
+            commit(self.sink, handles)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Protocol
+from typing import Any, Protocol, TypeAlias
 
 from msgspec.structs import replace
 
@@ -14,6 +14,8 @@ from ledger.records.names import fresh_name
 from ledger.records.refs import HandedOut, Refs
 from ledger.records.view import Entry
 from ledger.tlog.keys import Signer
+
+MaybeNone: TypeAlias = Any  # None only inside a batch, so a type checker need not ask about it after each call
 
 
 class Committed(Protocol):
@@ -58,22 +60,22 @@ class Handle(HandedOut):
 
     @classmethod
     def of_notice(cls, draft: Notice, refs: Refs = (), stored: bytes | None = None) -> Handle:
-        """Return the handle of a notice, which gets a fresh name if it has none."""
+        """Return the handle of a notice, which gets a fresh name if it has none. @private"""
         draft.name = draft.name or draft.prefix(draft.about) + fresh_name()
         return cls(draft, refs, stored)
 
     def copy(self) -> Handle:
-        """Return a handle of the same draft, to commit on its own."""
+        """Return a handle of the same draft, to commit on its own. @private"""
         return Handle(replace(self.draft), self.refs, self.stored, self.key)
 
     def settle(self, commit: Committed) -> None:
-        """Note that the record is durable, and let go of its text and of the handles that it cites."""
+        """Note that the record is durable, and let go of its text and of the handles that it cites. @private"""
         self.commit = commit
         self.refs = ()
         self.stored = self.preview = self.subjects = None
 
     def abandon(self) -> None:
-        """Note that the record was not committed, as far as its caller knows."""
+        """Note that the record was not committed, as far as its caller knows. @private"""
         self.entry = self.preview = None
 
     @property
@@ -91,12 +93,12 @@ class Handle(HandedOut):
         return self.draft.kind
 
     @property
-    def index(self) -> int | None:
+    def index(self) -> int | MaybeNone:
         """The position in the log, or None until the record is committed."""
         return self.entry.index if self.commit and self.entry else None
 
     @property
-    def receipt(self) -> Receipt | None:
+    def receipt(self) -> Receipt | MaybeNone:
         """The signed receipt, or None until the record is committed. It needs no open ledger."""
         return self.commit.receipt(self.entry) if self.commit and self.entry else None
 

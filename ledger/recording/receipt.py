@@ -30,7 +30,7 @@ class Receipt:
 
     @classmethod
     def of(cls, entry: Entry, checkpoint: bytes, read: NodeReader) -> Receipt:
-        """Return the receipt of `entry` under a signed checkpoint."""
+        """Return the receipt of `entry` under a signed checkpoint. @private"""
         path = prove_inclusion(entry.index, Checkpoint.unverified(checkpoint).size, read)
         return cls(TlogProof(entry.index, path, checkpoint, entry.leaf))
 

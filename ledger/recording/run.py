@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 from ledger.recording import marks
 from ledger.recording.adapters import adapters_of, bystanders, call_recorders_of, observer
 from ledger.recording.agent import Author, Result
-from ledger.recording.batch import Batch, Sink, commit, commit_async, enclosing_batch, in_thread
+from ledger.recording.batch import AsyncBatch, Batch, Sink, commit, commit_async, enclosing_batch, in_thread
 from ledger.recording.handle import Handle, Listed
 from ledger.recording.stand_ins import DECLARATIONS, may_need_stand_ins, with_stand_ins
 from ledger.records.body import unpack_body
@@ -25,13 +25,15 @@ Pending = Coroutine[Any, Any, Handle]
 class Agent(Author[Handle]):
     """An agent in a run, as `Run.agent` returns it. Each call records one thing and returns its `Handle`."""
 
-    owner: Run  # the run that made it
+    owner: Run
+    """The run that made it. @private"""
 
 
 class AsyncAgent(Author[Pending]):
     """An agent in a run, as `AsyncRun.agent` returns it. It has the calls of `Agent`, to await."""
 
     owner: AsyncRun
+    """@private"""
 
 
 AgentType = TypeVar("AgentType", bound=Author[Any])
@@ -66,7 +68,7 @@ class _Run(ABC, Generic[Result, AgentType]):
 
     @abstractmethod
     def record(self, handle: Handle) -> Result:
-        """Commit a draft, or add it to the batch that is open."""
+        """Commit a draft, or add it to the batch that is open. @private"""
 
     def agent(
         self, name: str | None, *, actor: Actor = "model", key: Signer | None = None, identity: str | None = None
@@ -82,10 +84,6 @@ class _Run(ABC, Generic[Result, AgentType]):
         agent: Any = self._agent_type(self.name, name, self.record, actor=actor, key=key, identity=identity)
         agent.owner = self
         return cast(AgentType, agent)
-
-    def batch(self) -> Batch:
-        """Make this run's records in a `with` block one atomic commit."""
-        return Batch(self.sink, self.name)
 
     def concerns(self, subjects: str | Iterable[str]) -> Result:
         """Add to the people whom the run concerns."""
@@ -133,10 +131,14 @@ class Run(_Run[Handle, Agent]):
 
     _agent_type = Agent
 
+    def batch(self) -> Batch:
+        """Make this run's records in a `with` block one atomic commit."""
+        return Batch(self.sink, self.name)
+
     def _open(self, opening: Sequence[Handle]) -> None:
         self._opening = opening
         self._sent: Sequence[Handle] = ()
-        self._sent_in: Batch | None = None
+        self._sent_in: AsyncBatch | None = None
         if opening:
             self._send_opening()
 
@@ -175,6 +177,10 @@ class AsyncRun(_Run[Pending, AsyncAgent]):
     """A run whose calls are awaited. Making one cannot wait, so its subjects are recorded with its first record."""
 
     _agent_type = AsyncAgent
+
+    def batch(self) -> AsyncBatch:
+        """Make this run's records in an `async with` block one atomic commit."""
+        return AsyncBatch(self.sink, self.name)
 
     def _open(self, opening: Sequence[Handle]) -> None:
         self._opening = opening
