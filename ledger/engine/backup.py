@@ -130,7 +130,7 @@ def _fill(
 ) -> None:
     from ledger.verify.audit.audit import audit
 
-    blobs, end = engine.backend.blobs, view.body_end(view.size - 1) if view.size else 0
+    blobs, end = engine.backend.blobs, view.snapshot.body_end(view.size - 1) if view.size else 0
 
     def copy_all() -> None:
         for container in target.blobs.containers():  # of an earlier attempt, perhaps from before an erasure

@@ -11,7 +11,6 @@ RECORDS = tag("run-records")
 ATTRIBUTION = tag("attribution-dag")
 AGGREGATION = tag("evidence-aggregation")
 _STEP = tag("attribution-step")
-_UNREVISED = _STEP + (1).to_bytes(8)
 _DECISION = tag("aggregated-decision")
 
 STEP_KINDS = frozenset({"step", "decision", "message", "gap"})
@@ -19,8 +18,6 @@ STEP_KINDS = frozenset({"step", "decision", "message", "gap"})
 
 def step_leaf(revision_ids: Sequence[bytes]) -> bytes:
     """Hash all revisions of one step. Each id covers that revision's contributor and edges."""
-    if len(revision_ids) == 1:  # as nearly all are
-        return leaf_hash(_UNREVISED + revision_ids[0])
     return leaf_hash(_STEP + len(revision_ids).to_bytes(8) + root_of(revision_ids))
 
 

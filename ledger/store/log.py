@@ -136,6 +136,10 @@ class Snapshot:
             raise VerificationError(f"leaves {first} to {first + WIDTH - 1} are missing or damaged") from None
         return Block(leaves, list(accumulate(sizes)), [None] * WIDTH)
 
+    def body_end(self, index: int) -> int:
+        """Return the offset in the stream at which the bodies up to and including this record's end."""
+        return self.block(index // WIDTH).offsets[index % WIDTH + 1]
+
     def tile(self, key: TileKey) -> bytes:
         tile = self.caches.tiles.get(key)
         if tile is None:

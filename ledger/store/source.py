@@ -76,7 +76,7 @@ class StoredSource:
 
     def bodies(self, start: int, stop: int) -> Iterator[bytes | None]:
         snapshot, removed = self._snapshot, self.removed(start, stop)
-        limit = self._end_of(stop - 1)
+        limit = self._snapshot.body_end(stop - 1)
         held, held_from, held_to, ahead = b"", 0, 0, _READ_AHEAD
         for number in range(start // WIDTH, (stop + WIDTH - 1) // WIDTH):
             offsets, first = snapshot.block(number).offsets, number * WIDTH
@@ -99,10 +99,7 @@ class StoredSource:
             return self._snapshot.reader.read_bodies(begin, end - begin)
         except LostBodies as lost:
             records = range(self._snapshot.size)
-            lost_end = self._end_of(records[-1]) if lost.end is None else lost.end
-            first = bisect_right(records, lost.start, key=self._end_of)
-            last = min(records[-1], bisect_left(records, lost_end, key=self._end_of))
+            lost_end = self._snapshot.body_end(records[-1]) if lost.end is None else lost.end
+            first = bisect_right(records, lost.start, key=self._snapshot.body_end)
+            last = min(records[-1], bisect_left(records, lost_end, key=self._snapshot.body_end))
             raise VerificationError(f"{lost}; this touches the bodies of records {first} to {last}") from None
-
-    def _end_of(self, index: int) -> int:
-        return self._snapshot.block(index // WIDTH).offsets[index % WIDTH + 1]

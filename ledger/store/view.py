@@ -289,10 +289,6 @@ class StoredView(LogView):
         start, end = self.snapshot.block(number).offsets[slot : slot + 2]
         return start, end - start
 
-    def body_end(self, index: int) -> int:
-        """Return the offset in the stream at which the bodies up to and including this record's end."""
-        return self.snapshot.block(index // WIDTH).offsets[index % WIDTH + 1]
-
     def _stored_bodies(self, indexes: list[int]) -> dict[int, bytes]:
         keys = [REMOVED + index.to_bytes(NUMBER_BYTES) for index in indexes]
         removed = self._reader.get_many(keys)

@@ -118,7 +118,7 @@ def verify_ed25519(public_key: bytes, signature: bytes, message: bytes) -> bool:
         return False
     if _is_libsodium_strict() and _libsodium_accepts(public_key, signature, message):
         return True
-    return _openssl_accepts(public_key, signature, message)
+    return _openssl_accepts(ED25519, public_key, signature, message)
 
 
 def is_key_name(name: str) -> bool:
@@ -183,10 +183,8 @@ class VerifierKey(msgspec.Struct, frozen=True):
 
     def verifies(self, signature: bytes, message: bytes) -> bool:
         """Tell whether `signature` is this key's bare signature over exactly `message`."""
-        if self.algorithm == ECDSA:
-            return _verify_ecdsa(self.public_key, signature, message)
-        if self.algorithm == ML_DSA_44_COSIGNATURE:
-            return _verify_ml_dsa_44(self.public_key, signature, message)
+        if self.algorithm in (ECDSA, ML_DSA_44_COSIGNATURE):
+            return _openssl_accepts(self.algorithm, self.public_key, signature, message)
         return verify_ed25519(self.public_key, signature, message)
 
     def __str__(self) -> str:
@@ -222,12 +220,18 @@ def _libsodium_accepts(public_key: bytes, signature: bytes, message: bytes) -> b
     return True
 
 
-def _openssl_accepts(public_key: bytes, signature: bytes, message: bytes) -> bool:
+def _openssl_accepts(algorithm: int, public_key: bytes, signature: bytes, message: bytes) -> bool:
     from cryptography.exceptions import InvalidSignature
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+    from cryptography.hazmat.primitives.asymmetric import ec, ed25519, mldsa
+    from cryptography.hazmat.primitives.hashes import SHA256
 
     try:
-        Ed25519PublicKey.from_public_bytes(public_key).verify(signature, message)
+        if algorithm == ECDSA:
+            _load_ecdsa(public_key).verify(signature, message, ec.ECDSA(SHA256()))
+        elif algorithm == ML_DSA_44_COSIGNATURE:
+            mldsa.MLDSA44PublicKey.from_public_bytes(public_key).verify(signature, message)
+        else:
+            ed25519.Ed25519PublicKey.from_public_bytes(public_key).verify(signature, message)
     except InvalidSignature:
         return False
     return True
@@ -245,26 +249,3 @@ def _load_ecdsa(der: bytes) -> "EllipticCurvePublicKey":
     if not isinstance(key, EllipticCurvePublicKey) or key.curve.name not in _ECDSA_CURVES:
         raise VerificationError("the public key is not an ECDSA key on P-256, P-384 or P-521")
     return key
-
-
-def _verify_ecdsa(public_key: bytes, signature: bytes, message: bytes) -> bool:
-    from cryptography.exceptions import InvalidSignature
-    from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.hazmat.primitives.hashes import SHA256
-
-    try:
-        _load_ecdsa(public_key).verify(signature, message, ec.ECDSA(SHA256()))
-    except InvalidSignature:
-        return False
-    return True
-
-
-def _verify_ml_dsa_44(public_key: bytes, signature: bytes, message: bytes) -> bool:
-    from cryptography.exceptions import InvalidSignature
-    from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA44PublicKey
-
-    try:
-        MLDSA44PublicKey.from_public_bytes(public_key).verify(signature, message)
-    except InvalidSignature:
-        return False
-    return True

@@ -37,10 +37,8 @@ def pair_up(hashes: Sequence[bytes]) -> list[bytes]:
 def root_of(leaf_hashes: Sequence[bytes]) -> bytes:
     """Return the root over these leaves (section 2.1.1)."""
     nodes = leaf_hashes
-    while len(nodes) > 2:
-        nodes = _level_above(nodes)
-    if len(nodes) == 2:  # most trees are tiny, and a level costs more than its one hash
-        return sha256(b"\x01" + nodes[0] + nodes[1]).digest()
+    while len(nodes) > 1:
+        nodes = [*pair_up(nodes), nodes[-1]] if len(nodes) & 1 else pair_up(nodes)
     return nodes[0] if nodes else EMPTY_ROOT
 
 
@@ -171,18 +169,9 @@ def subset_root(leaves: Sequence[tuple[int, bytes]], size: int, proof: Sequence[
     supply = iter(proof)
     take, last = supply.__next__, size - 1
     try:
-        while last and indexes[-1] - indexes[0] >= len(indexes):
-            indexes, nodes = _climb_with_gaps(indexes, nodes, last, take)
-            last >>= 1
-        # Without gaps only the two ends can lack a sibling, and no gap opens higher up.
-        low, high = indexes[0], indexes[-1]
         while last:
-            if low & 1:
-                nodes.insert(0, take())
-            if not high & 1 and high < last:
-                nodes.append(take())
-            nodes = _level_above(nodes)
-            low, high, last = low >> 1, high >> 1, last >> 1
+            indexes, nodes = _climb(indexes, nodes, last, take)
+            last >>= 1
     except StopIteration:
         raise VerificationError(f"the proof is too short for these leaves in a tree of size {size}") from None
     if next(supply, None) is not None:
@@ -190,7 +179,7 @@ def subset_root(leaves: Sequence[tuple[int, bytes]], size: int, proof: Sequence[
     return nodes[0]
 
 
-def _climb_with_gaps(
+def _climb(
     indexes: list[int], nodes: list[bytes], last: int, take: Callable[[], bytes]
 ) -> tuple[list[int], list[bytes]]:
     """Return the indexes and hashes of the nodes' parents. `last` is the level's last index."""
@@ -209,13 +198,6 @@ def _climb_with_gaps(
         parent_indexes.append(index >> 1)
         parents.append(node)
     return parent_indexes, parents
-
-
-def _level_above(nodes: Sequence[bytes]) -> list[bytes]:
-    parents = pair_up(nodes)
-    if len(nodes) & 1:
-        parents.append(nodes[-1])
-    return parents
 
 
 def _tail_root(start: int, size: int, read: NodeReader) -> bytes:

@@ -25,8 +25,6 @@ JUDGES = {
         "verify_ed25519",
         "_libsodium_accepts",
         "_openssl_accepts",
-        "_verify_ecdsa",
-        "_verify_ml_dsa_44",
         "Note.claims",
     ),
     *(
@@ -55,8 +53,6 @@ NEVER_RAISE = {
     "verify_ed25519",
     "_libsodium_accepts",
     "_openssl_accepts",
-    "_verify_ecdsa",
-    "_verify_ml_dsa_44",
     "_check_binding",
     "take",
     "check_chunks",

@@ -121,7 +121,7 @@ def _spans(view: StoredView, notice: Entry) -> list[Span]:
 
 def stream_span(view: StoredView, start: int, stop: int) -> Span:
     """Return where the bodies of the records from `start` to `stop` lie."""
-    return view.body_span(start)[0], view.body_end(stop - 1)
+    return view.body_span(start)[0], view.snapshot.body_end(stop - 1)
 
 
 def check_destroyed(engine: Engine, log: LogView, start: int = 0) -> bool:
@@ -141,7 +141,7 @@ def check_destroyed(engine: Engine, log: LogView, start: int = 0) -> bool:
     for targets in sorted(pair for each in done if isinstance(each, Removal) for pair in each.targets):
         for begin, end in frame_spans(*stream_span(stored, *targets)):
             if left := engine.backend.read_bodies(begin, end - begin).lstrip(b"\0"):
-                index = next(index for index in range(*targets) if stored.body_end(index) > end - len(left))
+                index = next(index for index in range(*targets) if stored.snapshot.body_end(index) > end - len(left))
                 raise VerificationError(
                     f"the body of {log.entry(index)} was {log.removed_state(index)}, but the ledger's files still "
                     "hold it, perhaps from a backup; `ledger scrub` destroys it"

@@ -51,7 +51,7 @@ def plan_segments(view: StoredView, before: int | None) -> list[SegmentPlan]:
     segments: list[SegmentPlan] = []
     while start < end and (span := stream_span(view, start, end))[0] < span[1]:
         candidates = range(start + 1, min(end, start + MAX_RECEIPT_RECORDS) + 1)
-        fitting = bisect_right(candidates, span[0] + SEGMENT_BYTES, key=lambda stop: view.body_end(stop - 1))
+        fitting = bisect_right(candidates, span[0] + SEGMENT_BYTES, key=lambda stop: view.snapshot.body_end(stop - 1))
         segments.append(SegmentPlan(number + len(segments), start, start + max(1, fitting)))
         start = segments[-1].stop
     return segments
@@ -135,7 +135,7 @@ class Compressor:
 
     def _drop_originals(self, stop: int, split: bool) -> None:
         """Drop the packs that hold only bodies of records before `stop`. With `split`, also that part of the next."""
-        blobs, end = self._blobs, self._view.body_end(stop - 1)
+        blobs, end = self._blobs, self._view.snapshot.body_end(stop - 1)
         for pack in blobs.containers():
             if pack.form == "pack" and pack.start < end:
                 pack_end = pack.start + size_of(blobs, pack)

@@ -13,32 +13,15 @@ Ranges = tuple[tuple[Count, Count], ...]
 _RANGES_IN_A_LEAF = 1_500  # each takes at most 36 bytes
 
 
-def to_ranges(indexes: Iterable[int]) -> Ranges:
-    """Return the half-open ranges that hold exactly `indexes`."""
+def target_lists(indexes: Iterable[int]) -> list[Ranges]:
+    """Return the half-open ranges that hold exactly `indexes`, in lists that each fit a leaf."""
     ranges: list[tuple[int, int]] = []
     for index in sorted(set(indexes)):
         if ranges and ranges[-1][1] == index:
             ranges[-1] = (ranges[-1][0], index + 1)
         else:
             ranges.append((index, index + 1))
-    return tuple(ranges)
-
-
-def target_lists(indexes: Iterable[int]) -> list[Ranges]:
-    """Return the ranges that hold exactly `indexes`, in lists that each fit a leaf."""
-    ranges = to_ranges(indexes)
-    return [ranges[at : at + _RANGES_IN_A_LEAF] for at in range(0, len(ranges), _RANGES_IN_A_LEAF)]
-
-
-def in_ranges(ranges: Ranges, index: int) -> bool:
-    position = bisect_left(ranges, (index + 1,))
-    return position > 0 and index < ranges[position - 1][1]
-
-
-def check_ranges(ranges: Ranges, size: int) -> None:
-    bounds = [bound for pair in ranges for bound in pair]
-    if not bounds or bounds != sorted(set(bounds)) or bounds[-1] > size:
-        raise InputError("its targets must be separate, ascending ranges of earlier records")
+    return [tuple(ranges[at : at + _RANGES_IN_A_LEAF]) for at in range(0, len(ranges), _RANGES_IN_A_LEAF)]
 
 
 class Removal(Notice):
@@ -58,7 +41,8 @@ class Removal(Notice):
             yield from view.entries(start, stop)
 
     def covers(self, index: int) -> bool:
-        return in_ranges(self.targets, index)
+        position = bisect_left(self.targets, (index + 1,))
+        return position > 0 and index < self.targets[position - 1][1]
 
     def outranks(self, earlier: Entry | None) -> bool:
         return earlier is None or (self.STATE == "erased" and earlier.record.STATE != "erased")
@@ -72,4 +56,6 @@ class Removal(Notice):
 
     def check(self, view: RuleView) -> None:
         super().check(view)
-        check_ranges(self.targets, view.size)
+        bounds = [bound for pair in self.targets for bound in pair]
+        if not bounds or bounds != sorted(set(bounds)) or bounds[-1] > view.size:
+            raise InputError("its targets must be separate, ascending ranges of earlier records")

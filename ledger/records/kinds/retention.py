@@ -9,6 +9,7 @@ from ledger.records.kinds.base import Contribution, Count, Entry, Hash, Notice, 
 from ledger.records.kinds.compression import receipt_roots
 from ledger.records.kinds.reasoning import Decision
 from ledger.records.kinds.removal import Removal
+from ledger.records.kinds.review import Review
 from ledger.records.names import NO_RUN
 
 
@@ -47,7 +48,7 @@ def holds_in_force(view: RuleView, run: str | None = None) -> dict[str, list[Ent
 
 def run_of(record: Record) -> str:
     """Return the run that a record is in, or that a notice is about."""
-    return record.run or getattr(record, "of_run", NO_RUN)
+    return record.run or (record.of_run if isinstance(record, (Hold, Erasure, Summary, Review)) else NO_RUN)
 
 
 def on_hold(view: RuleView, entries: Iterable[Entry]) -> dict[int, str]:
