@@ -160,9 +160,18 @@ class StoredView(LogView):
         if start and self.size - start <= WIDTH:  # the cost does not grow with the run
             named = (entry for entry in self.entries(start) if entry.record.name)
             return (entry for entry in named if entry.record.run == run and entry.record.name.startswith(prefix))
-        keys, name_at = scan(self._reader, name_key(run, prefix)), len(prefix_of(NAME, run))
-        listed = (item for item in sorted(keys.items(), key=itemgetter(1)) if int.from_bytes(item[1]) >= start)
-        return filter(None, (self._named(run, key[name_at:].decode(errors="replace"), value) for key, value in listed))
+        return self._listed(run, scan(self._reader, name_key(run, prefix)), start)
+
+    def _listed(self, run: str, keys: dict[bytes, bytes], start: int) -> Iterator[Entry]:
+        """Every question about a run comes through here, so a sound key costs no call but `at`."""
+        name_at = len(prefix_of(NAME, run))
+        for key in sorted(keys, key=keys.__getitem__):
+            if (index := int.from_bytes(keys[key])) >= start:
+                name = key[name_at:].decode(errors="replace")
+                if index < self.size and (entry := self.at(index)).record.name == name and entry.record.run == run:
+                    yield entry
+                else:
+                    self._named(run, name, keys[key])  # which raises, unless the record is beyond this snapshot
 
     def find_id(self, run: str, text: str) -> Entry | None:
         return _among_latest(self, run, text) or super().find_id(run, text)
