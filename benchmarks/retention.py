@@ -11,8 +11,8 @@ from benchmarks.harness import Row, duration, medians, shared_data, timed
 from ledger import Ledger
 from ledger.api.ledger import DEFAULT_LEVEL
 from ledger.importers import import_file
-from ledger.records.segment import FRAME_BYTES
-from ledger.records.zstd import zstd
+from ledger.store.segment import FRAME_BYTES
+from ledger.util.zstd import zstd
 
 COPIES = 10, 40  # of the transcripts, for ledgers in which a cost that grows would show
 

@@ -22,9 +22,9 @@ from ledger.errors import StorageError
 from ledger.records.body import commitment, pack_body, unpack_body
 from ledger.records.codec import decode, decode_canonical
 from ledger.records.kinds.base import Contribution
-from ledger.records.segment import Frame, Segment, encode_segment
 from ledger.server.leaves import Leaves
 from ledger.server.monitor import Monitor, MonitorServer
+from ledger.store.segment import Frame, Segment, encode_segment
 from ledger.tlog import tiles as tlog_tiles
 from ledger.tlog import witness as tlog_witness
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint

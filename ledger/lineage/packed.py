@@ -12,8 +12,8 @@ import msgspec
 from ledger.lineage.recorded import Recorded
 from ledger.records.codec import decode
 from ledger.records.view import Entry, LogView
-from ledger.records.zstd import zstd
 from ledger.tlog.merkle import leaf_hash
+from ledger.util.zstd import zstd
 
 _BLOCK = 256
 

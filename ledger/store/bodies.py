@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from itertools import groupby
 
 from ledger.errors import VerificationError
-from ledger.records.segment import FRAME_BYTES, Segment, Span, clip, encode_segment
 from ledger.store.backend import Blob, BlobStore, Container, Form, Places
+from ledger.store.segment import FRAME_BYTES, Segment, Span, clip, encode_segment
 
 _CACHED_FRAMES = 4
 

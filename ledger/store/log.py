@@ -17,11 +17,11 @@ import msgspec
 
 from ledger.errors import VerificationError
 from ledger.limits import MAX_LEAF_BYTES
-from ledger.records.zstd import zstd
 from ledger.store.backend import Reader, Transaction
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.edge import WIDTH, Edge, TileKey
 from ledger.tlog.merkle import NodeReader, leaf_hash
+from ledger.util.zstd import zstd
 
 if TYPE_CHECKING:
     from ledger.records.view import Entry

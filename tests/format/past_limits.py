@@ -30,9 +30,9 @@ from ledger.records.kinds.base import UNSET_HASH, Link
 from ledger.records.kinds.compression import Compression
 from ledger.records.kinds.reasoning import Decision, Set
 from ledger.records.memory import StagedView
-from ledger.records.segment import Segment
 from ledger.server.service.endpoint import Call
 from ledger.server.service.intake import Intake, Share
+from ledger.store.segment import Segment
 from ledger.tlog.proof import HEADER
 from ledger.verify.annex import Annex
 from ledger.verify.statement import AddLeaves

@@ -4,7 +4,7 @@ from pathlib import Path
 from unittest import mock
 
 from ledger import verify_proof
-from ledger.records.zstd import zstd
+from ledger.util.zstd import zstd
 
 
 def prose(seed, words=300):

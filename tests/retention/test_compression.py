@@ -12,10 +12,10 @@ from ledger import InputError, Ledger, StorageError, VerificationError, verify_p
 from ledger.engine.retention import segments as compressor
 from ledger.recording.handle import Handle
 from ledger.records.kinds.reasoning import Evidence
-from ledger.records.segment import FRAME_BYTES, Frame, encode_segment
-from ledger.records.zstd import zstd
 from ledger.store import scan
 from ledger.store.backend import Container
+from ledger.store.segment import FRAME_BYTES, Frame, encode_segment
+from ledger.util.zstd import zstd
 from tests.retention.helpers import audited, days_ago, fill, forms, prose, proved, segments
 from tests.support import needs, record_loan
 

@@ -8,7 +8,7 @@ import pytest
 
 from ledger import VerificationError
 from ledger.limits import MAX_SEGMENT_BYTES
-from ledger.records.segment import FRAME_BYTES, Frame, Segment, encode_segment
+from ledger.store.segment import FRAME_BYTES, Frame, Segment, encode_segment
 
 TEXT = b"some text"
 SIZE = len(TEXT)

@@ -20,11 +20,11 @@ from ledger.records.graph import upstream
 from ledger.records.kinds.compression import Verification
 from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Summary
-from ledger.records.segment import Span, frame_spans
 from ledger.records.view import Entry, LogView
 from ledger.store.address import local_folder
 from ledger.store.backend import UNFINISHED_KEY, UNPURGED_KEY, Busy, Transaction
 from ledger.store.bodies import destroy
+from ledger.store.segment import Span, frame_spans
 from ledger.store.view import StoredView
 
 _SIGNED_TOGETHER = 256

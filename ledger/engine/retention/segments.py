@@ -20,11 +20,11 @@ from ledger.limits import MAX_RECEIPT_RECORDS, MiB
 from ledger.recording.handle import Handle
 from ledger.records.kinds.base import UNSET_HASH
 from ledger.records.kinds.compression import Compression, Verification, compression, count_compressions
-from ledger.records.segment import FRAME_BYTES, Frame, encode_segment, frame_spans
 from ledger.records.view import Entry
 from ledger.store.backend import Container
 from ledger.store.bodies import Stream, size_of
 from ledger.store.scan import ScanView, through_segments
+from ledger.store.segment import FRAME_BYTES, Frame, encode_segment, frame_spans
 from ledger.store.view import StoredView
 from ledger.verify.audit.workers import usable_cores
 

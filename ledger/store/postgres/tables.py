@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ledger.limits import MiB
-from ledger.records.segment import clip
 from ledger.store.backend import Blob, Container, Places
 from ledger.store.bodies import pieces
 from ledger.store.postgres.connection import Connection, Row
 from ledger.store.postgres.readahead import LEASE_SECONDS
 from ledger.store.postgres.wal import clear_wal
+from ledger.store.segment import clip
 
 _ROW_BYTES = MiB
 _COPY_BYTES = 8 * _ROW_BYTES

@@ -17,7 +17,7 @@ from zlib import crc32
 
 from ledger.errors import VerificationError
 from ledger.limits import MAX_SEGMENT_BYTES, MiB
-from ledger.records.zstd import zstd
+from ledger.util.zstd import zstd
 
 _FRAME_BITS = 20
 FRAME_BYTES = 1 << _FRAME_BITS
