@@ -29,7 +29,7 @@ from ledger.tlog.note import sign_note
 from ledger.util.files import PathLike, make_folder, storage_errors, write_atomic
 from ledger.util.locks import Mutex
 from ledger.verified.cache import Cache
-from ledger.verify.audit.audit import Audit, Kept
+from ledger.verify.audit.audit import Audit, AuditState
 from ledger.verify.audit.chunks import BrokenRuleError, check_chunks
 from ledger.verify.key_chain import LogKeyChain
 from ledger.verify.statement import AddLeaves, Statement
@@ -69,7 +69,7 @@ class _Reading:
 
     def _catch_up(self, trust: Trust) -> None:
         earlier = self._cache.read()
-        kept = Kept.load(earlier.packed if earlier else b"", self._leaves, trust)
+        kept = AuditState.load(earlier.packed if earlier else b"", self._leaves, trust)
         self.audit = Audit(self._leaves, self._vouched.origin, trust, kept, ())
         self._kept_size = self._packed_size = self.audit.view.size
         self._read()

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from ledger.errors import VerificationError
 from ledger.store.backend import Blob, BlobStore, Container, Form, Places
-from ledger.store.segment import FRAME_BYTES, Segment, Span, clip, encode_segment
+from ledger.store.segment import FRAME_BYTES, ByteRange, Segment, clip, encode_segment
 
 _CACHED_FRAMES = 4
 
@@ -115,7 +115,7 @@ class Stream:
         return plain
 
 
-def destroy(blobs: BlobStore, spans: Sequence[Span]) -> None:
+def destroy(blobs: BlobStore, spans: Sequence[ByteRange]) -> None:
     """Put zeros in place of `spans` in every container that holds them. Doing it again is harmless.
 
     A damaged segment cannot be rewritten. It raises VerificationError, but only after all the others are done.
@@ -150,7 +150,7 @@ def size_of(blobs: BlobStore, container: Container) -> int:
         return blob.size if blob else 0
 
 
-def _rewrite(blobs: BlobStore, container: Container, spans: Sequence[Span]) -> None:
+def _rewrite(blobs: BlobStore, container: Container, spans: Sequence[ByteRange]) -> None:
     with blobs.open(container) as blob:
         if blob is None:
             return

@@ -29,7 +29,7 @@ _ROW = struct.Struct("<II")
 _FOOTER = struct.Struct("<QQB")
 _CHECKSUM_BYTES = 4
 
-Span = tuple[int, int]  # half-open, in offsets of the stream
+ByteRange = tuple[int, int]  # half-open, in offsets of the stream
 
 
 class Frame(NamedTuple):
@@ -61,7 +61,7 @@ class Frame(NamedTuple):
         return plain
 
 
-def frame_spans(start: int, end: int) -> list[Span]:
+def frame_spans(start: int, end: int) -> list[ByteRange]:
     return [(at, min(at + FRAME_BYTES, end)) for at in range(start, end, FRAME_BYTES)]
 
 
@@ -111,7 +111,7 @@ class Segment:
     def unpack(self, number: int) -> bytes:
         return self.frame(number).unpack(min(FRAME_BYTES, self.end - self.start - number * FRAME_BYTES))
 
-    def frames_without(self, spans: Sequence[Span]) -> Iterator[Frame]:
+    def frames_without(self, spans: Sequence[ByteRange]) -> Iterator[Frame]:
         """Yield the frames with zeros in place of `spans`. Those that hold none of them are passed on as they are."""
         for number, (start, end) in enumerate(frame_spans(self.start, self.end)):
             if inside := clip(spans, start, end):
@@ -123,7 +123,7 @@ class Segment:
                 yield self.frame(number)
 
 
-def clip(spans: Sequence[Span], start: int, end: int) -> list[Span]:
+def clip(spans: Sequence[ByteRange], start: int, end: int) -> list[ByteRange]:
     """Return the parts of `spans` that lie from `start` to `end`, counted from `start`."""
     return [
         (max(begin, start) - start, min(stop, end) - start) for begin, stop in spans if begin < end and stop > start

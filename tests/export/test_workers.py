@@ -7,7 +7,7 @@ import pytest
 
 from ledger import Ledger, StorageError, VerificationError
 from ledger.verify.audit import workers
-from ledger.verify.audit.chunks import CHUNK, Span
+from ledger.verify.audit.chunks import CHUNK, IndexRange
 from ledger.verify.export.read import ExportSource
 from tests.export.helpers import fill
 
@@ -22,7 +22,7 @@ def source(tmp_path_factory):
         with Ledger.create(folder / "ledger", origin="example.com/test") as ledger:
             fill(ledger, "bulk", SIZE)
             ledger.export(folder / "export")
-            return ExportSource(folder / "export"), Span("example.com/test", 0, ledger.size, [])
+            return ExportSource(folder / "export"), IndexRange("example.com/test", 0, ledger.size, [])
 
 
 def test_workers_that_start_do_all_the_work(source):
@@ -40,7 +40,7 @@ def test_the_audit_goes_on_alone_if_the_executable_is_not_python(source, tmp_pat
     monkeypatch.setattr(workers, "_START_SECONDS", 0.2)
     assert list(workers.checked_chunks(*source, cores=2)) == list(workers.checked_chunks(*source, cores=1))
     with pytest.raises(VerificationError, match="signature"):
-        list(workers.checked_chunks(source[0], Span("another origin", 0, SIZE, []), cores=2))
+        list(workers.checked_chunks(source[0], IndexRange("another origin", 0, SIZE, []), cores=2))
 
 
 @pytest.mark.parametrize(("name", "value"), [("frozen", True), ("executable", None)])
@@ -57,4 +57,4 @@ class TooLarge:
 
 def test_a_worker_without_memory_decides_nothing():
     with pytest.raises(StorageError, match="MemoryError"):
-        list(workers.checked_chunks(TooLarge(), Span("example.com/test", 0, SIZE, []), cores=2))
+        list(workers.checked_chunks(TooLarge(), IndexRange("example.com/test", 0, SIZE, []), cores=2))

@@ -31,7 +31,7 @@ JUDGES = {
     *(
         "rules_out",
         "_starting_point",
-        "Kept.can_check",
+        "AuditState.can_check",
         "_read_part",
         "_refusal",
         "Due._may_be_void",

@@ -24,7 +24,7 @@ from ledger.records.view import Entry, LogView
 from ledger.store.address import local_folder
 from ledger.store.backend import UNFINISHED_KEY, UNPURGED_KEY, Busy, Transaction
 from ledger.store.bodies import destroy
-from ledger.store.segment import Span, frame_spans
+from ledger.store.segment import ByteRange, frame_spans
 from ledger.store.view import StoredView
 
 _SIGNED_TOGETHER = 256
@@ -113,13 +113,13 @@ def _destroy(engine: Engine, view: StoredView, notices: Sequence[Entry]) -> None
             blobs.sweep()
 
 
-def _spans(view: StoredView, notice: Entry) -> list[Span]:
+def _spans(view: StoredView, notice: Entry) -> list[ByteRange]:
     assert isinstance(notice.record, Removal)
     spans = [stream_span(view, start, stop) for start, stop in notice.record.targets]
     return [(start, end) for start, end in spans if start < end]
 
 
-def stream_span(view: StoredView, start: int, stop: int) -> Span:
+def stream_span(view: StoredView, start: int, stop: int) -> ByteRange:
     """Return where the bodies of the records from `start` to `stop` lie."""
     return view.body_span(start)[0], view.snapshot.body_end(stop - 1)
 

@@ -39,7 +39,7 @@ from ledger.verify.audit.chunks import (
     PRUNED,
     BrokenRuleError,
     Checked,
-    Span,
+    IndexRange,
     check_tree,
 )
 from ledger.verify.audit.source import LogSource
@@ -53,7 +53,7 @@ from ledger.verify.trust import EarlierAudit, Trust
 
 Progress = Callable[[int, int], None]  # done, total
 
-_VERSION = 1  # of `Kept`, and of the checks: raise it with any change that could give another result
+_VERSION = 1  # of `AuditState`, and of the checks: raise it with any change that could give another result
 _ROOTS_KEPT = 256  # of the monitor's index, each for one size
 _STATES: dict[BodyState, int] = {
     "present": PRESENT,
@@ -65,7 +65,7 @@ _STATES: dict[BodyState, int] = {
 _FORKED = "the log is not the one that was audited before: it forked, or its files were changed"
 
 
-class Kept(Struct):
+class AuditState(Struct):
     """All that an audit needs to go on from a checkpoint. It follows from leaves, and holds no text."""
 
     terms: bytes  # what else the result depended on
@@ -78,7 +78,7 @@ class Kept(Struct):
     index_roots: dict[int, bytes] = {}  # by size
 
     @classmethod
-    def load(cls, packed: bytes, source: LogSource, trust: Trust) -> Kept:
+    def load(cls, packed: bytes, source: LogSource, trust: Trust) -> AuditState:
         """Return what was packed, or else a beginning if it was made on other terms."""
         pins = sorted((agent, sorted(keys)) for agent, keys in trust.pins.items())
         terms = msgspec.msgpack.encode((_VERSION, source.extent, pins, trust.allow_unpinned))
@@ -171,10 +171,10 @@ def audit(
     )
 
 
-def _starting_point(source: LogSource, verified: VerifiedCheckpoint) -> tuple[Kept, Restart | None]:
+def _starting_point(source: LogSource, verified: VerifiedCheckpoint) -> tuple[AuditState, Restart | None]:
     """Return what to go on from, and why that is not the earlier audit, if it is not."""
     trust, earlier = verified.trust, verified.trust.earlier_audit
-    beginning = Kept.load(b"", source, trust)
+    beginning = AuditState.load(b"", source, trust)
     if earlier is None:
         return beginning, "no audit" if trust.cache else None
     keys = [key.public_key for key in verified.key_chain.keys]
@@ -184,7 +184,7 @@ def _starting_point(source: LogSource, verified: VerifiedCheckpoint) -> tuple[Ke
         return beginning, "other key"
     if earlier.log.size >= verified.head.size:
         check_extends(earlier.log, verified.head, [])
-    kept = Kept.load(earlier.packed, source, trust)
+    kept = AuditState.load(earlier.packed, source, trust)
     if kept.catalogue.hashes.size != earlier.log.size:
         return beginning, "other terms" if earlier.packed else "damage"
     if not all(map(kept.can_check, verified.to_check)):
@@ -195,7 +195,9 @@ def _starting_point(source: LogSource, verified: VerifiedCheckpoint) -> tuple[Ke
 class Audit:
     """An audit in progress. It computes the monitor's index unless `stated`, the sizes to note its root at, is None."""
 
-    def __init__(self, source: LogSource, origin: str, trust: Trust, kept: Kept, stated: Iterable[int] | None) -> None:
+    def __init__(
+        self, source: LogSource, origin: str, trust: Trust, kept: AuditState, stated: Iterable[int] | None
+    ) -> None:
         self.view = AuditedView(origin, source, kept.catalogue)
         self.signers = Signers(trust, kept.signers)
         self._source = source
@@ -207,9 +209,9 @@ class Audit:
         self._items: dict[bytes, bytes] | None = None
         self._index = None if stated is None else Index(self._read_items)
 
-    def span(self, stop: int) -> Span:
+    def span(self, stop: int) -> IndexRange:
         """Return the records that are left to check in a log of this size."""
-        return Span(self.view.origin, self.view.size, stop, self._kept.catalogue.hashes.tail)
+        return IndexRange(self.view.origin, self.view.size, stop, self._kept.catalogue.hashes.tail)
 
     def check_old_hashes(self) -> None:
         """The root would expose a fork too, but only after its records had failed some rule for no clear reason."""
@@ -305,7 +307,7 @@ class Audit:
                 states[index] = ABSENT if stored is None else PRESENT
 
     def pack(self) -> bytes:
-        """Return what `Kept.load` goes on from. Call it only at a checkpoint that passed every check."""
+        """Return what `AuditState.load` goes on from. Call it only at a checkpoint that passed every check."""
         self.index_root(self.view.size)
         self.view.pack()
         self._kept.index = msgspec.msgpack.encode(self._unpacked_items())

@@ -55,7 +55,7 @@ class Checked(Struct, array_like=True):
     bodies: bytes  # one of NO_BODY, PRESENT, ABSENT and MALFORMED for each leaf
 
 
-class Span(Struct, frozen=True):
+class IndexRange(Struct, frozen=True):
     """The records that are to be checked. `before` has the ids of the earlier ones in the first one's group."""
 
     origin: str
@@ -75,7 +75,7 @@ def read_leaves(source: LogSource, start: int, stop: int) -> list[bytes]:
     return leaves
 
 
-def check_chunks(source: LogSource, span: Span, first: int = 0, step: int = 1) -> Iterator[Checked]:
+def check_chunks(source: LogSource, span: IndexRange, first: int = 0, step: int = 1) -> Iterator[Checked]:
     for number in span.chunks[first::step]:
         start, stop = max(number * CHUNK, span.start), min((number + 1) * CHUNK, span.stop)
         yield _check_chunk(source, span.origin, start, stop, span.before if start == span.start else [])

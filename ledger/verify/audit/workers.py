@@ -17,7 +17,7 @@ import msgspec
 
 from ledger.errors import LedgerError, StorageError, VerificationError
 from ledger.limits import MiB
-from ledger.verify.audit.chunks import Checked, Span, check_chunks
+from ledger.verify.audit.chunks import Checked, IndexRange, check_chunks
 from ledger.verify.audit.source import LogSource
 
 _CHUNKS_FOR_A_WORKER = 2  # with fewer, starting it costs more than it saves
@@ -38,7 +38,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def checked_chunks(source: LogSource, span: Span, cores: int | None) -> Generator[Checked, None, None]:
+def checked_chunks(source: LogSource, span: IndexRange, cores: int | None) -> Generator[Checked, None, None]:
     """Yield each chunk's result in order."""
     chunks = len(span.chunks)
     count = min(cores or usable_cores(), chunks // _CHUNKS_FOR_A_WORKER)
