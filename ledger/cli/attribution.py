@@ -1,37 +1,33 @@
-"""attribution, blame, impact, credit, quarantine and exempt."""
+"""attribution, blame, impact and credit."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from ledger.cli.listing import Sieve, all_option, start_of, when
 from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, quote, say, section, table
-from ledger.cli.sources import ledger_argument, open_ledger, run_option, source_argument
+from ledger.cli.sources import run_option, source_argument, together
 from ledger.errors import InputError
 from ledger.lineage.attribution.guard import PROBLEMS, AttributionPolicy
+from ledger.lineage.attribution.history import Diff, StepHistory
 from ledger.lineage.outcome import RunOutcome
 from ledger.lineage.phrases import listed, plural
+from ledger.lineage.queries import Queries
+from ledger.lineage.recorded import Recorded
 from ledger.lineage.text.copies import Document
 from ledger.lineage.text.texts import facts_of, shortened
-from ledger.records.kinds.review import DOCUMENTS
-
-if TYPE_CHECKING:
-    from ledger.lineage.attribution.history import Diff, StepHistory
-    from ledger.lineage.queries import Queries
-    from ledger.lineage.recorded import Recorded
 
 _WORD_OF = {"pinned": "pinned key", "operator": "operator's word", "importer": "importer's word"}
 _UNKNOWN = "(unknown)"
 _CHANGES_LISTED = 10
 
-_record_option = click.option("--record", metavar="NAME", help="A record's name or id.")
-_source_option = click.option(
-    "--source", "document", metavar="SOURCE", help="Every copy of the document with exactly this source or id."
+target_options = together(
+    click.option("--run", metavar="RUN", help="The record's run. Otherwise, only this run's contributions."),
+    click.option("--record", metavar="NAME", help="A record's name or id."),
+    click.option("--agent", metavar="AGENT", help="All of this agent's contributions."),
+    click.option("--source", "document", metavar="SOURCE", help="Every copy of the document with this source or id."),
+    click.option("--grep", metavar="TEXT", help="Every contribution that has this text, in any letter case."),
 )
-_grep_option = click.option("--grep", metavar="TEXT", help="Every contribution that has this text, in any letter case.")
-_by_option = click.option("--by", metavar="WHO", help="Who asked for it.")
 
 
 @click.command("attribution")
@@ -163,29 +159,16 @@ def _print_history(history: StepHistory) -> None:
 
 @click.command("impact")
 @source_argument
-@click.option("--run", metavar="RUN", help="The record's run. Otherwise, start from this run only.")
-@_record_option
-@click.option("--agent", metavar="AGENT", help="Start from this agent's contributions.")
-@_source_option
-@_grep_option
+@target_options
 @all_option
 @json_option
-def impact_command(
-    source: Queries,
-    run: str | None,
-    record: str | None,
-    agent: str | None,
-    document: str | None,
-    grep: str | None,
-    everything: bool,
-    as_json: bool,
-) -> None:
+def impact_command(source: Queries, document: str | None, everything: bool, as_json: bool, **target: Any) -> None:
     """All that is downstream of a record, an agent or a document's copies, in any run, with the decisions first."""
-    impact = source.impact(record, run=run, agent=agent, source=document, grep=grep)
+    impact = source.impact(source=document, **target)
     if as_json:
         print_json(impact.as_json(iter))
         return
-    if (named := Document.of(document, grep)) and impact.sources:
+    if (named := Document.of(document, target["grep"])) and impact.sources:
         say(f"Copies: {len(impact.sources):,}. They reach {plural(len(impact.runs), 'run')}: {listed(impact.runs)}.")
     elif named:
         say(f"No record that could be read has {named}. A source is matched whole; --grep finds a part of one.")
@@ -203,15 +186,16 @@ def impact_command(
             ),
         )
         sieve.say_rest()
-    _say_other_copies(impact.sources[0] if record else None)
-    if agent is not None:
+    if target["record"]:
+        say_other_copies(impact.sources[0])
+    if target["agent"] is not None:
         own = [f"{each.name} (run {each.run})" for each in impact.sources if each.kind == "decision"]
         section("The agent's own decisions:", own)
     section("Not shown:", impact.not_shown)
 
 
-def _say_other_copies(record: Recorded | None) -> None:
-    if record and facts_of(record.details).get("mapped") == "document":
+def say_other_copies(record: Recorded) -> None:
+    if facts_of(record.details).get("mapped") == "document":
         say(f"This is one run's copy of a document. For all copies, use --source {record.details.get('source')!r}.")
 
 
@@ -247,132 +231,3 @@ def credit_command(source: Queries, run: str, record: str | None, as_json: bool)
     for line in click.wrap_text(f"Method: {credit.method}", 100).split("\n"):
         say(line)
     section("Not shown:", credit.not_shown)
-
-
-@click.command("quarantine")
-@ledger_argument
-@click.option("--run", metavar="RUN", help="The record's run. With --agent, only this run.")
-@_record_option
-@click.option("--agent", metavar="AGENT", help="All of this agent's contributions, later ones included.")
-@_source_option
-@_grep_option
-@click.option("--reason", metavar="TEXT", help="Why. Needed to place or to lift.")
-@_by_option
-@click.option("--lift", is_flag=True, help="End the quarantine that was placed with the same options.")
-@click.option("--list", "listing", is_flag=True, help="List the quarantines in force.")
-@json_option
-def quarantine_command(
-    address: str,
-    run: str | None,
-    record: str | None,
-    agent: str | None,
-    document: str | None,
-    grep: str | None,
-    reason: str | None,
-    by: str | None,
-    lift: bool,
-    listing: bool,
-    as_json: bool,
-) -> None:
-    """Mark a contribution, an agent's or a document's copies as faulty, later ones included, or lift the mark."""
-    if listing:
-        if lift or record or reason or by or document or grep:
-            raise InputError("--list goes only with --run and --agent")
-        _list_quarantines(open_ledger(address, readonly=True).quarantines(run=run, agent=agent), as_json)
-        return
-    if reason is None:
-        raise InputError("say why with --reason")
-    ledger = open_ledger(address)
-    if lift:
-        lifts = ledger.lift_quarantine(record, run=run, agent=agent, source=document, grep=grep, reason=reason, by=by)
-        if as_json:
-            print_json({"lifts": [ledger.get(each).brief() for each in lifts]})
-        else:
-            say(f"Quarantines lifted: {len(lifts)}.")
-        return
-    notice = ledger.get(
-        ledger.quarantine(record, run=run, agent=agent, source=document, grep=grep, reason=reason, by=by)
-    )
-    impact = ledger.impact(record, run=run, agent=agent, source=document, grep=grep)
-    reached = (*impact.sources, *impact.decisions)
-    decisions = [each for each in reached if each.kind == "decision" and each not in impact.corrected]
-    speaker = impact.sources[0].agent
-    if as_json:
-        copies = {"copies": [each.brief() for each in impact.sources]} if document or grep else {}
-        print_json({**_described(notice), **copies, "decisions": [each.brief() for each in decisions]})
-        return
-    if named := Document.of(document, grep):
-        say(f"Quarantined all that has {named}, in record {notice.index}. Copies so far: {len(impact.sources):,}.")
-        say("A later copy halts its run too, until this is lifted.")
-    else:
-        what = "the contributions" if agent else f"{impact.sources[0].kind} {impact.sources[0].name!r}"
-        say(f"Quarantined {what} of {speaker or 'an unknown agent'}, in record {notice.index}.")
-    section("Decisions that rest on it:", [f"{each.name} (run {each.run})" for each in decisions])
-    _say_other_copies(impact.sources[0] if record else None)
-    section("Not shown:", impact.not_shown if named else [])
-
-
-def _described(notice: Recorded) -> dict[str, Any]:
-    faulty = next(iter(notice.linked("faulty")), None)
-    return {
-        "quarantine": notice.brief(),
-        "run": notice.of_run or None,
-        "record": faulty.name if faulty else None,
-        "agent": faulty.agent if faulty else None if notice.of_agent == DOCUMENTS else notice.of_agent,
-        "source": notice.details.get("source"),
-        "grep": notice.details.get("grep"),
-        "reason": notice.content,
-        "by": notice.details.get("by"),
-    }
-
-
-def _marked(row: dict[str, Any]) -> str:
-    if row["record"] or row["agent"]:
-        return row["record"] or "(all)"
-    return f"(all with {Document(row['source'], row['grep']) if row['source'] or row['grep'] else 'an absent text'})"
-
-
-def _list_quarantines(notices: list[Recorded], as_json: bool) -> None:
-    rows = list(map(_described, notices))
-    if as_json:
-        print_json({"quarantines": rows})
-    elif rows:
-        table(
-            ("run", "record", "agent", "by", "reason"),
-            ((row["run"] or "(all)", _marked(row), row["agent"], row["by"], row["reason"]) for row in rows),
-        )
-    else:
-        say("Nothing is in quarantine.")
-
-
-@click.command("exempt")
-@ledger_argument
-@run_option
-@click.option("--informational", is_flag=True, help="No action depends on the run.")
-@click.option("--record", metavar="NAME", help="The conclusion that was re-derived.")
-@click.option("--rederived", nargs=2, metavar="RUN NAME", help="Where other agents reached the same conclusion.")
-@click.option("--reason", required=True, metavar="TEXT", help="Why. It is logged, and can be erased.")
-@_by_option
-@json_option
-def exempt_command(
-    address: str,
-    run: str,
-    informational: bool,
-    record: str | None,
-    rederived: tuple[str, str] | None,
-    reason: str,
-    by: str | None,
-    as_json: bool,
-) -> None:
-    """Declare a chain informational or re-derived, so that it may proceed without full attribution."""
-    ledger = open_ledger(address)
-    if informational and not (record or rederived):
-        notice = ledger.declare_informational(run, reason=reason, by=by)
-    elif record and rederived and not informational:
-        notice = ledger.declare_rederived((run, record), rederived, reason=reason, by=by)
-    else:
-        raise InputError("give either --informational, or --record together with --rederived")
-    if as_json:
-        print_json(ledger.get(notice).brief())
-    else:
-        say(f"Declared in record {notice.index}.")

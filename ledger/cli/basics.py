@@ -14,25 +14,18 @@ from ledger.tlog.keys import VerifierKey
 @click.option("--origin", metavar="NAME", help="The log's permanent, public name, such as example.com/loans.")
 @json_option
 def init_command(address: str, origin: str | None, as_json: bool) -> None:
-    """Create a ledger and its keys.
+    """Create a ledger and its secret.
 
-    The secret goes to the folder in LEDGER_KEYS, or else to DIR.keys. With LEDGER_SIGNER, that holds the log's key.
+    The secret goes to the folder in LEDGER_KEYS, or else to DIR.keys. If LEDGER_SIGNER is set, the signer that it
+    names holds the log's key.
     """
     with Ledger.create(address, origin=origin) as ledger:
         key = ledger.verifier_key
-    fingerprint = VerifierKey.parse(key).fingerprint
+    fingerprint, place = VerifierKey.parse(key).fingerprint, str(engine_of(ledger).keys_place)
     if as_json:
-        print_json(
-            {
-                "origin": ledger.origin,
-                "key": key,
-                "key_fingerprint": fingerprint,
-                "keys": str(engine_of(ledger).keys_place),
-            }
-        )
-        return
+        return print_json({"origin": ledger.origin, "key": key, "key_fingerprint": fingerprint, "keys": place})
     say(f"Created the ledger {ledger.origin}.")
-    say(f"Its secret is in {engine_of(ledger).keys_place}. Back that up, and keep it apart from the ledger.")
+    say(f"Its secret is in {place}. Back that up, and keep it apart from the ledger.")
     say(f"Auditors need its public key: {key}")
     say(f"Key fingerprint: {fingerprint}")
 

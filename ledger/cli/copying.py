@@ -1,4 +1,4 @@
-"""backup, move and reindex."""
+"""backup and move."""
 
 import click
 
@@ -19,8 +19,7 @@ def backup_command(address: str, output: str, as_json: bool) -> None:
     with progress_bar("Checking the copy") as progress:
         copied = ledger.backup(output, progress=progress)
     if as_json:
-        print_json(copied._asdict())
-        return
+        return print_json(copied._asdict())
     say(f"Copied {copied.records:,} records to {copied.place}, and verified them there.")
     say(f"The secret is not in the copy. Back up {engine_of(ledger).keys_place} apart from it.")
 
@@ -34,20 +33,7 @@ def move_command(address: str, to: str, as_json: bool) -> None:
     with progress_bar("Checking the copy") as progress:
         copied = Ledger.move(address, to, progress=progress)
     if as_json:
-        print_json(copied._asdict())
-        return
+        return print_json(copied._asdict())
     say(f"Moved {copied.records:,} records to {copied.place}, and verified them there.")
     say(f"Its writers need LEDGER_KEYS={keys_place(local_folder(address), None)}")
     say(f"{public_name(address)} takes no more records, but still holds the text: delete it.")
-
-
-@click.command("reindex")
-@ledger_argument
-@json_option
-def reindex_command(address: str, as_json: bool) -> None:
-    """Rebuild a damaged index from the log. Writers wait meanwhile, and no record changes."""
-    mended = open_ledger(address, signing=False).reindex()
-    if as_json:
-        print_json({"mended": mended})
-    else:
-        say(f"Rebuilt the index. Keys added or mended: {mended:,}" if mended else "The index was sound.")

@@ -108,5 +108,5 @@ def recover_command(
             _print_rotated(found.rotated)
             say("A witness or auditor who saw the lost records will refuse this log until they accept the loss.")
             say("Repeat every erasure, hold, quarantine and revocation made since the copy: they are lost too.")
-            say("Erasure receipts will not name the exports and backups that were made since the copy.")
+            say("Of the exports and backups made since, erasure receipts name only those that this host made.")
     return EXIT_NOT_VERIFIED if found.lost_size and not yes else 0

@@ -1,10 +1,8 @@
 """lineage and attest."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import msgspec
@@ -16,12 +14,10 @@ from ledger.errors import InputError
 from ledger.limits import MAX_PROOF_BYTES
 from ledger.lineage.caveats import warnings_json
 from ledger.lineage.preservation.manifest import LineageManifest, LineagePolicy
-from ledger.util.files import read_text
+from ledger.lineage.queries import Queries
+from ledger.lineage.recorded import Recorded
+from ledger.util.files import read_text, write_private
 from ledger.verify.trust import Trust, load_keys
-
-if TYPE_CHECKING:
-    from ledger.lineage.queries import Queries
-    from ledger.lineage.recorded import Recorded
 
 
 def described(records: Sequence[Recorded]) -> list[str]:
@@ -52,7 +48,11 @@ def print_verdict(manifest: LineageManifest, as_json: bool, **more: Any) -> int:
 @source_argument
 @click.option("--run", metavar="RUN", help="Judge only this run and what it rests on.")
 @click.option("--verifier", multiple=True, metavar="KEY", help="Wait until this vkey has attested each compression.")
-@click.option("--require-lineage-preservation/--no-require-lineage-preservation", default=True, help="On by default.")
+@click.option(
+    "--require-lineage-preservation/--no-require-lineage-preservation",
+    default=True,
+    help="On by default. If it is off, only damage halts.",
+)
 @json_option
 def lineage_command(source: Queries, run: str | None, verifier: tuple[str, ...], as_json: bool, **policy: bool) -> int:
     """Does every disputable decision still have its evidence? Exits with 1 on HALT or WAIT."""
@@ -89,7 +89,7 @@ def attest_command(
     signer = attester(load_secret(Path(secret)))
     verified = verified_source(src, trust)
     made = verified.attest(signer)
-    Path(output).write_bytes(msgspec.json.encode(made) + b"\n")
+    write_private(output, msgspec.json.encode(made) + b"\n")
     key = str(VerifierKey.ed25519("attester", signer.public_key))
     if as_json:
         return print_json({"file": output, "signatures": len(made), "key": key, **warnings_json(verified.warnings)})

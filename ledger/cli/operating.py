@@ -1,4 +1,4 @@
-"""seal and status."""
+"""seal, status and reindex."""
 
 import re
 from typing import Any
@@ -73,3 +73,15 @@ def status_command(address: str, as_json: bool, **limits: Any) -> int:
         say(f"Last backup: {ago(status.backup_age)}")
         section("Past the limits:", problems)
     return EXIT_NOT_VERIFIED if problems else 0
+
+
+@click.command("reindex")
+@ledger_argument
+@json_option
+def reindex_command(address: str, as_json: bool) -> None:
+    """Rebuild a damaged index from the log. Writers wait meanwhile, and no record changes."""
+    mended = open_ledger(address, signing=False).reindex()
+    if as_json:
+        print_json({"mended": mended})
+    else:
+        say(f"Rebuilt the index. Keys added or mended: {mended:,}" if mended else "The index was sound.")

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import click
@@ -104,13 +104,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], widths: Seque
         widths = [max(map(cell_len, column)) for column in zip(*first, strict=True)]
     else:
         cell_len = len  # type: ignore[assignment]
-    for part in (first, cells):
-        for row in part:
-            say(
-                "  ".join(
-                    cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
-                ).rstrip()
-            )
+    for row in chain(first, cells):
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        say("  ".join(padded).rstrip())
 
 
 @contextmanager

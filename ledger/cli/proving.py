@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ledger.cli.destinations import file_option
-from ledger.cli.output import json_option, print_json, say
+from ledger.cli.output import json_option, print_json, say, section
 from ledger.cli.sources import ledger_argument, open_ledger, run_option, trust_options, verified_source
 from ledger.errors import InputError
 
@@ -28,26 +28,17 @@ if TYPE_CHECKING:
 @file_option("-o", "--output", required=True, help="The file to write.")
 @json_option
 def prove_command(
-    address: str,
-    run: str,
-    record: str | None,
-    history: bool,
-    receipt: bool,
-    withhold: bool,
-    other_runs: bool,
-    since: str | None,
-    output: str,
-    as_json: bool,
+    address: str, run: str, record: str | None, receipt: bool, output: str, as_json: bool, **options: Any
 ) -> None:
     """Write one self-contained proof file."""
     ledger = open_ledger(address, readonly=True)
     if receipt:
-        if record is None or history or since:
+        if record is None or options["history"] or options["since"]:
             raise InputError("--receipt needs --record, and goes with neither --history nor --since")
         ledger.receipt(record, run=run).save(output)
         records, bodies, is_complete = 1, 0, False
     else:
-        proof = ledger.prove(record, run=run, history=history, withhold=withhold, other_runs=other_runs, since=since)
+        proof = ledger.prove(record, run=run, **options)
         proof.save(output)
         records, is_complete = len(proof.records), proof.completeness is not None
         bodies = sum(each.body is not None or each.body_base64 is not None for each in proof.records)
@@ -57,17 +48,14 @@ def prove_command(
         say(f"Wrote {output}. Records: {records:,}; texts: {bodies:,}.")
         if is_complete:
             say("It carries a monitor's statement that nothing was left out.")
-        elif not (receipt or history):
+        elif not (receipt or options["history"]):
             say("To show also that nothing was left out, run `ledger anchor --monitor URL` and prove again.")
 
 
 def print_verified(verified: Verified) -> None:
     say(verified.summary)
-    for title, claims in (("Shown:", verified.shown), ("Not shown:", verified.not_shown)):
-        say()
-        say(title)
-        for claim in claims:
-            say(f"  - {claim}")
+    section("Shown:", verified.shown)
+    section("Not shown:", verified.not_shown)
     say()
     say(f"Key fingerprint: {verified.key.fingerprint}")
     say("Confirm it with the operator by another route than the one by which you got these files.")

@@ -6,7 +6,7 @@ import click
 
 from ledger.cli.listing import Sieve, all_option, start_of, when
 from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, quote, say, section, table
-from ledger.cli.sources import run_option, source_argument
+from ledger.cli.sources import period_options, run_option, source_argument
 from ledger.lineage.phrases import listed
 from ledger.lineage.queries import Queries
 from ledger.lineage.recorded import Recorded
@@ -22,8 +22,7 @@ from ledger.verified.result import Verified
 @click.option("--kind", metavar="KIND", help="Such as evidence, step, edit, decision, message or seal.")
 @click.option("--grep", metavar="TEXT", help="Text in the body, in any letter case.")
 @click.option("--subject", metavar="PERSON", help="Only runs that concern this person.")
-@click.option("--after", metavar="DATE", help="From this date or time on (ISO 8601, UTC by default).")
-@click.option("--before", metavar="DATE", help="Until just before this date or time.")
+@period_options("records")
 @click.option("--body", type=click.Choice(get_args(BodyState)), help="Only records whose text is in this state.")
 @all_option
 @json_option

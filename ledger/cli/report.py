@@ -10,7 +10,7 @@ import click
 
 from ledger.cli.destinations import file_option
 from ledger.cli.output import json_option, print_json, say
-from ledger.cli.sources import Command, source_argument, verified_source
+from ledger.cli.sources import Command, period_options, source_argument, verified_source
 from ledger.errors import InputError, VerificationError
 from ledger.lineage.caveats import warnings_json
 from ledger.lineage.queries import Queries
@@ -75,8 +75,7 @@ def _reporting(command: Command) -> Command:
 @source_argument
 @click.option("--run", multiple=True, metavar="RUN", help="Only this run. May be repeated.")
 @click.option("--subject", metavar="PERSON", help="Only runs that concern this person.")
-@click.option("--after", metavar="DATE", help="Only runs with a record from this date or time on (ISO 8601, UTC).")
-@click.option("--before", metavar="DATE", help="Only runs with a record before this date or time.")
+@period_options("runs with a record")
 @file_option("-o", "--output", required=True, help="The page; or, if it ends in .csv, the table.")
 @file_option("--csv", "table", help="Also write the table of outcomes here.")
 @json_option

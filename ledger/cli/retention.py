@@ -9,7 +9,7 @@ import click
 
 from ledger.cli.lineage import described, print_verdict
 from ledger.cli.output import EXIT_NOT_VERIFIED, json_option, print_json, progress_bar, say, section, table
-from ledger.cli.sources import ledger_argument, open_ledger
+from ledger.cli.sources import ledger_argument, open_ledger, period_options
 from ledger.limits import MAX_BODY_BYTES
 from ledger.lineage.preservation.manifest import LineageLostError
 from ledger.util.files import read_text
@@ -53,7 +53,7 @@ def _print_compressed(done: Compressed) -> None:
 @click.option("--level", type=int, metavar="N", help="zstd's level, from 1 to 22.")
 @click.option("--summary", metavar="TEXT", help="Prune what no disputable decision rests on, and record this instead.")
 @click.option("--summary-file", metavar="FILE", help="The same, with the summary in a file.")
-@click.option("--run", metavar="RUN", help="The sealed run to summarise. Or give --older-than, for all that old.")
+@click.option("--run", metavar="RUN", help="The sealed run to summarise. Or --older-than, for every run of that age.")
 @click.option("--drop", multiple=True, metavar="NAME", help="Prune only these records. Refused if one is needed.")
 @_skip_option
 @_dry_option
@@ -111,8 +111,7 @@ def _print_erasure(receipt: ErasureReceipt) -> None:
 @click.option("--record", multiple=True, metavar="NAME", help="A record's name or id. It may be repeated.")
 @click.option("--subject", metavar="PERSON", help="All runs that list this person, spelt exactly so.")
 @click.option("--grep", metavar="TEXT", help="Bodies that hold this text, in any letter case.")
-@click.option("--after", metavar="DATE", help="From this date or time on (ISO 8601, UTC by default).")
-@click.option("--before", metavar="DATE", help="Until just before this date or time.")
+@period_options("bodies")
 @_age_option
 @click.option("--reason", required=True, metavar="TEXT", help="It is logged, so keep personal data out of it.")
 @_by_option
@@ -128,7 +127,7 @@ def erase_command(
         raise click.UsageError("an erasure cannot be undone: see what would go with --dry-run, then give --yes")
     receipt = open_ledger(address, readonly=dry_run).erase(record or None, dry_run=dry_run, **options)
     if as_json:
-        print_json(receipt.as_json())
+        print_json(receipt.as_json(iter))
     else:
         _print_erasure(receipt)
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ledger.cli.output import json_option, print_json, say, table
-from ledger.cli.sources import source_argument
+from ledger.cli.sources import period_options, source_argument
 from ledger.lineage.queries import Queries
 from ledger.lineage.runs import RunSummary, parse_where
 from ledger.util.times import show_time
@@ -28,25 +28,19 @@ def _row(run: RunSummary) -> tuple[object, ...]:
 @click.option("--thread", metavar="ID", help="Only the runs of this thread, session or conversation.")
 @click.option("--grep", metavar="TEXT", help="Only runs with this text in a body, in any letter case.")
 @click.option("--name", metavar="TEXT", help="Only runs with this in their name.")
-@click.option("--after", metavar="DATE", help="Only runs with a record from this date or time on (ISO 8601).")
-@click.option("--before", metavar="DATE", help="Only runs with a record before this date or time.")
+@period_options("runs with a record")
 @click.option("--newest-first", is_flag=True, help="By default the oldest comes first.")
 @click.option("--start", type=click.IntRange(0), metavar="N", help="Begin at the run with this `number`.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="List at most so many.")
 @json_option
 def runs_command(
-    source: Queries,
-    unsealed: bool,
-    sealed: bool,
-    where: tuple[str, ...],
-    limit: int | None,
-    as_json: bool,
-    **criteria: Any,
+    source: Queries, unsealed: bool, sealed: bool, limit: int | None, as_json: bool, **criteria: Any
 ) -> None:
     """List runs, with their agents and outcomes."""
     if unsealed and sealed:
         raise click.UsageError("no run is both open and sealed")
-    found = source.find_runs(sealed=sealed if sealed or unsealed else None, where=parse_where(where), **criteria)
+    criteria["where"] = parse_where(criteria["where"])
+    found = source.find_runs(sealed=sealed if sealed or unsealed else None, **criteria)
     if as_json:
         for run in islice(found, limit):
             print_json({**run.as_json(), **(found.limits_json() if isinstance(source, Verified) else {})})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,20 @@ Command = Callable[..., Any]
 ledger_argument = click.argument("address", metavar="DIR")
 run_option = click.option("--run", required=True, metavar="RUN", help="The run's name.")
 
-_TRUST_OPTIONS = [
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Return one decorator that declares all of these options, in this order."""
+    return lambda command: functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+def period_options(what: str) -> Callable[[Command], Command]:
+    return together(
+        click.option("--after", metavar="DATE", help=f"Only {what} from this date or time on (ISO 8601, UTC)."),
+        click.option("--before", metavar="DATE", help=f"Only {what} before this date or time."),
+    )
+
+
+_TRUST_OPTIONS = together(
     click.option("--key", multiple=True, metavar="KEY", help="The log's vkey, or a file of vkeys."),
     click.option("--policy", metavar="FILE", help="A tlog-policy: the log's key, and the witnesses that must agree."),
     click.option("--monitor", multiple=True, metavar="KEY", help="A monitor's vkey: nothing may be left out."),
@@ -36,7 +50,7 @@ _TRUST_OPTIONS = [
     click.option("--state", metavar="FILE", help="Remember the checkpoint here, and refuse a shorter or forked log."),
     click.option("--pin", multiple=True, metavar="AGENT=KEY", help="An agent's vkey, which you got from the agent."),
     click.option("--allow-unpinned", is_flag=True, help="Accept a pinned agent's imported or older records."),
-]
+)
 _TRUST_ARGUMENTS = (
     *("key", "policy", "max_age", "allow_unwitnessed", "allow_unpinned", "time_roots", "since", "state"),
     *("monitor", "statements_in", "cache"),
@@ -72,7 +86,7 @@ def trust_options(command: Command) -> Command:
         given = pin or any(value not in (None, False, ()) for value in options.values())
         return command(trust=Trust(**options, pins=_pins(pin)) if given else None, **others)
 
-    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_TRUST_OPTIONS), with_trust)
+    return _TRUST_OPTIONS(with_trust)
 
 
 def verified_source(path: str, trust: Trust | None) -> Verified:
@@ -104,4 +118,5 @@ def source_argument(command: Command) -> Command:
                 say(f"({verified.summary})", error=True)
         return command(source=source, **others)
 
+    with_source.__doc__ = f"{inspect.getdoc(command)}\n\nSRC is a ledger or, with --key, also an export or a proof."
     return click.argument("src")(trust_options(with_source))

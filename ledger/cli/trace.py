@@ -1,19 +1,13 @@
 """trace: where each value came from."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import click
 
 from ledger.cli.output import json_option, print_json, say, section, table
 from ledger.cli.sources import source_argument
+from ledger.lineage.queries import Queries
+from ledger.lineage.recorded import Recorded
 from ledger.lineage.text.texts import ValueStatus, opening, shortened
-
-if TYPE_CHECKING:
-    from ledger.lineage.queries import Queries
-    from ledger.lineage.recorded import Recorded
-    from ledger.lineage.text.trace import Trace, Value
+from ledger.lineage.text.trace import Trace, Value
 
 _TITLES: dict[ValueStatus, str] = {
     "model": "First stated by a model, which may have worked it out:",
@@ -51,7 +45,7 @@ def _say_all(trace: Trace, run: str) -> None:
         table(("value", "kind", "first in", "agent", "source", "passed on by"), rows)
 
 
-def say_origin(value: Value, run: str) -> None:
+def _say_origin(value: Value, run: str) -> None:
     """Say who introduced one value, who passed it on, and what its author had been shown."""
     first, agent = value.first, value.first.agent or "an unknown agent"
     lead = {
@@ -69,8 +63,8 @@ def say_origin(value: Value, run: str) -> None:
     if value.status == "evidence":
         return
     if shown := value.shown:
-        earlier = f" The last {_SHOWN_LISTED} of {len(shown):,}:" if len(shown) > _SHOWN_LISTED else ""
-        say(f"What {agent} had been shown or cited.{earlier}" if earlier else f"What {agent} had been shown or cited:")
+        part = f". The last {_SHOWN_LISTED} of {len(shown):,}" if len(shown) > _SHOWN_LISTED else ""
+        say(f"What {agent} had been shown or cited{part}:")
         rows = ((_place(each, run), each.agent, opening(each, 70)) for each in shown[-_SHOWN_LISTED:])
         table(("name", "agent", "text"), rows)
     else:
@@ -100,5 +94,5 @@ def trace_command(source: Queries, run: str | None, record: str | None, value: s
         for number, each in enumerate(trace.values):
             if number:
                 say()
-            say_origin(each, run)
+            _say_origin(each, run)
     section("Not shown:", trace.not_shown)

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 
 class Copied(NamedTuple):
-    """The audited copy that a backup or a move made."""
+    """The audited copy that a backup or a move made: its `place`, and the number of its `records`."""
 
     place: str
     records: int

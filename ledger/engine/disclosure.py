@@ -7,10 +7,10 @@ from typing import Any
 from ledger.engine.retention.arguments import text
 from ledger.errors import InputError
 from ledger.lineage.reading import run_name
-from ledger.lineage.selection import Moment, Selection
+from ledger.lineage.selection import Moment, Selection, removed_spans
 from ledger.records.codec import KINDS
 from ledger.records.kinds.base import Notice
-from ledger.records.kinds.removal import Removal
+from ledger.records.kinds.retention import Erasure, Summary
 from ledger.records.view import Entry, LogView
 from ledger.verify.export.layout import Extent
 
@@ -49,11 +49,8 @@ class Disclosure:
         if self.extent == "selected":
             for entry in self._selected(view):
                 marks[entry.index] = DISCLOSED
-        for kind in KINDS:
-            for notice in view.notices(kind) if issubclass(kind, Removal) else ():
-                assert isinstance(notice.record, Removal)
-                for start, stop in notice.record.targets:
-                    marks[start:stop] = bytes([REMOVED]) * (stop - start)
+        for start, stop in removed_spans(view, Erasure) + removed_spans(view, Summary):
+            marks[start:stop] = bytes([REMOVED]) * (stop - start)
         return marks
 
     def _selected(self, view: LogView) -> Iterator[Entry]:

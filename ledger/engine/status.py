@@ -20,7 +20,7 @@ from ledger.store.backend import UNFINISHED_KEY, UNPURGED_KEY
 from ledger.store.view import StoredView
 from ledger.tlog.cosignature import claimed_times
 from ledger.tlog.note import Note
-from ledger.util.durations import Duration, parse_duration
+from ledger.util.durations import Duration, parse_duration, time_ago
 from ledger.verify.statement import Statement
 
 
@@ -82,6 +82,8 @@ class Status(Struct, frozen=True, kw_only=True):
             ("Last backup", self.backup_age, max_backup_age),
         ):
             if limit is not None:
+                if isinstance(limit, str):
+                    time_ago(limit)  # which refuses a bare `m` or a bare number, as in any age
                 seconds = parse_duration(limit, "the limit on an age")
                 if age is None or age > seconds:
                     problems.append(f"{what}: {ago(age)}, past the limit of {limit}")

@@ -49,6 +49,7 @@ class Dispute(Result):
         return None if self.quotations is None else bool(self.quotations)
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `ledger dispute --json` prints."""
         return {
             "relation": self.relation,
             "path": [record.name for record in self.path],

@@ -207,10 +207,10 @@ class Queries(ABC):
         Raises:
             InputError: The record is no contribution, or the source is a receipt.
         """
-        from ledger.lineage.attribution.blame_impact import blame
+        from ledger.lineage.attribution.blame_impact import Blame
 
         source = self._source()
-        return blame(source, find_record(source.view, record, run))
+        return Blame(source, find_record(source.view, record, run))
 
     def impact(
         self,

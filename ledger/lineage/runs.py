@@ -131,6 +131,7 @@ class Runs(Iterator[RunSummary], Answer):
         self._source, view = source, source.view
         self._selections: list[Selection] = []
         self._tests: list[Callable[[str], bool]] = []
+        self._lacks_secret = False  # to find a thread that was asked for
         names = view.listed_runs()
         self.total = len(names)
         if (part := criteria.get("name")) is not None:
@@ -142,12 +143,21 @@ class Runs(Iterator[RunSummary], Answer):
             unsealed = set(view.unsealed(names))
             self._tests.append(lambda run: (run in unsealed) != sealed)
         self._tests += map(self._has_record, _selections(criteria))
+        for label in _labels(criteria.get("where")):
+            is_thread = label.keys == ("thread_id",)
+            self._tests.append(self._of_thread(label) if is_thread else self._has_record(Selection(label=label)))
         if (thread := criteria.get("thread")) is not None:
-            own = source.run_of and source.run_of(str(thread))
-            named = set(continued(view, [own]) if own else ())
-            is_labelled = self._has_record(Selection(label=MetadataFilter.of(_THREAD_KEYS, str(thread))))
-            self._tests.append(lambda run: run in named or is_labelled(run))
+            self._tests.append(self._of_thread(MetadataFilter.of(_THREAD_KEYS, str(thread))))
         self._waiting = ((names[number], number) for number in _order(criteria, len(names)))
+
+    def _of_thread(self, label: MetadataFilter) -> Callable[[str], bool]:
+        """Adapters keep only a thread's pseudonym: as the run's name, or else in its metadata."""
+        own = self._source.run_of and self._source.run_of(label.value)
+        self._lacks_secret = not own
+        named = set(continued(self._source.view, [own]) if own else ())
+        labels = [label, MetadataFilter.of(["thread"], own)] if own else [label]
+        tests = [self._has_record(Selection(label=each)) for each in labels]
+        return lambda run: run in named or any(test(run) for test in tests)
 
     def _has_record(self, selection: Selection) -> _HasRecord:
         self._selections.append(selection)
@@ -165,7 +175,11 @@ class Runs(Iterator[RunSummary], Answer):
         unread = max((selection.unsearchable for selection in self._selections), default=0)
         view, partial = self._source.view, Code.MISSING_RECORDS
         is_whole = rules_out(view, partial, None) or all(rules_out(view, partial, run) for run in view.listed_runs())
-        return self._source.warnings(None, Code.MISSING_RUNS, *(() if is_whole else (partial,))) + unsearched(unread)
+        warnings = self._source.warnings(None, Code.MISSING_RUNS, *(() if is_whole else (partial,)))
+        if self._lacks_secret:
+            words = "An adapter's runs of this thread may be missing: it takes the ledger's secret to recognise them."
+            warnings.append(Caveat(Code.NOT_JUDGED, words))
+        return warnings + unsearched(unread)
 
 
 def _selections(criteria: RunCriteria) -> Iterator[Selection]:
@@ -176,7 +190,6 @@ def _selections(criteria: RunCriteria) -> Iterator[Selection]:
         yield Selection(agent=agent)
     if (criteria.get("after"), criteria.get("before")) != (None, None):
         yield Selection(after=criteria.get("after"), before=criteria.get("before"))
-    yield from (Selection(label=label) for label in _labels(criteria.get("where")))
     if (grep := criteria.get("grep")) is not None:
         yield Selection(grep=grep)
 

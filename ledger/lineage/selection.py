@@ -185,7 +185,8 @@ class Selection:
         if self.run is not None and self.kind != "agent_signature":
             return view.run_entries(self.run)
         if self.body in ("erased", "pruned"):
-            return _removed_by(view, Erasure if self.body == "erased" else Summary)
+            spans = removed_spans(view, Erasure if self.body == "erased" else Summary)
+            return _entries_in(view, spans)
         return view.candidates(Narrowing(self.agent, self.kind, self.after, self.before, self.body_test))
 
     def entries(self, view: LogView) -> Iterator[Entry]:
@@ -228,9 +229,14 @@ class Selection:
         )
 
 
-def _removed_by(view: LogView, kind: type[Removal]) -> Iterator[Entry]:
+def removed_spans(view: LogView, kind: type[Removal]) -> list[tuple[int, int]]:
+    """Return, in order, the ranges of the records whose bodies the notices of this kind say are gone."""
     notices = (entry.record for entry in view.notices(kind))
+    return sorted(span for notice in notices if isinstance(notice, Removal) for span in notice.targets)
+
+
+def _entries_in(view: LogView, spans: Iterable[tuple[int, int]]) -> Iterator[Entry]:
     reached = 0
-    for start, stop in sorted(span for notice in notices if isinstance(notice, Removal) for span in notice.targets):
+    for start, stop in spans:
         yield from view.entries(max(start, reached), stop)
         reached = max(reached, stop)

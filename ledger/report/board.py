@@ -16,15 +16,11 @@ _OPERATOR = ("operator",)  # a lane that no agent's name can take
 _MEMBERS_DRAWN = 6  # the last ones of a set get lines, in its place
 
 
-def board(sheet: Sheet, cards: Cards) -> Html:
-    return _Board(sheet, cards).html()
-
-
 def _who(record: Recorded) -> str | tuple[str] | None:
     return record.agent if isinstance(record.entry.record, Contribution) else _OPERATOR
 
 
-class _Board:
+class Board:
     """Sets, and spans that are no call or message, would crowd the graph, so their rows are folded away below it."""
 
     def __init__(self, sheet: Sheet, cards: Cards) -> None:

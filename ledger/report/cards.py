@@ -103,12 +103,8 @@ class Cards:
         for entry in view.reading(entries):
             record = self.records[entry.hash]
             if entry.hash in marks:
-                yield (
-                    entry,
-                    "bad",
-                    "in quarantine",
-                    ["Marked as faulty ", who_and_why(sheet, marks[entry.hash], record.run)],
-                )
+                note = ["Marked as faulty ", who_and_why(sheet, marks[entry.hash], record.run)]
+                yield entry, "bad", "in quarantine", note
             if record.body in ("erased", "pruned") and (notice := view.removal(entry.index)):
                 yield entry, "warn", record.body, [f"Text {record.body} ", who_and_why(sheet, notice, record.run)]
             if record.kind == "turn" and record.fields["status"] == "failed":
@@ -123,12 +119,8 @@ class Cards:
                         yield old.entry, "neutral", "edited", [deed, " ", sheet.link(entry, "See the new text"), "."]
             elif rewrite := self.rewrites.get(entry.hash):
                 earlier = sheet.link(rewrite.of, ["a text by ", agent_name(rewrite.of.record.agent)])
-                yield (
-                    entry,
-                    "neutral",
-                    "rewrite",
-                    ["It mostly repeats ", earlier, ". That is inferred from the wording."],
-                )
+                note = ["It mostly repeats ", earlier, ". That is inferred from the wording."]
+                yield entry, "neutral", "rewrite", note
 
     def _standing(self, summary: RunDigest) -> Iterator[tuple[Entry, str, str, Child]]:
         """Likewise for its place among the outcomes and in the argument."""
@@ -235,10 +227,8 @@ class Cards:
         yield "Name", [tag("bdi.own-name", record.name), f" ({record.kind}, number {record.index} in the log)"]
         if "actor" in fields:
             is_said = sort_of(record) in (record.kind, "model call") or fields["actor"] != "model"
-            yield (
-                "By" if is_said else "Recorded for",
-                [agent_name(record.agent), (is_said and f" ({fields['actor']})") or None],
-            )
+            actor = f" ({fields['actor']})" if is_said else None
+            yield "By" if is_said else "Recorded for", [agent_name(record.agent), actor]
         if entry.hash not in self.own:
             yield "In run", sheet.link(entry, name(record.run))
         if fields.get("confidence") is not None:

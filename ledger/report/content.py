@@ -157,10 +157,6 @@ def opening(tree: Tree, limit: int, is_answer: bool) -> str:
     """Return the beginning of some content on one line."""
     if is_answer and (turn := _turn(tree)):
         said, calls, _ = turn
-        return one_line(
-            " ".join(
-                [_flat(said or []), *(f"Calls {tool} ({_flat(given)})".removesuffix(" ()") for tool, given in calls)]
-            ),
-            limit,
-        )
+        asked = (f"Calls {tool} ({_flat(given)})".removesuffix(" ()") for tool, given in calls)
+        return one_line(" ".join([_flat(said or []), *asked]), limit)
     return one_line(_flat(tree), limit) or "(empty)"

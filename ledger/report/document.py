@@ -32,12 +32,9 @@ _SCOPES = {
 def _head(is_served: bool) -> Html:
     """The policy lets a page run no script and no style but these, and ask nothing of anyone but the viewer."""
     style, script = (files(__package__).joinpath(each).read_text("utf-8") for each in ("report.css", "report.js"))
-    own = [b64encode(sha256(each.encode()).digest()).decode() for each in (style, script)]
-    policy = (
-        "default-src 'none'; base-uri 'none'; img-src data:; style-src 'sha256-{}'; script-src 'sha256-{}'; ".format(
-            *own
-        )
-    )
+    styled, scripted = (b64encode(sha256(each.encode()).digest()).decode() for each in (style, script))
+    policy = "default-src 'none'; base-uri 'none'; img-src data:; "
+    policy += f"style-src 'sha256-{styled}'; script-src 'sha256-{scripted}'; "
     policy += "form-action 'self'; connect-src 'self'" if is_served else "form-action 'none'"
     parts = (
         tag("meta", charset="utf-8"),

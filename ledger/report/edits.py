@@ -56,15 +56,10 @@ def _revision(sheet: Sheet, old: Recorded, new: Recorded, is_open: bool) -> Html
     is_declared = new.kind == "edit"
     deed = [tag("b", agent_name(new.agent)), f" {DEEDS[new.action] if is_declared else 'rewrote'} a text by "]
     confidence = new.fields.get("confidence")
+    inferred = None if is_declared else flag("neutral", "inferred from the text")
     return tag(
         "details.revision",
-        tag(
-            "summary",
-            deed,
-            agent_name(old.agent),
-            " ",
-            None if is_declared else flag("neutral", "inferred from the text"),
-        ),
+        tag("summary", deed, agent_name(old.agent), " ", inferred),
         _changes(sheet, old, new),
         tag(
             "p.muted",

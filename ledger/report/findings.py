@@ -76,12 +76,8 @@ def _seal(sheet: Sheet, run: str) -> Finding:
     elif view.seal(run) is None:
         found = Finding("warn", "no seal here", "The proof has no seal for this run", ["Any record may be left out."])
     elif view.holds_whole(run):
-        found = Finding(
-            "good",
-            "sealed",
-            "The run is sealed",
-            ["A seal closes a run. All the records that its seal lists are here."],
-        )
+        listed = "A seal closes a run. All the records that its seal lists are here."
+        found = Finding("good", "sealed", "The run is sealed", [listed])
     else:
         found = Finding("neutral", "sealed, in part here", "The run is sealed", ["This proof holds only a part of it."])
     warnings = [

@@ -178,7 +178,7 @@ def _statement(sheet: Sheet, notice: Recorded) -> Child:
         return notice.body and sheet.gist(notice)
     parts = notice.content if isinstance(notice.content, dict) else {"": notice.content}
     return [
-        tag("p", key and tag("span.muted", name(key), ": "), tag("bdi", one_line(as_text(value), 600)))
+        tag("p", key and tag("span.muted", name(key), ": "), tag("bdi", one_line(as_text(value), LONGEST_REASON)))
         for key, value in islice((*parts.items(), *notice.details.items()), 20)
         if value not in (None, "")
     ]

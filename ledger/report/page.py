@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from typing import Any
 
 from msgspec import Struct
 
@@ -11,7 +11,6 @@ from ledger.lineage.caveats import Caveat, Code
 from ledger.lineage.phrases import plural
 from ledger.lineage.queries import Queries
 from ledger.lineage.reading import RunLike, RunRef, run_name
-from ledger.lineage.runs import RunCriteria, Runs
 from ledger.lineage.selection import Moment
 from ledger.records.names import NO_RUN
 from ledger.report.document import page
@@ -101,7 +100,7 @@ def _runs(sheet: Sheet, named: list[str] | None, criteria: dict[str, Any]) -> li
     runs = named if named is not None else sorted(view.runs(), key=lambda run: run != proved)
     unread: list[Caveat] = []
     if criteria:
-        found = Runs(sheet.moment, cast(RunCriteria, criteria))
+        found = sheet.source.find_runs(**criteria)
         matching = {each.run for each in found}
         runs = [run for run in runs if run in matching]
         sheet.warnings += (unread := [each for each in found.warnings if each.code is Code.UNREAD_TEXTS])

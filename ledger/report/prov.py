@@ -10,22 +10,29 @@ from urllib.parse import quote
 
 import msgspec
 
+from ledger.lineage.attribution.signed import Signatures
 from ledger.lineage.queries import Queries, source_of
 from ledger.lineage.reading import RunRef, run_name
 from ledger.lineage.recorded import Recorded
+from ledger.records.graph import RESTS_ON
 from ledger.records.kinds.base import Contribution
 from ledger.records.view import Entry
 
 Attributes = dict[str, Any]
 
 _VOCABULARY = "urn:lineage-ledger:terms:"
-_DERIVATIONS = frozenset({"evidence", "derived_from", "revises", "trigger", "responding_to"})
 _MEMBERSHIPS = frozenset({"member", "subset"})
 
 
 def to_prov(source: Queries, run: RunRef, *, withhold: bool = False) -> dict[str, Any]:
-    """Return the document as JSON data. Records of other runs that this one cites appear without text or links."""
-    return _Document(source, run_name(run), withhold).sections
+    """Return a run as W3C PROV-JSON. Records of other runs that it cites appear without text or links.
+
+    Args:
+        source: A ledger, or what a verification returned.
+        run: The run.
+        withhold: Leave all recorded text out.
+    """
+    return dict(_Document(source, run_name(run), withhold).sections)
 
 
 def _name(qualified: str) -> Attributes:
@@ -48,43 +55,39 @@ def _escaped(name: str) -> str:
 
 class _Document:
     def __init__(self, source: Queries, run: str, withhold: bool) -> None:
-        self._source = source
+        self._signatures = Signatures(source_of(source))
         self._view = view = source_of(source).view
         view.require_run(run)
         log = f"urn:lineage-ledger:log:{quote(view.origin, safe='')}:"
         prefixes = {name: f"{log}{name}:" for name in ("run", "record", "activity", "agent")}
         prefixes |= {"ledger": _VOCABULARY, "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#"}
-        self._sections: defaultdict[str, dict[str, Any]] = defaultdict(dict, prefix=prefixes)
+        self.sections: defaultdict[str, dict[str, Any]] = defaultdict(dict, prefix=prefixes)
         collection = f"run:{_escaped(run)}"
-        self._sections["entity"][collection] = {
+        self.sections["entity"][collection] = {
             "prov:type": [_name("prov:Collection"), _name("ledger:run")],
             "prov:label": run,
             "ledger:sealed": view.seal(run) is not None,
             "ledger:whole": view.holds_whole(run),
         }
         if warnings := source.records(run=run).warnings:
-            self._sections["entity"][collection]["ledger:warning"] = list(map(str, warnings))
+            self.sections["entity"][collection]["ledger:warning"] = list(map(str, warnings))
         for entry in view.run_entries(run):
             entity = self._entity(entry)
             self._relate("hadMember", collection=collection, entity=entity)
-            self._sections["entity"][entity] |= self._text(Recorded(view, entry), withhold)
+            self.sections["entity"][entity] |= self._text(Recorded(view, entry), withhold)
             self._links(entry, entity)
 
-    @property
-    def sections(self) -> dict[str, Any]:
-        return dict(self._sections)
-
     def _relate(self, relation: str, more: Attributes | None = None, **ends: str) -> None:
-        section = self._sections[relation]
+        section = self.sections[relation]
         section[f"_:{relation}{len(section)}"] = {f"prov:{role}": end for role, end in ends.items()} | (more or {})
 
     def _entity(self, entry: Entry) -> str:
         entity = f"record:{entry.id}"
-        if entity not in self._sections["entity"]:
+        if entity not in self.sections["entity"]:
             found = Recorded(self._view, entry)
             types = [f"ledger:{found.kind}", *(["prov:Collection"] if found.kind == "set" else [])]
             attributes = {"run": found.run, "index": found.index, **found.fields}
-            self._sections["entity"][entity] = {
+            self.sections["entity"][entity] = {
                 "prov:type": [_name(each) for each in types],
                 "prov:label": found.name,
                 **{f"ledger:{key}": value for key, value in attributes.items() if value is not None},
@@ -100,16 +103,16 @@ class _Document:
                 self._relate("wasGeneratedBy", when, entity=entity)
             return
         activity = f"activity:{found.id}"
-        self._sections["activity"][activity] = {"prov:label": f"recording {found.kind} {found.name}"}
+        self.sections["activity"][activity] = {"prov:label": f"recording {found.kind} {found.name}"}
         self._relate("wasGeneratedBy", when, entity=entity, activity=activity)
         if record.agent is not None:
             agent = f"agent:{_escaped(record.agent)}"
-            types = self._sections["agent"].setdefault(agent, {"prov:label": record.agent, "prov:type": []})[
+            described = self.sections["agent"].setdefault(agent, {"prov:label": record.agent, "prov:type": []})
+            if (kind := _name("prov:Person" if record.actor == "human" else "prov:SoftwareAgent")) not in described[
                 "prov:type"
-            ]
-            if (kind := _name("prov:Person" if record.actor == "human" else "prov:SoftwareAgent")) not in types:
-                types.append(kind)
-            assurance = {"ledger:assurance": source_of(self._source).assurance(found.entry)}
+            ]:
+                described["prov:type"].append(kind)
+            assurance = {"ledger:assurance": self._signatures.assurance(found.entry)}
             self._relate("wasAttributedTo", assurance, entity=entity, agent=agent)
             self._relate("wasAssociatedWith", activity=activity, agent=agent)
 
@@ -127,13 +130,13 @@ class _Document:
         for link in entry.record.links:
             if not self._view.closed and self._view.find(link.run, link.name) is None:
                 target = f"record:{link.id.hex()}"
-                self._sections["entity"].setdefault(target, {"prov:label": link.name, "ledger:run": link.run})
+                self.sections["entity"].setdefault(target, {"prov:label": link.name, "ledger:run": link.run})
             else:
                 target = self._entity(self._view.target(link))
             relation = {"ledger:relation": link.relation}
             if link.relation in _MEMBERSHIPS:
                 self._relate("hadMember", collection=entity, entity=target)
-            elif link.relation in _DERIVATIONS:
+            elif link.relation in RESTS_ON:
                 activity = f"activity:{entry.id}"
                 self._relate("used", {"prov:role": link.relation}, activity=activity, entity=target)
                 revision = {"prov:type": _name("prov:Revision")} if link.relation == "revises" else {}

@@ -10,7 +10,7 @@ from ledger.records.kinds.retention import holds_in_force
 from ledger.records.names import CONTINUATION
 from ledger.records.view import Entry
 from ledger.report.argument import argument
-from ledger.report.board import board
+from ledger.report.board import Board
 from ledger.report.cards import Cards
 from ledger.report.edits import edits
 from ledger.report.findings import TITLES
@@ -49,7 +49,8 @@ def run_view(
         tag("div.findings", (finding.card(topic) for topic, finding in titled)),
         facts([*_obstacles(sheet, cards), *_extent(sheet, summary)]),
         note,
-        [board(sheet, cards), edits(sheet, summary, cards), argument(sheet, run, summary.records)] if entries else None,
+        [Board(sheet, cards).html(), edits(sheet, summary, cards)] if entries else None,
+        argument(sheet, run, summary.records) if entries else None,
         tag("h3", "What was logged about this run later"),
         history(sheet, bearing_on(sheet.view, [sheet.view.run_entries(run)]), run),
         tag("div.cited", facts(digests)),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
-from typing import Any, cast
+from typing import Any
 from urllib.parse import urlencode
 
 from ledger.errors import InputError
@@ -12,7 +12,7 @@ from ledger.lineage.phrases import plural
 from ledger.lineage.preservation.manifest import Receipted
 from ledger.lineage.queries import Queries
 from ledger.lineage.recorded import Recorded
-from ledger.lineage.runs import RunCriteria, Runs, parse_where
+from ledger.lineage.runs import parse_where
 from ledger.lineage.selection import folded, texts_in
 from ledger.records.names import NO_RUN
 from ledger.records.view import LogView
@@ -106,13 +106,9 @@ class Viewer:
     def _overview(self, sheet: Sheet, query: Query) -> Html:
         asked = {key: query[key] for key in (*_FILTERS, "open") if key in query}
         criteria: dict[str, Any] = {key: asked[key] for key in _FILTERS if key in asked}
-        criteria |= {"where": parse_where([asked["where"]] if "where" in asked else [])}
-        criteria |= {
-            "sealed": False if "open" in asked else None,
-            "newest_first": True,
-            "start": _number(query, "start"),
-        }
-        found = Runs(sheet.moment, cast(RunCriteria, criteria))
+        criteria["where"] = parse_where([asked["where"]] if "where" in asked else [])
+        criteria |= {"sealed": False if "open" in asked else None, "start": _number(query, "start")}
+        found = sheet.source.find_runs(newest_first=True, **criteria)
         summaries: list[RunDigest] = []
         long: list[Html] = []
         older, room = None, PAGE_RECORDS

@@ -87,9 +87,14 @@ def test_a_threads_id_finds_its_run(cases, address, cli, tmp_path):
     cases.run(named).agent("a").evidence("Hello")
     cases.run("traced").agent("a").evidence("Hi", metadata={"reported": {"session.id": "thread 7"}})
     assert [line["run"] for line in cli("runs", address, "--thread", "thread 7", "--json").lines] == [named, "traced"]
+    cases.run("r").agent("a").decide("Yes", metadata={"thread": named})
+    assert names(cases, thread="thread 7") == [named, "traced", "r"]
+    assert names(cases, where={"thread_id": "thread 7"}) == [named, "r"]
+    assert cases.find_runs(thread="thread 7").warnings == []
     shutil.move(f"{address}.keys", tmp_path / "elsewhere")
     with Ledger.open(address, readonly=True) as reader:
         assert names(reader, thread="thread 7") == ["traced"]
+        assert "takes the ledger's secret" in reader.find_runs(thread="thread 7").warnings[0]
 
 
 def test_bad_criteria_are_refused(cases, address, cli):

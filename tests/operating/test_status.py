@@ -41,7 +41,7 @@ def test_the_status_and_its_limits(ledger, address, cli, monkeypatch):
     for task in ("anchor", "monitor", "backup"):
         late = cli("status", address, f"--max-{task}-age", "1y")
         assert late.code == 1 and "never, past the limit of 1y" in late.out
-    assert cli("status", address, "--max-disk", "much").code == cli("status", address, "--max-open-age", "x").code == 2
+    assert cli("status", address, "--max-disk", "much").code == cli("status", address, "--max-open-age", "6m").code == 2
 
 
 def test_only_a_backup_that_finished_counts(ledger, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, overload
 
@@ -95,12 +95,13 @@ class ErasureReceipt(Struct, frozen=True, kw_only=True):
             )
         return warnings
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, collect: Callable[[Iterator[Any]], Any] = list) -> dict[str, Any]:
+        """Return what `ledger erase --json` prints. With `iter` for `collect`, the long lists stay iterators."""
         lists = ("erased", "kept", "decisions", "notices")
         return {
             "finished": self.finished,
             **{name: getattr(self, name) for name in self.__struct_fields__},
-            **{name: [each.brief() for each in getattr(self, name)] for name in lists},
+            **{name: collect(map(Recorded.brief, getattr(self, name))) for name in lists},
             "held": [{**each.brief(), "held_by": run} for each, run in self.held],
             "copies": [
                 {**to_builtins(copy), "time": (EPOCH + timedelta(microseconds=copy.time)).isoformat()}

@@ -8,12 +8,11 @@ from itertools import chain, count, islice
 
 from ledger.engine.retention.age import Age
 from ledger.lineage.reading import find_record
-from ledger.lineage.selection import Selection, listed_subjects, sharing_subjects
+from ledger.lineage.selection import Selection, listed_subjects, removed_spans, sharing_subjects
 from ledger.records.codec import KINDS
 from ledger.records.graph import RESTS_ON, continued
 from ledger.records.kinds.base import Notice
 from ledger.records.kinds.reasoning import CITABLE
-from ledger.records.kinds.removal import Removal
 from ledger.records.kinds.retention import Erasure, Hold, Summary, holds_in_force, on_hold, run_of
 from ledger.records.outcomes import needs_evidence
 from ledger.records.refs import Ref
@@ -218,10 +217,8 @@ def _removed(view: LogView) -> bytearray:
     """Mark each body that the notices themselves say is gone."""
     gone = bytearray(view.size)
     for kind, state in ((Summary, _PRUNED), (Erasure, _ERASED)):
-        for notice in view.notices(kind):
-            assert isinstance(notice.record, Removal)
-            for start, stop in notice.record.targets:
-                gone[start:stop] = bytes([state]) * (stop - start)
+        for start, stop in removed_spans(view, kind):
+            gone[start:stop] = bytes([state]) * (stop - start)
     return gone
 
 

@@ -20,7 +20,6 @@ from ledger.limits import MAX_RECEIPT_RECORDS, MiB
 from ledger.recording.handle import Handle
 from ledger.records.kinds.base import UNSET_HASH
 from ledger.records.kinds.compression import Compression, Verification, compression, count_compressions
-from ledger.records.view import Entry
 from ledger.store.backend import Container
 from ledger.store.bodies import Stream, size_of
 from ledger.store.scan import ScanView, through_segments
@@ -61,7 +60,7 @@ class Compressor:
     """Use it under the maintenance lock, with the pack closed after the last record of `view`."""
 
     def __init__(self, engine: Engine, view: StoredView, level: int) -> None:
-        self._ledger = engine
+        self._engine = engine
         self._view = view
         self._level = level
         self.found_malformed = False
@@ -86,29 +85,25 @@ class Compressor:
                 self._write(receipt.start, receipt.stop, receipt.level)
                 self._read_back(receipt)
             if not view.notices(Verification, receipt.name):
-                sign_verified(self._ledger, [entry])
+                sign_verified(self._engine, [entry])
         if unfinished:
             self._drop_originals(unfinished[0][1].stop, split=True)
 
-    def run(self, segments: list[SegmentPlan], progress: Callable[[int, int], None] | None) -> list[Entry]:
-        """Return the new receipts."""
-        receipts = []
-        for segment in segments:
+    def run(self, segments: list[SegmentPlan], progress: Callable[[int, int], None] | None) -> None:
+        for done, segment in enumerate(segments, 1):
             sizes = self._write(segment.start, segment.stop, self._level)
             name = Compression.name_of(segment.number)
             receipt = Compression(
                 *segment, "zstd", self._level, FRAME_BYTES, *sizes, UNSET_HASH, 0, UNSET_HASH, v=1, name=name
             )
             handle = Handle(receipt)
-            self._ledger.commit([handle])
+            self._engine.commit([handle])
             assert handle.entry is not None
             self._read_back(receipt)
-            sign_verified(self._ledger, [handle.entry])
+            sign_verified(self._engine, [handle.entry])
             self._drop_originals(segment.stop, split=segment is segments[-1])
-            receipts.append(handle.entry)
             if progress:
-                progress(len(receipts), len(segments))
-        return receipts
+                progress(done, len(segments))
 
     def _write(self, start: int, stop: int, level: int) -> tuple[int, int]:
         """Write the segment of these records, and return its sizes, plain and packed."""
@@ -130,7 +125,7 @@ class Compressor:
             yield from (each.result() for each in waiting)
 
     def _read_back(self, receipt: Compression) -> None:
-        view = ScanView(self._view.origin, through_segments(self._ledger.backend, self._view.snapshot))
+        view = ScanView(self._view.origin, through_segments(self._engine.backend, self._view.snapshot))
         self.found_malformed |= bool(read_back(view, view.entries(receipt.start, receipt.stop)))
 
     def _drop_originals(self, stop: int, split: bool) -> None:

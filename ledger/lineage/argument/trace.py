@@ -66,22 +66,27 @@ class SwarmTrace(Answer):
 
     @cached_property
     def messages(self) -> list[Recorded]:
+        """The run's messages, in log order."""
         return list(map(self._graph.recorded, self._graph.messages))
 
     @cached_property
     def spans(self) -> list[SwarmSpan]:
+        """The turns that a tracer recorded, in log order."""
         return spans_of(self._graph)
 
     @cached_property
     def edges(self) -> list[LineageEdge]:
+        """A link from each message's parents to it."""
         return list(edges_of(self._graph, self.spans))
 
     @cached_property
     def stats(self) -> Stats:
+        """The debate in figures."""
         return count(self._conflicts)
 
     @cached_property
     def grounded(self) -> Grounded:
+        """Which messages are accepted, defeated and undecided, and why."""
         return Grounded(self._conflicts)
 
     @cached_property
@@ -95,7 +100,7 @@ class SwarmTrace(Answer):
 
     @property
     def swarm_name(self) -> Any:
-        """This and the next two are in the seal's body, and None without it."""
+        """The swarm's name, from the seal's body, or None."""
         return self._seal_content.get("swarm_name")
 
     @property
@@ -203,7 +208,7 @@ class SwarmTrace(Answer):
         return moves
 
     def as_json(self, record: Ref | None = None) -> dict[str, Any]:
-        """With `record`, the chain is the one that leads to it. The rest is always about the whole run."""
+        """Return what `ledger argument --json` prints. With `record`, the chain is the one that leads to it."""
         contradictions, chain = self.find_contradictions(), self.get_argument_chain(record)
         return {
             "run": self.run,

@@ -32,6 +32,7 @@ class Blame(Answer):
 
     def __init__(self, source: Source, entry: Entry) -> None:
         self._view = view = source.view
+        _contribution(entry)
         chain = upstream(view, [entry]) if view.closed else []
         self._found = cache(partial(Rewrites, view, chain))
         self.history = None if entry.record.kind == "evidence" else StepHistory(source, entry, self._found)
@@ -57,6 +58,7 @@ class Blame(Answer):
         return {rewrite: diff_of(rewrite, earlier) for rewrite, earlier in pairs}
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `ledger blame --json` prints."""
         return {
             "records": [record.brief() for record in self.records],
             **(self.history.as_json() if self.history else {}),
@@ -110,10 +112,6 @@ def targeted(view: LogView, record: Ref | None, run: RunRef | None, agent: str |
     if (first := next(found, None)) is None:
         raise view.not_found(f"agent {agent!r:.300} has no contributions" + (f" in run {run!r}" if run else ""))
     return chain([first], found)
-
-
-def blame(source: Source, entry: Entry) -> Blame:
-    return Blame(source, _contribution(entry))
 
 
 def impact_of_copies(source: Source, document: Document, run: str | None, scanned: LogView) -> Impact:

@@ -60,9 +60,11 @@ class Credit(Result):
     method: str = METHOD
 
     def agents_who(self, role: Role) -> list[str | None]:
+        """Return the agents who have this role."""
         return [each.agent for each in self.agents if each.role == role]
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `ledger credit --json` prints."""
         roles = {role: self.agents_who(role) for role in get_args(Role)}
         return {**to_builtins(self), **roles, **self.limits_json()}
 

@@ -99,9 +99,11 @@ class AttributionManifest(Directed, frozen=True, kw_only=True):
 
     @property
     def offending_steps(self) -> list[str]:
+        """The names of the records in `offences`, each once."""
         return [name for _, name in dict.fromkeys((offence.run, offence.name) for offence in self.offences)]
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `ledger attribution --json` prints."""
         more = {"proceed": self.proceed, "offending_steps": self.offending_steps}
         return {**to_builtins(self, enc_hook=str), **more, **self.limits_json()}
 

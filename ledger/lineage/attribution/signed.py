@@ -5,6 +5,7 @@ from typing import Any
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.source import Source
 from ledger.records.kinds.base import Contribution
+from ledger.records.kinds.reasoning import Decision, Edit, Step
 from ledger.records.kinds.signing import key_history
 from ledger.records.stretches import signature_of
 from ledger.records.view import Assurance, Entry, LogView
@@ -30,7 +31,8 @@ class Signatures:
 
     def assurance(self, entry: Entry) -> Assurance:
         """It depends only on the key, so an agent that never had another is looked up once."""
-        signer = entry.record.signer  # type: ignore[attr-defined]
+        assert isinstance(entry.record, Contribution)
+        signer = entry.record.signer
         if signer not in self._rotated:
             self._rotated[signer] = len(key_history(self._view, signer)) > 1
         key = self.covering(entry).index if self._rotated[signer] else signer
@@ -50,11 +52,14 @@ class Attributed(Recorded):
     @property
     def role(self) -> str:
         """An edit's action, "propose" for a step as first proposed, or else the kind."""
-        return "propose" if self.kind == "step" else str(getattr(self.entry.record, "action", self.kind))
+        record = self.entry.record
+        return record.action if isinstance(record, Edit) else "propose" if self.kind == "step" else self.kind
 
     @property
     def confidence(self) -> float | None:  # type: ignore[override]
-        millionths: int | None = getattr(self.entry.record, "confidence", None)
+        """What its agent stated, from 0 to 1."""
+        record = self.entry.record
+        millionths = record.confidence if isinstance(record, Step | Edit | Decision) else None
         return None if millionths is None else millionths / 1_000_000
 
     @property

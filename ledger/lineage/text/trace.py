@@ -100,6 +100,7 @@ class Trace(Result):
     unread: int
 
     def with_status(self, status: ValueStatus) -> list[Value]:
+        """Return the values that have this status."""
         return [each for each in self.values if each.status == status]
 
     def as_json(self) -> dict[str, Any]:
