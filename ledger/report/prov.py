@@ -107,11 +107,10 @@ class _Document:
         self._relate("wasGeneratedBy", when, entity=entity, activity=activity)
         if record.agent is not None:
             agent = f"agent:{_escaped(record.agent)}"
-            described = self.sections["agent"].setdefault(agent, {"prov:label": record.agent, "prov:type": []})
-            if (kind := _name("prov:Person" if record.actor == "human" else "prov:SoftwareAgent")) not in described[
-                "prov:type"
-            ]:
-                described["prov:type"].append(kind)
+            about = self.sections["agent"].setdefault(agent, {"prov:label": record.agent, "prov:type": []})
+            kind = _name("prov:Person" if record.actor == "human" else "prov:SoftwareAgent")
+            if kind not in about["prov:type"]:
+                about["prov:type"].append(kind)
             assurance = {"ledger:assurance": self._signatures.assurance(found.entry)}
             self._relate("wasAttributedTo", assurance, entity=entity, agent=agent)
             self._relate("wasAssociatedWith", activity=activity, agent=agent)
