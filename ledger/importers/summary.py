@@ -15,17 +15,17 @@ class Imported(NamedTuple):
     records: int
     """The number of leaves added, signatures and keys included."""
     runs: list[str]
-    """All that the input names, whether or not they gained a record."""
+    """The runs that the input names, whether or not they gained a record."""
     notes: tuple[str, ...] = ()
     """What was left out, or left open."""
     agents: tuple[str, ...] = ()
-    """Those that the input names."""
+    """The agents of its records."""
     model_calls: int = 0
-    """How many it has. Events do not say which of them are model calls."""
+    """The number of model calls. Events do not say which of them are such calls."""
     decisions: int = 0
-    """How many it has, new or not."""
+    """The number of decisions, new or not."""
     gaps: int = 0
-    """Likewise."""
+    """The number of gaps, new or not."""
     guesses: Mapping[str, int] = {}
     """What was guessed, and how often."""
     unread: Mapping[str, int] = {}

@@ -119,6 +119,13 @@ def distinct(operations: Sequence[Operation]) -> list[Operation]:
     ] + [each for each in operations if each.role == "log"]
 
 
+def _may_be_a_call(operation: Operation) -> bool:
+    attributes = operation.details.get("attributes", {})
+    if not str(attributes.get(KIND)).startswith(UNKNOWN_KIND) and attributes.keys().isdisjoint(_NAMES_OF_A_MODEL):
+        return False
+    return "embed" not in f"{attributes.get(KIND)} {attributes.get('gen_ai.operation.name')} {operation.name}".lower()
+
+
 class TraceDrafts:
     """Drafts those of a trace's spans that are new.
 
@@ -172,7 +179,7 @@ class TraceDrafts:
         """Say what was understood of all the spans, new or not."""
         for node in self.planned:
             counts.runs[self._runs[node.run].state.names.get(node.name, node.run)] = None
-            operation, attributes = node.operation, node.operation.details.get("attributes", {})
+            operation = node.operation
             if node.decides:
                 counts.model_calls += 1
                 if operation.role == "agent":
@@ -181,9 +188,7 @@ class TraceDrafts:
                     counts.guesses["the agent of a model call, from its service or its model"] += 1
             elif operation.role == "other":
                 counts.unread["spans that are no call, tool or agent"] += 1
-                kind = f"{attributes.get(KIND)} {attributes.get('gen_ai.operation.name')} {operation.name}"
-                is_call = kind.startswith(UNKNOWN_KIND) or any(sign in attributes for sign in _NAMES_OF_A_MODEL)
-                if is_call and not node.holds and "embed" not in kind.lower():
+                if not node.holds and _may_be_a_call(operation):
                     counts.model_calls += 1
                     counts.unread["spans that may be model calls, of a kind or convention that is not read"] += 1
             if unknown := [each.role for each in operation.context].count("unknown"):

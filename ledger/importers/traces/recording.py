@@ -15,6 +15,7 @@ from ledger.importers.traces.operation import Operation, has_content, values_in,
 from ledger.importers.traces.tree import HOLDS_NAMES, Node, Tree
 from ledger.limits import MAX_EXPANSION
 from ledger.mapping.discourse import check_fields
+from ledger.mapping.drafter import present
 from ledger.mapping.mapper import APPLICATION, INPUT, NOT_SENT, AskedCall, Mapper, Message, RecordRef
 from ledger.mapping.messages import message_key, without_reasoning
 from ledger.mapping.redact import fit_name
@@ -144,7 +145,7 @@ class Recording:
             self._tool(node, common)
         elif operation.role == "retrieval" and operation.error is None:
             mapper.documents(agent, operation.documents, query=operation.arguments, **common)
-        if mapper.find(name) is None:
+        if name not in mapper.state.names:
             self._other(node, kept, place, after)
 
     def _gap(self, node: Node, reason: str, name: str) -> RecordRef:
@@ -286,22 +287,11 @@ class Recording:
             mapper.written(agent, [each for each in written if each not in given], name=f"{node.name}/written")
         if is_code and node.holds and operation.error is None and _is_outermost(node):
             self._result(node, after)
-        messages = self._fresh(node, [*operation.context, *operation.output])
-        in_data: set[str] = set()
-        for data in (operation.result, operation.arguments):  # the second may be a graph's whole state
-            if messages:
-                in_data.update(values_in(data))
-                messages = [each for each in messages if not in_data >= words_in(each)]
-        more = {
-            "input": self._news(node, operation.arguments),
-            "output": None if operation.result is NOT_SENT else self._news(node, operation.result),
-            "messages": _as_kept(messages) or None,
-            "tools": self._news(node, operation.tools),
-            "documents": [each.content for each in operation.documents] or None,
-            "repeats": operation.repeats,
-        }
-        kept = kept | {field: value for field, value in more.items() if value is not None}
-        after = [*after, *filter(None, [mapper.find(operation.repeats)])]
+        if operation.context or operation.output or operation.data:
+            kept = kept | self._content(node)
+        if operation.repeats is not None:
+            kept["repeats"] = operation.repeats
+            after = [*after, *filter(None, [mapper.find(operation.repeats)])]
         if operation.role == "agent" and operation.error is not None:
             mapper.failure(agent, operation.error, name=node.name, after=after, metadata={**kept, **place})
             self.has_failed = True
@@ -313,6 +303,23 @@ class Recording:
             mapper.output(agent, kept, source="span", name=node.name, after=after, metadata=place)
         else:
             mapper.evidence(agent, kept, source="span", name=node.name, after=after, metadata=place)
+
+    def _content(self, node: Node) -> dict[str, Any]:
+        """Return what a span was given and returned, without what earlier spans have."""
+        operation = node.operation
+        messages = self._fresh(node, [*operation.context, *operation.output])
+        in_data: set[str] = set()
+        for data in (operation.result, operation.arguments):  # the second may be a graph's whole state
+            if messages:
+                in_data.update(values_in(data))
+                messages = [each for each in messages if not in_data >= words_in(each)]
+        return present(
+            input=self._news(node, operation.arguments),
+            output=None if operation.result is NOT_SENT else self._news(node, operation.result),
+            messages=_as_kept(messages) or None,
+            tools=self._news(node, operation.tools),
+            documents=[each.content for each in operation.documents] or None,
+        )
 
     def _result(self, node: Node, after: list[RecordRef]) -> None:
         """Record what the program returned, unless it only wraps the last answer."""
