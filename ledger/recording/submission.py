@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from ledger.records.codec import decode_canonical
 from ledger.records.kinds.base import Contribution, Record
 from ledger.records.kinds.run import Continuation, Seal, Subjects
 from ledger.records.kinds.signing import AgentSignature
+from ledger.records.memory import StagedView
 from ledger.records.rules import check_record
 from ledger.records.stretches import Stretches
 from ledger.records.view import Entry, LogView, describe
@@ -52,10 +53,10 @@ class Submission:
         self._commitments = [stored and commitment(stored) for stored in bodies]
         self.names = [(record.run, record.name) for record in self.records if record.name]  # to prefetch
 
-    def add_to(self, builder: Builder) -> list[Entry | None]:
+    def add_to(self, builder: Builder, checked: Container[bytes] = ()) -> list[Entry | None]:
         """Add the leaves, or find those that are there. A signature over none but such repeats gives None.
 
-        Whether the sender may add them is for the caller to say.
+        Whether the sender may add them is for the caller to say. `checked` has leaves whose signatures are valid.
         """
         view, unsigned = builder.view, Stretches()
         entries: list[Entry | None] = []
@@ -75,7 +76,7 @@ class Submission:
                     view.add(entry, check_record(view, record), stored)
                     unsigned.follow(entry)
                 elif type(record) is AgentSignature:
-                    entry = self._add_signature(builder, Entry(view.size, digest, leaf, record), record, unsigned)
+                    entry = _add_signature(view, Entry(view.size, digest, leaf, record), record, unsigned, checked)
                 elif isinstance(record, COMPLETED):
                     entry = builder.add(_as_draft(record, stored))
                 else:
@@ -90,17 +91,18 @@ class Submission:
         builder.sign()
         return entries
 
-    def _add_signature(
-        self, builder: Builder, entry: Entry, signature: AgentSignature, unsigned: Stretches
-    ) -> Entry | None:
-        if (signature.run, signature.agent) not in unsigned.waiting:
-            return None
-        view = builder.view
-        check_record(view, signature)
-        unsigned.follow(entry)
+
+def _add_signature(
+    view: StagedView, entry: Entry, signature: AgentSignature, unsigned: Stretches, checked: Container[bytes]
+) -> Entry | None:
+    if (signature.run, signature.agent) not in unsigned.waiting:
+        return None
+    check_record(view, signature)
+    unsigned.follow(entry)
+    if entry.leaf not in checked:
         signature.check_signature(view.origin)
-        view.add(entry, (), None)
-        return entry
+    view.add(entry, (), None)
+    return entry
 
 
 def is_completion(made: Record, sent: Record) -> bool:

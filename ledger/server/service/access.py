@@ -93,8 +93,8 @@ def check_allowed(grant: Grant, records: Iterable[Record]) -> None:
 
 
 def _objection(grant: Grant, record: Record) -> str | None:
-    agent = record.agent
-    if (record.name in _RESERVED and type(record) is not _RESERVED[record.name]) or _RAW_SPANS.match(record.name):
+    agent, name = record.agent, record.name
+    if (name in _RESERVED and type(record) is not _RESERVED[name]) or ("wait" in name and _RAW_SPANS.match(name)):
         return "that name is reserved"
     if isinstance(record, Contribution):
         if agent in grant.agents or ((record.imported or agent is None) and grant.may_name(agent)):

@@ -18,6 +18,7 @@ from ledger.errors import ConflictError, ForbiddenError, InputError, LedgerError
 from ledger.limits import MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_UPLOAD_SECONDS
 from ledger.server.service import reading, searching, traces, verdicts, writing
 from ledger.server.service.access import Admissions, token_in
+from ledger.server.service.checker import Checker
 from ledger.server.service.endpoint import TEXT, Call, Endpoint, Query, as_problem, require
 from ledger.server.service.intake import HAS_ARRIVED, Intake, Share
 from ledger.server.service.metrics import Metrics
@@ -48,6 +49,7 @@ class Service:
         self._ledger = ledger
         self._admissions = Admissions(engine_of(ledger))
         self.intake = Intake(max_request_bytes, max_requests, upload_seconds)
+        self.checker = Checker(ledger.origin)
         self._metrics = Metrics(ledger, self.intake)
         self.endpoints = [
             *writing.ENDPOINTS,
@@ -73,6 +75,7 @@ class Service:
             await send({"type": "lifespan.startup.complete"})
             await receive()
             self.intake.close()
+            self.checker.close()
             await send({"type": "lifespan.shutdown.complete"})
         if scope["type"] != "http":
             return
@@ -90,7 +93,8 @@ class Service:
                 require(grant, endpoint.access)
                 token, query = token_in(headers[b"authorization"]), _parse_query(scope["query_string"], endpoint.query)
                 share = Share(self.intake, id_of(token), writes=endpoint.is_awaited)
-                call = Call(self._ledger, token, grant, share, path, query, _media_type(headers), b"")
+                checker = self.checker if self.intake.requests > 1 else None
+                call = Call(self._ledger, token, grant, share, path, query, _media_type(headers), b"", checker)
                 if endpoint.takes:
                     call.body = await share.read(headers, receive, HAS_ARRIVED in scope.get("state", ()))
                     await self._grant(headers)  # it may have been revoked during the upload

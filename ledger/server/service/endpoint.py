@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from ledger.api.ledger import Ledger, engine_of
 from ledger.engine.engine import Engine
 from ledger.errors import ForbiddenError, InputError
+from ledger.server.service.checker import Checker
 from ledger.server.service.intake import Share
 from ledger.server.service.values import json_values
 from ledger.wire import JSON, MSGPACK, Grant, Problem
@@ -59,6 +60,7 @@ class Call:
     query: Any
     media_type: str
     body: bytes
+    checker: Checker | None = None  # only while other requests are under way, or it could not be in time
 
     @property
     def engine(self) -> Engine:

@@ -16,6 +16,7 @@ from ledger.recording.builder import Builder
 from ledger.recording.group_commit import Job
 from ledger.recording.handle import Handle
 from ledger.recording.submission import Submission
+from ledger.records.kinds.signing import AgentSignature
 from ledger.records.view import Entry
 from ledger.server.service.access import check_allowed
 from ledger.server.service.endpoint import Call, Endpoint, Query, data
@@ -62,13 +63,16 @@ async def append_records(call: Call) -> Appended:
         return request, submission
 
     request, submission = await _in_proportion(call, read)
+    if call.checker and len(call.body) <= _SMALL_BYTES:
+        pairs = zip(request.leaves, submission.records, strict=True)
+        call.checker.offer([leaf for leaf, record in pairs if type(record) is AgentSignature])
     await settle_traces(call, submission.records)
     entries: Sequence[Entry | None] = ()
 
     def work(builder: Builder) -> list[Entry]:
         nonlocal entries
         submission.bodies = guard_leaves(call, builder, submission.records, request.bodies)
-        entries = submission.add_to(builder)
+        entries = submission.add_to(builder, call.checker or ())
         # The commit keeps the paths of what is returned, and a consistency proof runs along the last old leaf's.
         last_seen = builder.view.entry(request.since - 1) if request.since else None
         return [entry for entry in (*entries, last_seen) if entry]
