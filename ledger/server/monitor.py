@@ -14,6 +14,7 @@ import logging
 import os
 import time
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 
 from ledger.errors import ClosedError, LedgerError, StorageError, VerificationError
@@ -30,7 +31,7 @@ from ledger.util.files import PathLike, make_folder, storage_errors, write_atomi
 from ledger.util.locks import Mutex
 from ledger.verified.cache import Cache
 from ledger.verify.audit.audit import Audit, AuditState
-from ledger.verify.audit.chunks import BrokenRuleError, check_chunks
+from ledger.verify.audit.chunks import GROUP, BrokenRuleError, Checked, Hashes, check_chunks, check_leaves
 from ledger.verify.key_chain import LogKeyChain
 from ledger.verify.statement import AddLeaves, Statement
 from ledger.verify.trust import EarlierAudit, Keys, Trust
@@ -72,23 +73,25 @@ class _Reading:
         kept = AuditState.load(earlier.packed if earlier else b"", self._leaves, trust)
         self.audit = Audit(self._leaves, self._vouched.origin, trust, kept, ())
         self._kept_size = self._packed_size = self.audit.view.size
-        self._read()
+        for chunk in check_chunks(self._leaves, self.audit.span(self._leaves.size)):
+            self._take(chunk)
         if self.audit.view.catalogue.hashes.root != self._vouched.root:
             raise StorageError(f"the leaves beside {self._file} are not those that it signs")
 
-    def _read(self) -> None:
-        for chunk in check_chunks(self._leaves, self.audit.span(self._leaves.size)):
-            self.audit.take(chunk)
-            if self._has_grown_since(self._packed_size):  # a long first reading meets no checkpoint to keep it at
-                self._packed_size = self.audit.view.pack().hashes.size
+    def _take(self, chunk: Checked) -> None:
+        self.audit.take(chunk)
+        if self._has_grown_since(self._packed_size):  # a long first reading meets no checkpoint to keep it at
+            self._packed_size = self.audit.view.pack().hashes.size
 
     def _has_grown_since(self, earlier: int) -> bool:
         return (size := self.audit.view.size) - earlier >= max(_KEEP_EVERY, size // 8)
 
-    def add(self, leaves: list[bytes]) -> None:
-        """Take leaves that the log's key has signed for. Raises BrokenRuleError."""
+    def add(self, leaves: list[bytes], ids: list[bytes], tree: Hashes) -> None:
+        """Take leaves that the log's key has signed for, and the tree that they make. Raises BrokenRuleError."""
+        view = self.audit.view
         self._leaves.append(leaves)
-        self._read()
+        records, states = check_leaves(view.origin, view.size, leaves, repeat(None))
+        self._take(Checked(leaves, ids, records, Hashes(tree.roots[view.size // GROUP :], tree.tail), states))
 
     def vouch(self, signed: bytes, key_chain: LogKeyChain) -> Statement:
         """Return the statement on the checkpoint that all leaves so far come to, once that is durable."""
@@ -154,7 +157,7 @@ class Monitor:
         # It is out of the table while it is in use, so that no failure can leave a half-changed one there.
         reading = self._readings.pop(origin, None) or self._open(folder, origin)
         try:
-            reply = _refusal(reading.audit, request, key_chain) or self._read(reading, request, key_chain)
+            reply = self._read(reading, request, key_chain)
             self._readings[origin] = reading
             return reply
         except _RetiredKeyError as error:
@@ -175,9 +178,26 @@ class Monitor:
             raise StorageError(f"the monitor's own copy in {folder} is damaged, and not the log: {error}") from None
 
     def _read(self, reading: _Reading, request: AddLeaves, key_chain: LogKeyChain) -> Reply:
-        reading.add(request.leaves)
-        if (size := reading.audit.view.size) < key_chain.checkpoint.size:
-            return _reply(202, size)
+        """Turn away leaves unless the log's present key has signed for them, or anyone could have the log refused."""
+        view, checkpoint = reading.audit.view, key_chain.checkpoint
+        if request.start != view.size or checkpoint.size < request.start:
+            return _reply(409, view.size)
+        ids = list(map(leaf_hash, request.leaves))
+        tree = view.catalogue.hashes.extended(ids)
+        try:
+            check_extends(Checkpoint(checkpoint.origin, tree.size, tree.root), checkpoint, request.path)
+        except VerificationError as error:
+            # With the one in the log's folder, it may be all the evidence of a fork that anyone has.
+            _logger.warning("refused the signed checkpoint %.4000r: %s", request.checkpoint.decode(), error)
+            return _reply(422, error)
+        try:
+            key_chain.check_followed(log_key_history(view))
+        except VerificationError as error:
+            return _reply(403, error)
+        if ids:
+            reading.add(request.leaves, ids, tree)
+        if view.size < checkpoint.size:
+            return _reply(202, view.size)
         return 200, sign_note(reading.vouch(request.checkpoint, key_chain).text, self.key, self._home.signer)
 
     def close(self) -> None:
@@ -188,25 +208,6 @@ class Monitor:
         while self._readings:
             self._readings.popitem()[1].close()
         self._home.close()
-
-
-def _refusal(audit: Audit, request: AddLeaves, key_chain: LogKeyChain) -> Reply | None:
-    """Turn away leaves unless the log's present key has signed for them, or anyone could have the log refused."""
-    checkpoint = key_chain.checkpoint
-    if request.start != audit.view.size or checkpoint.size < request.start:
-        return _reply(409, audit.view.size)
-    hashes = audit.view.catalogue.hashes.extended(list(map(leaf_hash, request.leaves)))
-    try:
-        check_extends(Checkpoint(checkpoint.origin, hashes.size, hashes.root), checkpoint, request.path)
-    except VerificationError as error:
-        # With the one in the log's folder, it may be all the evidence of a fork that anyone has.
-        _logger.warning("refused the signed checkpoint %.4000r: %s", request.checkpoint.decode(), error)
-        return _reply(422, error)
-    try:
-        key_chain.check_followed(log_key_history(audit.view))
-    except VerificationError as error:
-        return _reply(403, error)
-    return None
 
 
 class _Handler(Handler):
