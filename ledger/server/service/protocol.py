@@ -64,8 +64,9 @@ class LimitedHttp(HttpToolsProtocol):
         if self._is_idle:
             self._is_idle = False
             self._connections.wait_for(self._peer, self._seconds)
-        while data and not self._is_pipelined and not self.transport.is_closing():
-            part, data = data[: self._allowance], data[self._allowance :]
+        rest: Any = memoryview(data)
+        while rest and not self._is_pipelined and not self.transport.is_closing():
+            part, rest = rest[: self._allowance], rest[self._allowance :]
             self._allowance -= len(part)
             super().data_received(part)
             if not self._allowance:
