@@ -4,7 +4,7 @@ MODULES = [
     "verify/**/*.py",
     "api/verify_path.py",
     "verified/*.py",
-    *(f"client/{name}.py" for name in ("history", "view", "writer")),
+    *(f"client/{name}.py" for name in ("calls", "history", "view", "writer")),
     *(f"server/{name}.py" for name in ("leaves", "monitor")),
     "tlog/*.py",
     "store/segment.py",
@@ -17,6 +17,7 @@ MODULES = [
 
 # Functions in those modules that only a writer calls.
 WRITERS = {"check_json", "pack_body", "prove_inclusion", "prove_consistency", "prove_subset", "sign_note", "cosign"}
+WRITERS |= {"add_all", "_list_again", "_write", "_attempt"}
 
 # Functions that answer where others raise. Each early return in them is a check, as is each side of an and/or.
 JUDGES = {
@@ -46,7 +47,7 @@ JUDGES = {
     ),
     *("Survey._state", "Survey._mark", "Survey._check_binding"),
     *("judge", "_conclude", "_decide", "_verdict", "_directive"),
-    *("_is_signed", "overruled", "not_withdrawn", "_by_bare_name", "_after_statement", "Source.warnings"),
+    *("_is_signed", "overruled", "not_withdrawn", "_by_bare_name", "_after_statement", "Source.warnings", "_is_about"),
 }
 
 # Functions that look as if they refuse, but return an answer or a generator. Calling one is no check.
@@ -69,7 +70,7 @@ NOTES = (
 TESTS = [
     *(f"tests/{name}" for name in ("anchors", "argument", "attribution", "cli", "export", "format", "monitor")),
     *(f"tests/{name}" for name in ("recording", "records", "retention", "store/test_folder.py", "tlog", "verify")),
-    *(f"tests/server/test_{name}.py" for name in ("client", "faults")),
+    *(f"tests/server/test_{name}.py" for name in ("client", "faults", "wrong_answers")),
 ]
 
 # By a check's name, why no input reaches it.
