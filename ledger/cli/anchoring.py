@@ -6,7 +6,8 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 from msgspec import to_builtins
@@ -55,16 +56,7 @@ def _print_round(outcome: Anchored | LedgerError, as_json: bool) -> None:
 @click.option("--every", metavar="TIME", help="Go on at this interval, such as 30s or 5m, until stopped.")
 @click.option("--timeout", default="10s", show_default=True, metavar="TIME", help="How long to wait for an answer.")
 @json_option
-def anchor_command(
-    address: str,
-    policy: str | None,
-    tsa: tuple[str, ...],
-    time_roots: tuple[str, ...],
-    monitor: tuple[str, ...],
-    every: str | None,
-    timeout: str,
-    as_json: bool,
-) -> int:
+def anchor_command(address: str, policy: str | None, every: str | None, as_json: bool, **options: Any) -> int:
     """Get the log cosigned by witnesses, stamped with the time, or read by a monitor.
 
     Exits with 3 if the quorum, an authority or a monitor did not answer. Exits with 1 if one of them has seen another
@@ -72,20 +64,12 @@ def anchor_command(
     """
     ledger = open_ledger(address, signing=False)
     if every is None:
-        done = ledger.anchor(policy, tsa=tsa, time_roots=time_roots, monitor=monitor, timeout=timeout)
+        done = ledger.anchor(policy, **options)
         _print_round(done, as_json)
         return EXIT_NOT_VERIFIED if done.conflict else 0 if done.complete else EXIT_COULD_NOT_RUN
     with _until_stopped():
-        anchoring = ledger.keep_anchored(
-            policy,
-            every=every,
-            tsa=tsa,
-            time_roots=time_roots,
-            monitor=monitor,
-            timeout=timeout,
-            report=lambda outcome: _print_round(outcome, as_json),
-        )
-        with anchoring:
+        report = partial(_print_round, as_json=as_json)
+        with ledger.keep_anchored(policy, every=every, report=report, **options) as anchoring:
             anchoring.wait()
         return EXIT_COULD_NOT_RUN  # the thread ended by itself
     return 0

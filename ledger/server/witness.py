@@ -36,13 +36,10 @@ class Witness:
         self._home = Home(folder, "witness", name)
         self.folder, self.key = self._home.folder, self._home.key
 
-    def _file(self, origin_hash: str) -> Path:
-        return self._home.logs / origin_hash
-
     def cosigned(self, origin_hash: str) -> bytes | None:
         """Return the checkpoint last cosigned for the origin with this hash."""
         with storage_errors("read the witness's state"), suppress(FileNotFoundError):
-            return self._file(origin_hash).read_bytes()
+            return (self._home.logs / origin_hash).read_bytes()
         return None
 
     def _latest(self, origin: str) -> Checkpoint | None:
@@ -59,7 +56,7 @@ class Witness:
             signatures = Note.parse(AddCheckpoint.parse(body).checkpoint).claims(self.logs[decided.origin])
             checked = b"".join(signature_line(key, value) for key, value in dict(signatures).items())
             with storage_errors("store the witness's state"):
-                write_atomic(self._file(hash_of(decided.origin)), decided.text + b"\n" + checked + line)
+                write_atomic(self._home.logs / hash_of(decided.origin), decided.text + b"\n" + checked + line)
             return line
 
     def close(self) -> None:
