@@ -24,6 +24,7 @@ def contents(source):
 
 def test_a_backup_beside_a_writer_is_a_prefix_of_the_log(ledger, elsewhere, monkeypatch):
     monkeypatch.setattr(packs, "PACK_BYTES", 500_000)
+    monkeypatch.setattr("ledger.store.local.lmdb._READ_BETWEEN_REMAPS", 100)  # which must not end the backup's read
     record_loan(ledger)
     agent, busy, stop = ledger.run("busy").agent("a"), threading.Event(), threading.Event()
 
