@@ -207,11 +207,11 @@ def check_indexed(snapshot: Snapshot, texts: Collection[str] | None) -> None:
 
     With None it must find every record. This searches the bytes of the leaves, which is quicker than decoding them.
     """
-    if texts is None or "subjects" in texts:
-        for key, value in scan(snapshot.reader, SUMMARY).items():
-            _check_summary(snapshot, key, value)
+    unchecked = scan(snapshot.reader, SUMMARY) if texts is None or "subjects" in texts else {}
     spellings = [msgspec.json.encode(text) for text in texts or ()]  # leaves are canonical, so there is one of each
     for first, leaves in _chunks(snapshot):
+        for key in unchecked.keys() & map(summary_key, range(first // WIDTH, (first + len(leaves)) // WIDTH)):
+            _check_summary(snapshot, key, unchecked.pop(key))  # now, while its block is at hand
         if texts is None:
             slots = list(range(len(leaves)))
         else:
@@ -221,6 +221,8 @@ def check_indexed(snapshot: Snapshot, texts: Collection[str] | None) -> None:
         records = _decode([leaves[slot] for slot in slots])
         if _differing(snapshot.reader, _keys_of(snapshot.reader, [first + slot for slot in slots], records)):
             raise damaged(f"it lacks a record from {first} on")
+    for key, value in unchecked.items():
+        _check_summary(snapshot, key, value)
 
 
 def rebuild_index(txn: Transaction, snapshot: Snapshot) -> int:
