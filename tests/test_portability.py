@@ -101,7 +101,8 @@ from ledger.verify.audit import workers
 
 folder, key, out = sys.argv[1:]
 workers.usable_cores = lambda: 2
-workers.check_chunks = None  # so the workers must start
+workers._CAN_POLL, workers.check_chunk, start = False, None, workers._start  # so the workers must do it all
+workers._start = lambda *given: [worker for worker in start(*given) if not worker.listener.join()]
 for verify, name in ((verify_proof, "proof"), (verify_path, "export")):
     verified = verify(f"{folder}/{name}", key, state=f"{out}/state")
     make_report(verified).save(f"{out}/{name}.html")

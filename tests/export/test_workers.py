@@ -11,7 +11,7 @@ from ledger.verify.audit.chunks import CHUNK, IndexRange
 from ledger.verify.export.read import ExportSource
 from tests.export.helpers import fill
 
-SIZE = 3 * CHUNK + 1  # the least for two workers
+SIZE = 3 * CHUNK + 1  # the least for two cores
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +25,47 @@ def source(tmp_path_factory):
             return ExportSource(folder / "export"), IndexRange("example.com/test", 0, ledger.size, [])
 
 
-def test_workers_that_start_do_all_the_work(source):
+@pytest.fixture
+def ready(monkeypatch):
+    """The audit begins only once its workers are ready."""
+
+    def start(*arguments, real=workers._start):
+        started = real(*arguments)
+        for worker in started:
+            worker.listener.join()
+        return started
+
+    monkeypatch.setattr(workers, "_start", start)
+
+
+def test_where_pipes_cannot_be_polled_the_workers_do_all_the_work(source, ready, monkeypatch):
     alone = list(workers.checked_chunks(*source, cores=1))
-    with mock.patch.object(workers, "check_chunks", side_effect=AssertionError):
+    monkeypatch.setattr(workers, "_CAN_POLL", False)
+    with mock.patch.object(workers, "check_chunk", side_effect=AssertionError):
         assert list(workers.checked_chunks(*source, cores=2)) == alone
+
+
+def test_the_audit_checks_later_chunks_while_it_waits(source, ready, monkeypatch):
+    alone = list(workers.checked_chunks(*source, cores=1))
+    monkeypatch.setattr(workers._Worker, "is_busy", lambda _: True)
+    with mock.patch.object(workers, "check_chunk", wraps=workers.check_chunk) as here:
+        assert list(workers.checked_chunks(*source, cores=2)) == alone
+    assert [call.args[2] for call in here.call_args_list] == [2, 3]
+
+
+def test_a_fault_that_is_found_early_is_raised_in_its_turn(source, ready, monkeypatch):
+    monkeypatch.setattr(workers._Worker, "is_busy", lambda _: True)
+    monkeypatch.setattr(workers, "check_chunk", mock.Mock(side_effect=VerificationError("later")))
+    chunks = workers.checked_chunks(*source, cores=2)
+    assert len(next(chunks).leaves) == len(next(chunks).leaves) == CHUNK
+    with pytest.raises(VerificationError, match="later"):
+        next(chunks)
+
+
+def test_a_workers_fault_is_raised(source, ready, monkeypatch):
+    monkeypatch.setattr(workers, "_CAN_POLL", False)
+    with pytest.raises(VerificationError, match="signature"):
+        list(workers.checked_chunks(source[0], IndexRange("another origin", 0, SIZE, []), cores=2))
 
 
 @pytest.mark.parametrize("script", ["exit 2", "exit 0", "echo usage: host", "exec sleep 60", None])
@@ -37,7 +74,6 @@ def test_the_audit_goes_on_alone_if_the_executable_is_not_python(source, tmp_pat
         (tmp_path / "host").write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "host").chmod(0o700)
     monkeypatch.setattr(sys, "executable", str(tmp_path / "host"))
-    monkeypatch.setattr(workers, "_START_SECONDS", 0.2)
     assert list(workers.checked_chunks(*source, cores=2)) == list(workers.checked_chunks(*source, cores=1))
     with pytest.raises(VerificationError, match="signature"):
         list(workers.checked_chunks(source[0], IndexRange("another origin", 0, SIZE, []), cores=2))
@@ -55,6 +91,7 @@ class TooLarge:
         return bytearray, (sys.maxsize // 2,)
 
 
-def test_a_worker_without_memory_decides_nothing():
+def test_a_worker_without_memory_decides_nothing(ready, monkeypatch):
+    monkeypatch.setattr(workers, "_CAN_POLL", False)
     with pytest.raises(StorageError, match="MemoryError"):
         list(workers.checked_chunks(TooLarge(), IndexRange("example.com/test", 0, SIZE, []), cores=2))

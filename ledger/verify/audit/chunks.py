@@ -75,18 +75,18 @@ def read_leaves(source: LogSource, start: int, stop: int) -> list[bytes]:
     return leaves
 
 
-def check_chunks(source: LogSource, span: IndexRange, first: int = 0, step: int = 1) -> Iterator[Checked]:
-    for number in span.chunks[first::step]:
-        start, stop = max(number * CHUNK, span.start), min((number + 1) * CHUNK, span.stop)
-        yield _check_chunk(source, span.origin, start, stop, span.before if start == span.start else [])
+def check_chunks(source: LogSource, span: IndexRange) -> Iterator[Checked]:
+    return (check_chunk(source, span, number) for number in span.chunks)
 
 
-def _check_chunk(source: LogSource, origin: str, start: int, stop: int, before: list[bytes]) -> Checked:
+def check_chunk(source: LogSource, span: IndexRange, number: int) -> Checked:
+    start, stop = max(number * CHUNK, span.start), min((number + 1) * CHUNK, span.stop)
+    before = span.before if start == span.start else []
     leaves = read_leaves(source, start, stop)
     ids = list(map(leaf_hash, leaves))
     row = before + ids
     roots = check_tree(source, row, 0, start - len(before), GROUP_HEIGHT)
-    records, states = check_leaves(origin, start, leaves, source.bodies(start, stop))
+    records, states = check_leaves(span.origin, start, leaves, source.bodies(start, stop))
     return Checked(leaves, ids, records, Hashes(roots, row[len(roots) * GROUP :]), states)
 
 

@@ -1,4 +1,4 @@
-"""Runs `check_chunks` on all cores, or in this process if the workers cannot start.
+"""Runs `check_chunk` on all cores: in workers, and in this process whenever it would otherwise wait for them.
 
 The workers are fresh interpreters: forking a threaded host is unsafe, and multiprocessing's other methods would run
 the host's main module again.
@@ -6,10 +6,12 @@ the host's main module again.
 
 import os
 import pickle
+import selectors
 import signal
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import Generator
 from contextlib import ExitStack, suppress
 
@@ -17,14 +19,16 @@ import msgspec
 
 from ledger.errors import LedgerError, StorageError, VerificationError
 from ledger.limits import MiB
-from ledger.verify.audit.chunks import Checked, IndexRange, check_chunks
+from ledger.verify.audit.chunks import Checked, IndexRange, check_chunk
 from ledger.verify.audit.source import LogSource
 
 _CHUNKS_FOR_A_WORKER = 2  # with fewer, starting it costs more than it saves
 _LENGTH_BYTES = 4  # before each reply
 _PIPE_BYTES = MiB  # room for a few replies, and the most that Linux gives any user
 _READY = b"ready"  # a worker's first words, before it has touched the log
-_START_SECONDS = 10.0
+_ASKED_AHEAD = 2  # chunks that a worker owes, so that it has the next one at hand
+_DONE_AHEAD = 3  # chunks that this process checks while it waits for one
+_CAN_POLL = sys.platform != "win32"  # where pipes cannot be polled, this process helps only until the workers are ready
 _STOPPED_FROM_OUTSIDE = [each for each in signal.Signals if each.name in ("SIGKILL", "SIGTERM")]
 
 
@@ -39,53 +43,91 @@ def usable_cores() -> int:
 
 
 def checked_chunks(source: LogSource, span: IndexRange, cores: int | None) -> Generator[Checked, None, None]:
-    """Yield each chunk's result in order."""
-    chunks = len(span.chunks)
-    count = min(cores or usable_cores(), chunks // _CHUNKS_FOR_A_WORKER)
+    """Yield each chunk's result in order. Helping, in place of one more worker, saves a tenth on two cores."""
+    cores = min(cores or usable_cores(), len(span.chunks) // _CHUNKS_FOR_A_WORKER)
+    left = deque(span.chunks)
+    due: deque[_Worker | Checked | LedgerError] = deque()  # for each of the next chunks, who has it or what it gave
+
+    def hand_out() -> None:
+        for worker in workers:
+            while left and worker.is_ready and worker.owed < _ASKED_AHEAD:
+                worker.ask(left.popleft())
+                due.append(worker)
+
+    def would_wait() -> bool:
+        has_room = len(due) < len(workers) * _ASKED_AHEAD + _DONE_AHEAD
+        return not due or (has_room and isinstance(due[0], _Worker) and due[0].is_busy())
+
     with ExitStack() as stack:
-        if count > 1 and (workers := _start(count, stack)):
-            for number, worker in enumerate(workers):
-                assert worker.stdin is not None
-                with suppress(BrokenPipeError), worker.stdin:  # `_receive` says why it died
-                    worker.stdin.write(pickle.dumps((source, span, number, count)))
-            for chunk in range(chunks):
-                yield _receive(workers[chunk % count])
-            return
-    yield from check_chunks(source, span)
+        workers = _start(cores - 1 if _CAN_POLL else cores, (source, span), stack) if cores > 1 else []
+        while left or due:
+            hand_out()
+            if left and would_wait():
+                try:
+                    due.append(check_chunk(source, span, left.popleft()))
+                except LedgerError as error:  # it is raised in its turn, so that the first fault is the one named
+                    due.append(error)
+            elif isinstance(first := due.popleft(), LedgerError):
+                raise first
+            else:
+                checked = first.receive() if isinstance(first, _Worker) else first
+                hand_out()
+                yield checked
 
 
-def _start(count: int, stack: ExitStack) -> "list[subprocess.Popen[bytes]]":
-    """Return workers that end with `stack`, or none unless all say that they are ready.
+class _Worker:
+    """A process that says that it is ready, reads its task, and then replies to each number of a chunk in turn.
 
-    In a host such as uWSGI, `sys.executable` is not Python. In a frozen program it would start that program again.
+    One that never says so gets no work: in a host such as uWSGI, `sys.executable` is not Python.
     """
-    if not sys.executable or getattr(sys, "frozen", False):
+
+    def __init__(self, process: "subprocess.Popen[bytes]", task: tuple[LogSource, IndexRange]) -> None:
+        assert process.stdin is not None and process.stdout is not None
+        self.owed, self.is_ready = 0, False
+        self._process, self._input, self._output = process, process.stdin.fileno(), process.stdout.fileno()
+        self._unsent = pickle.dumps(task)
+        with suppress(ImportError, AttributeError, OSError):  # only Linux can enlarge a pipe
+            import fcntl
+
+            fcntl.fcntl(self._output, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        # The thread may outlive the audit, and so has a descriptor of its own.
+        self.listener = threading.Thread(target=self._listen, args=[os.dup(self._output)], daemon=True)
+        self.listener.start()
+
+    def _listen(self, descriptor: int) -> None:
+        with open(descriptor, "rb", buffering=0) as pipe:
+            self.is_ready = pipe.read(_PIPE_BYTES) == _READY
+
+    def ask(self, number: int) -> None:
+        with suppress(BrokenPipeError):  # `_receive` says why it died
+            _write(self._input, self._unsent, b"%d\n" % number)
+        self._unsent, self.owed = b"", self.owed + 1
+
+    def is_busy(self) -> bool:
+        if not _CAN_POLL:
+            return False
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._output, selectors.EVENT_READ)
+            return not selector.select(0)
+
+    def receive(self) -> Checked:
+        self.owed -= 1
+        return _receive(self._process)
+
+
+def _start(count: int, task: tuple[LogSource, IndexRange], stack: ExitStack) -> list[_Worker]:
+    """Return the workers that could be started. They end with `stack`."""
+    if not sys.executable or getattr(sys, "frozen", False):  # a frozen program would start itself again
         return []
     command = [sys.executable, "-P", "-m", __name__]  # -P keeps the current folder, maybe the evidence, off the path
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     workers = []
-    for _ in range(count):
-        try:
-            worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
-        except OSError:
-            return []
-        workers.append(stack.enter_context(worker))
-        stack.callback(worker.kill)
-    return workers if all(map(_is_ready, workers)) else []
-
-
-def _is_ready(worker: "subprocess.Popen[bytes]") -> bool:
-    assert worker.stdout is not None
-    pipe, heard = worker.stdout.fileno(), []
-    with suppress(ImportError, AttributeError, OSError):  # only Linux can enlarge a pipe
-        import fcntl
-
-        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-    # Windows cannot wait for a pipe with a time limit, but it can for a thread.
-    listener = threading.Thread(target=lambda: heard.append(os.read(pipe, _PIPE_BYTES)), daemon=True)
-    listener.start()
-    listener.join(_START_SECONDS)
-    return heard == [_READY]
+    with suppress(OSError):
+        for _ in range(count):
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+            stack.callback(stack.enter_context(process).kill)
+            workers.append(_Worker(process, task))
+    return workers
 
 
 def _receive(worker: "subprocess.Popen[bytes]") -> Checked:
@@ -103,20 +145,25 @@ def _receive(worker: "subprocess.Popen[bytes]") -> Checked:
     return reply.checked
 
 
+def _write(descriptor: int, *parts: bytes) -> None:
+    with open(descriptor, "wb", closefd=False) as pipe:  # without a buffer, a signal could cut a write short
+        pipe.writelines(parts)
+
+
 def _send(reply: _Reply) -> None:
     packed = msgspec.msgpack.encode(reply)
-    with open(sys.stdout.fileno(), "wb", closefd=False) as pipe:  # PYTHONUNBUFFERED would let a signal cut a write
-        pipe.writelines((len(packed).to_bytes(_LENGTH_BYTES), packed))
+    _write(sys.stdout.fileno(), len(packed).to_bytes(_LENGTH_BYTES), packed)
 
 
 def _work() -> None:
     try:
         os.write(sys.stdout.fileno(), _READY)
-        for checked in check_chunks(*pickle.load(sys.stdin.buffer)):
-            _send(_Reply(checked))
+        source, span = pickle.load(sys.stdin.buffer)
+        for line in sys.stdin.buffer:
+            _send(_Reply(check_chunk(source, span, int(line))))
     except LedgerError as error:
         _send(_Reply(None, str(error), isinstance(error, StorageError)))
-    except (KeyboardInterrupt, BrokenPipeError):  # the audit has ended without this worker
+    except (KeyboardInterrupt, BrokenPipeError, EOFError):  # the audit has ended without this worker
         pass
     except (MemoryError, OSError) as error:
         _send(_Reply(None, f"a process that read the log could not go on: {error!r}", could_not_run=True))
