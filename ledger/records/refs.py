@@ -45,7 +45,7 @@ def related(relation: str, targets: Ref | Iterable[Ref] | None) -> list[tuple[st
     """Pair each of `targets` with `relation`. A lone name or record counts as a list of one."""
     if targets is None:
         return []
-    if type(targets) is list:
+    if type(targets) is list:  # the tests for abstract classes below are slow
         return [(relation, target) for target in targets]
     if isinstance(targets, HandedOut | str | Mapping) or not isinstance(targets, Iterable):
         return [(relation, targets)]

@@ -59,7 +59,9 @@ def check_place(view: LogView, record: Record, is_vacant: bool = False) -> None:
     A writer that has just had a yes from `view.is_vacant` passes it on.
     """
     kind, run, name = type(record), record.run, record.name
-    _check_shape(kind, run, record.agent, record.body is not None, name == SEAL)
+    _check_shape(kind, not run, record.agent, record.body is not None, name == SEAL)
+    if run:
+        _check_run_name(run)
     if record.counted:
         check_link_counts(record)
     if kind is not AgentSignature:  # which may follow the seal that was submitted with its records
@@ -73,11 +75,14 @@ def check_place(view: LogView, record: Record, is_vacant: bool = False) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _check_shape(kind: type[Record], run: str, agent: str | None, has_body: bool, has_seal_name: bool) -> None:
-    if not issubclass(kind, Notice):
-        check_name(run, "run's name")
-    elif run:
-        raise InputError(f"a {kind.kind} record belongs to no run")
+def _check_run_name(run: str) -> None:
+    check_name(run, "run's name")
+
+
+@lru_cache(maxsize=4096)
+def _check_shape(kind: type[Record], has_no_run: bool, agent: str | None, has_body: bool, has_seal_name: bool) -> None:
+    if has_no_run != issubclass(kind, Notice):
+        raise InputError(f"a {kind.kind} record " + ("needs its run's name" if has_no_run else "belongs to no run"))
     if agent is not None:
         if not issubclass(kind, (Contribution, AgentSignature, AgentKey)):  # no key of that agent would vouch for it
             raise InputError(f"a {kind.kind} record is the operator's and names no agent of its own")

@@ -115,7 +115,7 @@ def summaries(snapshot: Snapshot) -> Iterator[tuple[int, BlockSummary]]:
 def _summary_of(snapshot: Snapshot, number: int, records: _Records = ()) -> BlockSummary:
     """With its `records` at hand, a block is read only for the places of its lists."""
     records = records or _decode(snapshot.block(number).leaves)
-    has_lists = any(record.kind == "subjects" for record in records)
+    has_lists = "subjects" in {record.kind for record in records}
     return summarise(records, snapshot.block(number).offsets if has_lists else ())
 
 
