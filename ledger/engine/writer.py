@@ -25,6 +25,8 @@ from ledger.util.locks import REENTERED, Mutex
 
 T = TypeVar("T")
 
+_NAMES_READ_EARLY = 128  # a remote store reads no more as it takes the lock
+
 
 class Commit:
     """Keeps the part of the tree that its receipts need, so that they can be made late, even after closing."""
@@ -102,7 +104,8 @@ class Writer:
 
         `names` are those that the work will look for, which a remote store reads as it takes the lock.
         """
-        wanted = [key for run, name in names for key in (name_key(run, name), name_key(run, SEAL), run_key(run))]
+        first = names[:_NAMES_READ_EARLY]
+        wanted = [key for run, name in first for key in (name_key(run, name), name_key(run, SEAL), run_key(run))]
         return self._mutex.run(self._write, partial(self._commit, work, receipts), wanted)
 
     def submit(self, job: Job) -> Commit:

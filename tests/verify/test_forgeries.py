@@ -103,7 +103,7 @@ FORGERIES = {
     "needs a body": lambda f: f.add(Evidence(**by(name="x"))),
     "has no body": lambda f: f.add(Set(**by(name="x")), "text"),
     "control character": lambda f: evidence(f, "x\n"),
-    "run's name must be text": lambda f: evidence(f, run=""),
+    "needs its run's name": lambda f: evidence(f, run=""),
     "agent's name must be text": lambda f: evidence(f, agent="", imported=True),
     "not canonical": lambda f: f.add(Set(**by(name="x")), leaf=encode(Set(**by(name="x"))) + b" "),
     "does not match its commitment": swapped_body,
