@@ -57,7 +57,7 @@ def read_limited(path: PathLike, limit: int, what: str) -> bytes:
     except OSError as error:
         if os.path.isdir(path):  # Windows reports this as a lack of permission
             raise InputError(f"{os.fspath(path)} is a folder, not a {what}") from None
-        raise StorageError(f"could not read the {what}: {error}") from error
+        raise failed(f"read the {what}", error) from error
     if max(length, len(data)) > limit:
         raise InputError(f"the {what} {os.fspath(path)} is larger than the limit of {limit:,} bytes")
     # A secret of random bytes may start with such a mark, but has hardly any zeros.
@@ -184,6 +184,6 @@ def write_private(path: PathLike, data: bytes) -> None:
         found = os.fstat(file.fileno())
         is_ours = not hasattr(os, "getuid") or found.st_uid == os.getuid()
         if stat.S_ISREG(found.st_mode) and found.st_mode & 0o077 and is_ours:  # a file that was there keeps its mode
-            with suppress(OSError):  # some file systems have no modes
+            with best_effort():  # some file systems have no modes
                 os.chmod(file.fileno() if os.chmod in os.supports_fd else path, 0o600)
         file.write(data)

@@ -19,6 +19,7 @@ import msgspec
 
 from ledger.errors import LedgerError, StorageError, VerificationError
 from ledger.limits import MiB
+from ledger.util.files import best_effort
 from ledger.verify.audit.chunks import Checked, IndexRange, check_chunk
 from ledger.verify.audit.source import LogSource
 
@@ -122,7 +123,7 @@ def _start(count: int, task: tuple[LogSource, IndexRange], stack: ExitStack) -> 
     command = [sys.executable, "-P", "-m", __name__]  # -P keeps the current folder, maybe the evidence, off the path
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     workers = []
-    with suppress(OSError):
+    with best_effort():
         for _ in range(count):
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
             stack.callback(stack.enter_context(process).kill)

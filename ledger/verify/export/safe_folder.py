@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import BinaryIO
 
 from ledger.errors import StorageError, VerificationError
+from ledger.util.files import pass_time_limit
 
 MAX_FOLDER_DEPTH = 12  # the longest path of a tile has 10 parts
 
@@ -67,6 +68,7 @@ class Confined:
         except FileNotFoundError:
             return None
         except OSError as error:
+            pass_time_limit(error)
             if error.errno not in (errno.ELOOP, errno.ENOTDIR):
                 raise StorageError(f"could not read {path} in {self.root}: {error.strerror}") from error
         raise VerificationError(f"{path} is not a plain file in the export's own folders; links are not followed")
@@ -98,7 +100,8 @@ class Confined:
                     if enter:
                         yield from self.walk(path + "/")
                     yield path, enter
-        except OSError:  # a folder that cannot be listed counts as a file of unknown content
+        except OSError as error:  # a folder that cannot be listed counts as a file of unknown content
+            pass_time_limit(error)
             yield under or ".", False
 
 
