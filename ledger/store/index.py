@@ -119,10 +119,6 @@ def _summary_of(snapshot: Snapshot, number: int, records: _Records = ()) -> Bloc
     return summarise(records, snapshot.block(number).offsets if has_lists else ())
 
 
-def _summaries_due(snapshot: Snapshot) -> Items:
-    return summary_items((number, _summary_of(snapshot, number)) for number in range(snapshot.size // WIDTH))
-
-
 def _check_summary(snapshot: Snapshot, key: bytes, value: bytes, records: _Records = ()) -> None:
     number = int.from_bytes(key[1:])
     if number >= snapshot.size // WIDTH:
@@ -237,7 +233,8 @@ def rebuild_index(txn: Transaction, snapshot: Snapshot) -> int:
     for items in _stored(snapshot):
         txn.put_many(extra := {key: VOID for key in items if hash(key) not in due})
         mended += len(extra)
-    stored, right = scan(txn, SUMMARY), _summaries_due(snapshot)
+    stored = scan(txn, SUMMARY)
+    right = summary_items((number, _summary_of(snapshot, number)) for number in range(snapshot.size // WIDTH))
     txn.put_many(wrong := dict.fromkeys(stored.keys() - right.keys(), VOID) | dict(right.items() - stored.items()))
     txn.commit()
     return mended + len(wrong)

@@ -28,14 +28,10 @@ def retry_if_erased(backend: Backend, view: Callable[[], StoredView], check: Cal
     try:
         return check(first)
     except VerificationError:
-        if not removed_since(backend, first.size):
+        backend.refresh()
+        if all(int.from_bytes(notice) < first.size for notice in scan(backend, REMOVED).values()):
             raise
     return backend.maintain(lambda: check(view()))
-
-
-def removed_since(backend: Backend, size: int) -> bool:
-    backend.refresh()
-    return any(int.from_bytes(notice) >= size for notice in scan(backend, REMOVED).values())
 
 
 def _reopen(address: str, checkpoint: bytes) -> StoredSource:

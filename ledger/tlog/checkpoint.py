@@ -62,20 +62,18 @@ class Checkpoint(msgspec.Struct, frozen=True):
         return cls.parse(Note.parse(raw_note).text)
 
 
-def open_checkpoint(raw: bytes, keys: Iterable[VerifierKey], origin: str | None = None) -> Checkpoint:
+def open_checkpoint(raw: bytes, keys: Iterable[VerifierKey]) -> Checkpoint:
     """Return the checkpoint that one of the log keys in `keys` signed, or raise VerificationError.
 
-    A key speaks only for the origin that is its name. For a log that is named otherwise give `origin`: every key is
-    then trusted for that origin alone. A witness key never counts as the log's.
+    A key speaks only for the origin that is its name. A witness key never counts as the log's.
     """
-    return open_parsed_checkpoint(Note.parse(raw), keys, origin)
+    return open_parsed_checkpoint(Note.parse(raw), keys)
 
 
-def open_parsed_checkpoint(note: Note, keys: Iterable[VerifierKey], origin: str | None = None) -> Checkpoint:
+def open_parsed_checkpoint(note: Note, keys: Iterable[VerifierKey]) -> Checkpoint:
     """Do as `open_checkpoint`, for a caller that also needs the note's other signatures."""
-    signers = check_signatures(note, keys)
+    trusted = [key.name for key in check_signatures(note, keys)]
     checkpoint = Checkpoint.parse(note.text)
-    trusted = [key.name for key in signers] if origin is None else [origin]
     if checkpoint.origin not in trusted:
         raise VerificationError(
             f"the checkpoint is for the log {checkpoint.origin!r}, but its key is trusted for {trusted[0]!r}"

@@ -60,20 +60,16 @@ def parse_path(path: str) -> Tile | Bundle:
     raise InputError(f"{path!r} is not the path of a tile or an entry bundle")
 
 
-def tiles_for(size: int, old_size: int = 0) -> Iterator[Tile]:
-    """Yield the tiles that a tree of `size` needs and one of `old_size` did not, lowest level first."""
-    level = 0
-    while size > old_size:
-        for index, width in _spans(size, old_size):
-            yield Tile(level, index, width)
-        level, size, old_size = level + 1, size >> TILE_HEIGHT, old_size >> TILE_HEIGHT
+def tiles_for(size: int) -> Iterator[Tile]:
+    """Yield the tiles of a tree of `size`, lowest level first."""
+    for level, shift in enumerate(range(0, size.bit_length(), TILE_HEIGHT)):
+        for bundle in bundles_for(size >> shift):
+            yield Tile(level, bundle.index, bundle.width)
 
 
-def bundles_for(size: int, old_size: int = 0) -> Iterator[Bundle]:
-    """Yield the bundles that a tree of `size` needs and one of `old_size` did not."""
-    if size > old_size:
-        for index, width in _spans(size, old_size):
-            yield Bundle(index, width)
+def bundles_for(size: int) -> Iterator[Bundle]:
+    for start in range(0, size, TILE_WIDTH):
+        yield Bundle(start // TILE_WIDTH, min(TILE_WIDTH, size - start))
 
 
 def hash_tile(tile: Tile, read: NodeReader) -> bytes:
@@ -153,15 +149,6 @@ def _load_tile(tile: Tile, fetch: Fetch) -> NodeReader:
     if len(raw) != found.width * HASH_SIZE:
         raise VerificationError(f"{found.path} is {len(raw)} bytes long, not {found.width * HASH_SIZE}")
     return memory_reader([raw[at : at + HASH_SIZE] for at in range(0, tile.width * HASH_SIZE, HASH_SIZE)])
-
-
-def _spans(count: int, old_count: int) -> Iterator[tuple[int, int]]:
-    """Yield (index, width) of each file that holds an item from `old_count` up to `count`."""
-    full, rest = divmod(count, TILE_WIDTH)
-    for index in range(old_count // TILE_WIDTH, full):
-        yield index, TILE_WIDTH
-    if rest:
-        yield full, rest
 
 
 def _file_name(index: int, width: int) -> str:

@@ -177,3 +177,23 @@ def test_a_slow_commit_blocks_no_event_loop_and_survives_cancelling(ledger):
 
     asyncio.run(main())
     assert [record.content for record in ledger.records(run="r")] == ["slow", "next"]
+
+
+def test_an_awaitable_batch_cannot_block_the_loop(ledger):
+    for owner in (ledger.aio, ledger.aio.run("r")):
+        with pytest.raises(TypeError, match="context manager"), owner.batch():
+            pass
+
+
+def test_a_writer_sees_the_keys_that_another_changed_since_its_last_commit(ledger, address):
+    agent = ledger.run("r").agent("a")
+    for number in range(3):
+        agent.evidence(number)
+    with Ledger.open(address) as other:
+        other.rotate_agent_key("a")
+        other.rotate_key()
+        agent.evidence("under both new keys")
+        other.revoke_agent_key("a")
+    with pytest.raises(ConflictError, match="revoked"):
+        agent.evidence("too late")
+    assert ledger.verify(ledger.verifier_key, cores=1).count == ledger.size

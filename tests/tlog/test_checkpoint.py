@@ -63,9 +63,6 @@ def test_a_key_speaks_only_for_its_own_origin(log, party, checkpoint_at):
     raw = other.sign(checkpoint_at(3).text)
     with pytest.raises(VerificationError, match="trusted for"):
         open_checkpoint(raw, [log.key, other.key])
-    with pytest.raises(VerificationError, match="trusted for"):
-        open_checkpoint(log.sign(checkpoint_at(3).text), [log.key], origin=other.name)
-    assert open_checkpoint(raw, [other.key], origin=log.name) == checkpoint_at(3)
 
 
 def test_a_witness_key_never_counts_as_the_logs(log, checkpoint_at):

@@ -57,14 +57,6 @@ def test_the_files_that_a_size_needs():
     assert list(bundles_for(300)) == [Bundle(0), Bundle(1, 44)]
 
 
-@pytest.mark.parametrize("files_for", [tiles_for, bundles_for])
-def test_growth_needs_only_the_new_files(files_for):
-    sizes = [0, 1, 255, 256, 257, 300, 512, 65535, 65536, 65537, 70000]
-    for at, old_size in enumerate(sizes):
-        for size in sizes[at:]:
-            assert set(files_for(size, old_size)) == set(files_for(size)) - set(files_for(old_size))
-
-
 def test_a_bundle_holds_entries_of_any_allowed_length():
     entries = [b"", b"x" * MAX_ENTRY_SIZE, b"\0\1", b""]
     assert decode_bundle(encode_bundle(entries), 4) == entries

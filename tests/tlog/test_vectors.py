@@ -91,10 +91,12 @@ def test_the_specifications_example_note(vectors):
 )
 def test_other_logs_checkpoints(name, origin, size, vectors):
     raw, keys = signed_note(vectors, name)
-    assert open_checkpoint(raw, keys, origin).size == size
+    checkpoint = Checkpoint.unverified(raw)
+    assert check_signatures(Note.parse(raw), keys)
+    assert (checkpoint.origin, checkpoint.size) == (origin or keys[0].name, size)
     assert bytes(Note.parse(raw)) == raw
     with pytest.raises(VerificationError, match="not valid"):
-        open_checkpoint(raw.replace(b"\n%d\n" % size, b"\n%d\n" % (size + 1)), keys, origin)
+        open_checkpoint(raw.replace(b"\n%d\n" % size, b"\n%d\n" % (size + 1)), keys)
 
 
 @pytest.mark.parametrize(
