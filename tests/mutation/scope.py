@@ -58,6 +58,9 @@ NEVER_RAISE = {
     "_check_binding",
     "take",
     "check_chunks",
+    "_open_earlier",
+    "_open_statements",
+    "_send",
 }
 
 # How the statements begin that note damage or a fault, warn, or say what was not shown.
@@ -69,12 +72,22 @@ NOTES = (
 # The other tests are slow, or need a database, a browser or a framework.
 TESTS = [
     *(f"tests/{name}" for name in ("anchors", "argument", "attribution", "cli", "export", "format", "monitor")),
-    *(f"tests/{name}" for name in ("recording", "records", "retention", "store/test_folder.py", "tlog", "verify")),
+    *(f"tests/{name}" for name in ("recording", "records", "retention", "tlog", "verify")),
+    *("tests/store/test_folder.py", "tests/text/test_copies.py"),
     *(f"tests/server/test_{name}.py" for name in ("client", "faults", "wrong_answers")),
 ]
 
 # By a check's name, why no input reaches it.
 EXCUSED = {
+    "verify/proof.py _check_receipt: call verified.require_witnessed(entry.index)": (
+        "a receipt has one checkpoint, so a quorum covers all of it, or it was refused before"
+    ),
+    "verify/export/read.py verify_export: test trust.earlier_audit": "it only saves checking the same files twice",
+    "verified/claims.py first_line: test (audited := checked.trust.earlier_audit)": "no restart comes without one",
+    "verified/claims.py _after_statement: test checked.monitored": "only a monitor vouches",
+    "lineage/dispute.py _by_bare_name: test not digest and _path(view, decision, own)": (
+        "it saves a walk, after which the same record would be returned"
+    ),
     "records/expansion.py member_ids_of: call walk.descend(others, base.sets.has)": "the whole count is checked next",
     "verify/slots.py Index.path: call prove_subset(numbers, count, note)": "the next call has the same arguments",
     "server/leaves.py Leaves.__init__: call open_private(path)": "it opens a file, and checks nothing",

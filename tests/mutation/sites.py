@@ -80,6 +80,8 @@ class Switcher(ast.NodeTransformer):
     visit_ClassDef = visit_FunctionDef
 
     def visit_Raise(self, node):
+        if ast.unparse(node) == "raise NotImplementedError":
+            return node
         switch = _fill(f"if _switches.refuses({self._add(node, ast.unparse(node))!r}): pass")
         switch.body = [node]
         return ast.copy_location(switch, node)
