@@ -164,8 +164,8 @@ class ErasurePlan:
         def quotable() -> Iterator[Entry]:
             return (entry for entry in self._entries(_SELECTED) if entry.record.kind in CITABLE)
 
-        runs = {entry.record.run for entry in quotable()}
-        raw_runs = runs.union(*(_runs_of_raw_spans(view, run) for run in runs))
+        runs = _runs_of(quotable())
+        raw_runs = set(runs).union(*(_runs_of_raw_spans(view, run) for run in runs))
         self._runs |= raw_runs
         copies: Iterable[Entry] = (entry for run in raw_runs for entry in view.run_entries(run, _WAITING))
         if any(view.by_kind("turn")):
@@ -185,7 +185,7 @@ class ErasurePlan:
         view = self.view
         unfinished = {
             run
-            for run in {entry.record.run for entry in self._entries(_SUBJECTS)}
+            for run in _runs_of(self._entries(_SUBJECTS))
             for each in sharing_subjects(view, [run])
             if any(self._has_text(entry) and not self._going[entry.index] for entry in _all_about(view, each))
         }
@@ -207,6 +207,11 @@ class ErasurePlan:
                     reached[later.index] = resting[later.index] = 1
                     self._runs.add(later.record.run)
         return resting
+
+
+def _runs_of(entries: Iterable[Entry]) -> list[str]:
+    """In the order of the log, so that reading them one after another unpacks each block once."""
+    return list(dict.fromkeys(entry.record.run for entry in entries))
 
 
 def _batched(entries: Iterator[Entry]) -> Iterator[list[Entry]]:
