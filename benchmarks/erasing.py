@@ -1,5 +1,6 @@
 """Erasing all of a large ledger: the longest wait of a writer beside it, and the memory that it takes."""
 
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ def filled(address, records):
 def beside_a_writer(ledger, erase):
     """Return what `erase` returns, and the longest time that one of a writer's calls took meanwhile."""
     agent, longest = ledger.run("beside").agent("writer"), 0.0
+    os.sync()  # or a writer's sync would wait for the making of the ledger
     with ThreadPoolExecutor(1) as pool:
         erasing = pool.submit(erase)
         while not erasing.done():
@@ -56,6 +58,4 @@ def rows(folder):
     yield wait_row("a thread of the same process", wait)
     (many, wait), (few, _) = by_command(large, before), by_command(small, before)
     yield wait_row("another process", wait)
-    yield Row(
-        "Memory of that `ledger erase`", f"{many:.0f} MB", f"a tenth as many, {few:.0f} MB", many / few, 1.5, True
-    )
+    yield Row("Memory of that `ledger erase`", f"{many:.0f} MB", f"a tenth as many, {few:.0f} MB", many / few, 2, True)

@@ -5,7 +5,6 @@ A run is read and sealed under the write lock, so a record that arrives meanwhil
 
 from __future__ import annotations
 
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -15,6 +14,7 @@ from msgspec import Struct
 
 from ledger.engine.engine import Engine
 from ledger.engine.retention.age import Age
+from ledger.engine.retention.pauses import pause_between_commits
 from ledger.errors import InputError
 from ledger.lineage.reading import RunRef, run_name
 from ledger.lineage.selection import microseconds
@@ -29,7 +29,6 @@ from ledger.records.view import Entry, LogView
 from ledger.util.durations import time_ago
 
 _TOGETHER = 2_048  # records that are read for one commit, so that writers get their turns
-_WRITERS_TURN = 0.002  # seconds
 _NO_RESULT = "A model asked for a tool, and neither its result nor anything later was recorded."
 _UNREADABLE = "The metadata of this run is not as an adapter writes it, so unfinished calls could not be looked for."
 _UNMAPPED = "Spans still waited as raw evidence. What they hold is not in this run's graph."
@@ -95,7 +94,7 @@ def seal(
             plans = plan(engine.view())
         else:
             writer.commit(partial(commit, plans := {}), receipts=False)
-            time.sleep(_WRITERS_TURN)
+            pause_between_commits()
         for name, drafts in plans.items():
             waiting.popleft()
             if drafts:

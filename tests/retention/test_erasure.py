@@ -269,7 +269,7 @@ def test_a_large_erasure_that_is_cut_short_finds_the_rest(ledger, monkeypatch):
     monkeypatch.setattr(erasure_plan, "_TOGETHER", 4)
     monkeypatch.setattr(erase, "_LISTED_AT_ONCE", 4)
     with monkeypatch.context() as patch, pytest.raises(ConflictError, match="only a part was erased"):
-        patch.setattr(erase.time, "sleep", lambda _, once=[1]: once and once.pop() and ledger.hold("big"))
+        patch.setattr(erase, "pause_between_commits", lambda once=[1]: once and once.pop() and ledger.hold("big"))
         ledger.erase(subject="x", reason="Request")
     assert audited(ledger).bodies["erased"] == 4 and "destroyed" not in audited(ledger).summary
     ledger.release("big")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
@@ -15,6 +14,7 @@ from ledger.engine.engine import Engine
 from ledger.engine.retention import destroy
 from ledger.engine.retention.arguments import listed, person, text
 from ledger.engine.retention.erasure_plan import ErasurePlan
+from ledger.engine.retention.pauses import pause_between_commits
 from ledger.errors import ConflictError, InputError, LedgerError, StorageError, VerificationError
 from ledger.lineage import phrases
 from ledger.lineage.reading import run_name
@@ -41,7 +41,6 @@ _BEYOND_REACH_IN_POSTGRES = (
     "on other servers."
 )
 _LISTED_AT_ONCE = 10_000  # records; a longer list in a receipt is read from the ledger as it is used
-_WRITERS_TURN = 0.002  # seconds between two commits, since a lock that is taken again at once goes to no waiter
 
 
 class ErasureReceipt(Struct, frozen=True, kw_only=True):
@@ -197,7 +196,7 @@ def _log(engine: Engine, plan: ErasurePlan, said: dict[str, str]) -> list[int]:
         if number == 1:  # a store may have to stop the writers while it rewrites the pack that they append to
             destroy.begin(engine, close_pack=True)
         if number:
-            time.sleep(_WRITERS_TURN)
+            pause_between_commits()
         notices = _drafts(batch, said)
         try:
             engine.commit(notices)  # whose rule looks at the holds again, under the write lock

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Container, Iterable, Iterator, Sequence
-from itertools import chain, count, islice
+from itertools import chain, islice
 
 from ledger.engine.retention.age import Age
+from ledger.engine.retention.pauses import pausing
 from ledger.lineage.reading import find_record
 from ledger.lineage.selection import Selection, listed_subjects, removed_spans, sharing_subjects
 from ledger.records.codec import KINDS
@@ -25,7 +25,6 @@ _COPY, _SELECTED, _SUBJECTS = 1, 2, 3
 _PRUNED, _ERASED = 1, 2
 
 _TOGETHER = 1_024  # records in memory at once, and in one commit, so that writers get their turns
-_BETWEEN_PAUSES = 256  # records; beside a thread that never pauses, a writer waits 5 ms at each system call
 _RUNS_SEARCHED = 16  # with more, it is quicker to check the index of every record
 _WAITING, _WAITED = "waiting/", "waited/"  # names of raw spans, and of the notes that say in which run those are
 _ABOUT_RUNS = [kind for kind in KINDS if issubclass(kind, Notice) and "of_run" in kind.__struct_fields__]
@@ -33,13 +32,10 @@ _ABOUT_RUNS = [kind for kind in KINDS if issubclass(kind, Notice) and "of_run" i
 
 def _positions(marks: bytearray, value: int = 1) -> Iterator[int]:
     """Yield the places of `value` in order, also those that are set further on meanwhile."""
-    index = -1
-    for number in count(1):
-        if (index := marks.find(value, index + 1)) < 0:
-            return
+    index = marks.find(value)
+    while index >= 0:
         yield index
-        if number % _BETWEEN_PAUSES == 0:
-            time.sleep(0)
+        index = marks.find(value, index + 1)
 
 
 class ErasurePlan:
@@ -49,7 +45,7 @@ class ErasurePlan:
     """
 
     def __init__(self, view: StoredView, selection: Selection, before: int | None, records: Sequence[Ref] | None):
-        self.view = view
+        self.view = view = pausing(view)
         self.already_erased = self.misdated = 0
         self.first = view.size  # the earliest record that was selected
         self.held: dict[int, str] = {}  # by index, a run whose hold protects the body
