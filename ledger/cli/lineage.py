@@ -16,6 +16,7 @@ from ledger.lineage.caveats import warnings_json
 from ledger.lineage.preservation.manifest import LineageManifest, LineagePolicy
 from ledger.lineage.queries import Queries
 from ledger.lineage.recorded import Recorded
+from ledger.tlog.keys import VerifierKey
 from ledger.util.files import read_text, write_private
 from ledger.verify.trust import Trust, load_keys
 
@@ -75,7 +76,6 @@ def attest_command(
     """As a second party, verify an export or a ledger, recompute its compressions, and sign for them."""
     from ledger.engine.keys.keyring import load_secret
     from ledger.lineage.preservation.attestation import Attestation, attester
-    from ledger.tlog.keys import VerifierKey
 
     if add is not None and secret is None and output is None and trust is None:
         try:

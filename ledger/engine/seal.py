@@ -18,6 +18,7 @@ from ledger.engine.retention.pauses import pause_between_commits
 from ledger.errors import InputError
 from ledger.lineage.reading import RunRef, run_name
 from ledger.lineage.selection import microseconds
+from ledger.lineage.text.texts import facts_of
 from ledger.mapping.mapper import Mapper
 from ledger.mapping.raw_spans import awaited_runs, unmapped_spans
 from ledger.mapping.state import END, RunState
@@ -142,8 +143,7 @@ def _closing(view: LogView, entries: list[Entry], note: str, mark_outcome: bool,
 
 def _mapped_as(view: LogView, entry: Entry) -> object:
     body = view.body(entry)
-    facts = body.details.get("metadata") if body else None
-    return facts.get("mapped") if isinstance(facts, dict) else None
+    return facts_of(body.details).get("mapped") if body else None
 
 
 def _give_up_last_calls(mapper: Mapper) -> None:

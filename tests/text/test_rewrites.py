@@ -186,3 +186,11 @@ def test_real_revisions_through_a_graph_have_the_authors_of_the_declared_edits(l
             lines += len(pairs)
             differing += [(path.stem, agent) for one, other in pairs if one.agent != other.agent]
     assert lines == 243 and differing == []
+
+
+@pytest.mark.parametrize(("letters", "is_rewrite"), [(40, True), (4_000, False)])
+def test_the_letters_of_a_short_text_are_compared_and_not_those_of_encoded_data(ledger, letters, is_rewrite):
+    run = ledger.run("r")
+    first = run.agent("a").propose("7f" * (letters // 2))
+    second = run.agent("b").propose("7f" * (letters // 2) + "0", derived_from=[first])
+    assert bool(ledger.blame(second).rewrites) == is_rewrite

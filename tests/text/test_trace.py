@@ -5,6 +5,7 @@ import json
 import pytest
 
 from ledger import InputError, NotFoundError, verify_proof
+from ledger.engine.retention import destroy
 from ledger.importers import import_file
 
 CLAUSE = "Water damage from a burst pipe is covered up to the sum insured"
@@ -226,3 +227,12 @@ def test_the_year_of_a_date_is_no_source_of_an_amount(ledger, run, said, status,
     agent = run.agent("agent")
     agent.decide(f"It is {said}", evidence=[agent.evidence("Today is 2027-01-02")])
     assert [each.status for each in ledger.trace(run, value=said if only else None).values] == [status]
+
+
+def test_a_text_whose_erasure_is_only_logged_is_not_read_with_the_others(ledger, run, monkeypatch):
+    agent = run.agent("agent")
+    secret = agent.evidence("Account 4711")
+    agent.decide("Close 4711", evidence=[secret])
+    monkeypatch.setattr(destroy, "finish", lambda _: None)
+    ledger.erase(secret, reason="Request")
+    assert [each.status for each in ledger.trace(run).values] == ["unknown"]

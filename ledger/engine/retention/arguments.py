@@ -24,5 +24,5 @@ def person(by: str | None) -> str:
     return f"user {os.getuid()}"
 
 
-def listed(records: Ref | Iterable[Ref] | None) -> list[Ref] | None:
+def references(records: Ref | Iterable[Ref] | None) -> list[Ref] | None:
     return None if records is None else [record for _, record in related("", records)]

@@ -10,7 +10,7 @@ from msgspec import Struct, to_builtins
 
 from ledger.engine.engine import Engine
 from ledger.engine.retention import destroy
-from ledger.engine.retention.arguments import listed
+from ledger.engine.retention.arguments import references
 from ledger.engine.retention.prune import Planner, Pruning, Summariser, log_summaries, sealed_before, write_summaries
 from ledger.engine.retention.segments import Compressor, SegmentPlan, plan_segments
 from ledger.errors import InputError
@@ -52,7 +52,7 @@ class CompressionRequest(Struct, frozen=True):
     ) -> CompressionRequest:
         """Check the arguments of `Ledger.compress`."""
         before = None if older_than is None else microseconds(time_ago(older_than))
-        return cls(before, level, summary, None if run is None else run_name(run), Planner(listed(drop), skip_held))
+        return cls(before, level, summary, None if run is None else run_name(run), Planner(references(drop), skip_held))
 
     def __post_init__(self) -> None:
         if type(self.level) is not int or self.level not in _LEVELS:

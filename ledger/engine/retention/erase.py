@@ -12,11 +12,11 @@ from msgspec import Struct, to_builtins
 from ledger.engine.copies import Copy, list_copies
 from ledger.engine.engine import Engine
 from ledger.engine.retention import destroy
-from ledger.engine.retention.arguments import listed, person, text
+from ledger.engine.retention.arguments import person, references, text
 from ledger.engine.retention.erasure_plan import ErasurePlan
 from ledger.engine.retention.pauses import pause_between_commits
 from ledger.errors import ConflictError, InputError, LedgerError, StorageError, VerificationError
-from ledger.lineage import phrases
+from ledger.lineage.phrases import listed
 from ledger.lineage.reading import run_name
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.selection import Moment, Selection, microseconds
@@ -85,7 +85,7 @@ class ErasureReceipt(Struct, frozen=True, kw_only=True):
         if self.unlisted_runs:
             warnings.append(
                 "The erasure may not be finished: these runs have gained text since their subjects were erased, and "
-                f"list nobody: {phrases.listed(self.unlisted_runs)}. Erase each with --run, or list its people again."
+                f"list nobody: {listed(self.unlisted_runs)}. Erase each with --run, or list its people again."
             )
         if self.misdated:
             warnings.append(
@@ -167,7 +167,7 @@ def erase(
         grep=None if grep is None else text(grep, "text to search for"),
         after=after,
     )
-    request = selection, None if before is None else microseconds(before), listed(record)
+    request = selection, None if before is None else microseconds(before), references(record)
     who, why = person(by), text(reason, "reason")
     if dry_run:
         return _receipt(engine, ErasurePlan(engine.view(), *request), [], who, why, dry_run, None)

@@ -118,13 +118,11 @@ class Graph:
         found = [self.node_of[link.id] for link in self.entries[node].record.links if link.relation == relation]
         if len(found) < 2 and self.sets.isdisjoint(found):
             return found
-        reached = set(found)
-        waiting = list(self.sets & reached)
-        while waiting:
-            fresh = set(self.parents[waiting.pop()]) - reached
-            reached |= fresh
-            waiting += self.sets & fresh
-        return sorted(reached - self.sets)
+        return self.reach(found, self._members)
+
+    @cached_property
+    def _members(self) -> list[Sequence[int]]:
+        return [parents if node in self.sets else () for node, parents in enumerate(self.parents)]
 
     def targets(self, node: int) -> list[int]:
         """Return what a message's relationship is to: all that it responds to, or else its trigger."""

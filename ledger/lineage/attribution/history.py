@@ -62,12 +62,8 @@ def diff_of(revision: Recorded, against: Recorded | None) -> Diff:
     return Diff(revision.name, name, comparison.unified(), comparison.changes() if against else [], agent, inferred)
 
 
-def _revised(entry: Entry) -> list[str]:
-    return [link.name for link in entry.record.links if link.relation == "revises"]
-
-
 def heads_of(revisions: Sequence[Entry]) -> list[Entry]:
-    revised = {name for entry in revisions for name in _revised(entry)}
+    revised = {link.name for entry in revisions for link in entry.record.links if link.relation == "revises"}
     return [entry for entry in revisions if entry.record.name not in revised]
 
 
