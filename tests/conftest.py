@@ -17,12 +17,13 @@ from ledger import Ledger
 from ledger.cli import run as run_command
 from ledger.verify.audit.workers import usable_cores
 from tests.postgres import Server, programs
-from tests.support import needs
+from tests.support import ROOT, needs
 
 STORES = ["folder", "postgres"]
-# What `--store both` runs on PostgreSQL, by folder. In the other folders it runs the first case of each test.
-OF_THE_STORE = {"faults", "store"}  # every case
-ABOVE_THE_STORE = {"argument", "attribution", "importers", "integrations", "report", "text"}  # each file's first test
+# On PostgreSQL, `--store both` runs every case in the first set of folders, and the first test of each file in the
+# second. In the other folders it runs the first case of each test.
+OF_THE_STORE = {"faults", "store"}
+ABOVE_THE_STORE = {"argument", "attribution", "export", "importers", "integrations", "report", "text", "verify"}
 MEMORY = "/dev/shm"
 
 settings.register_profile("untimed", deadline=None)
@@ -90,19 +91,20 @@ def pytest_collection_modifyitems(config, items):
             items[:] = [item for item in items if item in later or "exhaustive" in item.fixturenames]
         else:
             items[:] = [item for item in items if item not in later]
+    items.sort(key=lambda item: item.path.parent != ROOT / "tests")  # they are long, and would leave one worker behind
     gc.freeze()  # or each full collection, here and in forked children, walks every framework that the tests import
 
 
 def left_for_later(items):
-    """Return the runs on PostgreSQL that only `--exhaustive` makes. The same calls reach the store in their fellows."""
+    """Return the runs on PostgreSQL that only `--exhaustive` makes."""
     later, seen = set(), set()
     for item in items:
         area = item.path.parent.name
         if hasattr(item, "callspec") and item.callspec.params.get("store") == "postgres" and area not in OF_THE_STORE:
-            fellows = item.path if area in ABOVE_THE_STORE else item.function
-            if fellows in seen:
+            group = item.path if area in ABOVE_THE_STORE else item.function
+            if group in seen:
                 later.add(item)
-            seen.add(fellows)
+            seen.add(group)
     return later
 
 

@@ -223,7 +223,7 @@ def test_the_ledger_behaves_as_the_model(address, store, exhaustive, tmp_path, r
             return request.getfixturevalue("postgres").new_address()
         return os.path.join(tempfile.mkdtemp(dir=folder), "audit")
 
-    examples = int(os.environ.get("LEDGER_TEST_EXAMPLES", 30 if exhaustive or store == "folder" else 8))
+    examples = int(os.environ.get("LEDGER_TEST_EXAMPLES", 30 if exhaustive else 15 if store == "folder" else 3))
     chosen = settings(
         max_examples=examples,
         stateful_step_count=30,

@@ -27,8 +27,8 @@ POINTS = os.environ.get("LEDGER_TEST_POINTS")
 
 
 @pytest.mark.parametrize(("fault", "rounds"), [(host.interrupts, 100), (host.closes, 15), (host.forks, 20)])
-def test_the_host_does_its_worst(address, fault, rounds):
-    fault(address, rounds, seed=1)
+def test_the_host_does_its_worst(address, exhaustive, fault, rounds):
+    fault(address, rounds if exhaustive else rounds // 2, seed=1)
 
 
 OPERATIONS = {

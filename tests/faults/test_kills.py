@@ -13,7 +13,7 @@ from tests.support import ROOT
 
 def test_kills_lose_nothing_that_was_acknowledged(address, exhaustive):
     Ledger.create(address).close()
-    command = [sys.executable, "-m", "tests.faults.kills", address, "1000" if exhaustive else "200"]
+    command = [sys.executable, "-m", "tests.faults.kills", address, "1000" if exhaustive else "100"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
     assert (done.returncode, done.stderr) == (0, "")
     acknowledged = [json.loads(line) for line in done.stdout.splitlines()]
