@@ -57,7 +57,8 @@ CLASSES = {
 for module, name in {"records.refs": "Ref", "verify.trust": "Keys", "lineage.reading": "RunRef"}.items():
     home = import_module(f"ledger.{module}")
     alias = NewType(name, vars(home)[name])
-    alias.__module__, alias.__doc__, vars(home)[name] = home.__name__, f"`{alias.__supertype__}`", alias
+    alias.__module__, vars(home)[name] = home.__name__, alias
+    home.__doc__ += f"\n\nA `{name}` is `{alias.__supertype__}`."
     CLASSES.setdefault(module, []).append(name)
 
 for module, names in CLASSES.items():
