@@ -47,7 +47,7 @@ typescript: .venv/tests
 # These frameworks are large, and pin versions of OpenTelemetry of their own.
 frameworks:
 	$(PYTHON) -m venv .venv-frameworks
-	.venv-frameworks/bin/pip install -q -e '.[frameworks]'
+	.venv-frameworks/bin/pip install -q -e '.[frameworks]' hypothesis
 	.venv-frameworks/bin/pytest -q tests/frameworks/heavy.py
 
 # The oldest release that each dependency's bound allows.

@@ -84,6 +84,7 @@ def test_of_each_kind_of_proof(ledger):
 def test_of_an_imported_decision(ledger, tmp_path):
     (path := tmp_path / "chat.json").write_text(json.dumps([{"role": r, "content": r} for r in ("user", "assistant")]))
     (run,) = import_file(ledger, path).runs
+    assert {"inferred_links", "shown_evidence"} <= codes(ledger.attribution(run))
     assert doubts(proved(ledger, ledger.outcome(run))) - {"mark"} == USUAL - {"keys"} | {
         "importer",
         "shown",

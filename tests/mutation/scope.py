@@ -10,7 +10,7 @@ MODULES = [
     "store/segment.py",
     *(f"records/{name}.py" for name in ("body", "codec", "names", "rules", "stretches", "view", "kinds/*")),
     *(f"records/{name}.py" for name in ("expansion", "outcomes", "refs")),
-    *(f"lineage/{name}.py" for name in ("caveats", "dispute", "outcome", "source", "walk")),
+    *(f"lineage/{name}.py" for name in ("caveats", "dispute", "late_spans", "outcome", "source")),
     "lineage/preservation/*.py",
     *(f"lineage/attribution/{name}.py" for name in ("exemptions", "guard")),
 ]
@@ -34,7 +34,10 @@ JUDGES = {
         "_starting_point",
         "AuditState.can_check",
         "_read_part",
-        "_refusal",
+        "Monitor.add_leaves",
+        "Monitor._add",
+        "Monitor._read",
+        "late_spans",
         "Due._may_be_void",
         "needs_evidence",
         "Signers.follow_pins",
@@ -58,6 +61,8 @@ NEVER_RAISE = {
     "_check_binding",
     "take",
     "check_chunks",
+    "add",
+    "_write",
     "_open_earlier",
     "_open_statements",
     "_send",
@@ -79,6 +84,12 @@ TESTS = [
 
 # By a check's name, why no input reaches it.
 EXCUSED = {
+    "verify/audit/workers.py checked_chunks: test would_wait()": "it only chooses the process that checks a chunk",
+    "verify/audit/workers.py _work: call check_chunk(source, span, int(line))": (
+        "it runs in a fresh interpreter, which has no switches; the same call in `checked_chunks` is tried"
+    ),
+    "records/rules.py check_place: test is_vacant": "it saves asking the view again",
+    "client/writer.py _completed: call decode_canonical(leaf)": "its refusal is turned into None just below",
     "verify/proof.py _check_receipt: call verified.require_witnessed(entry.index)": (
         "a receipt has one checkpoint, so a quorum covers all of it, or it was refused before"
     ),

@@ -1,7 +1,17 @@
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
 from ledger.client.transport import Transport
 from tests.server.helpers import serving
+
+
+@pytest.fixture(autouse=True)
+def _quick_stops(monkeypatch):
+    """uvicorn stops in two sleeps of 0.1 s, which is longer than most of these tests take."""
+    hasty = SimpleNamespace(**{**vars(asyncio), "sleep": lambda seconds: asyncio.sleep(seconds / 10)})
+    monkeypatch.setattr("uvicorn.server.asyncio", hasty)
 
 
 @pytest.fixture

@@ -144,3 +144,17 @@ def test_two_answers_at_once_that_are_on_two_forks(ledger, client, address, tmp_
         with pytest.raises(VerificationError):
             history.accept(before, fork.checkpoint, [])
     assert history.latest.signed == ledger.checkpoint
+
+
+def test_a_proof_that_does_not_verify(ledger, client, monkeypatch):
+    record_loan(ledger)
+    assert client.checkpoint == ledger.checkpoint  # so that the proof is all that is fetched
+    proof = ledger.prove(run="loan")
+    monkeypatch.setattr(Transport, "fetch", lambda *_, **query: bytes(replace(proof, records=proof.records[1:])))
+    with pytest.raises(VerificationError, match="too short for these leaves"):
+        client.prove(run="loan")
+
+
+def test_no_answer_is_taken_without_a_key(site):
+    with pytest.raises(InputError, match="needs the log's key"):
+        site.client(key=[])

@@ -44,3 +44,11 @@ def test_other_files_are_passed_over_only_by_an_audit_that_resumes(ledger, tmp_p
     assert verify_path(out, key, cache=tmp_path / "own").checked == 0
     with pytest.raises(VerificationError, match="foreign files"):
         verify_path(out, key, cache=tmp_path / "foreign")
+
+
+def test_a_run_whose_name_has_a_control_character():
+    forge = Forge()
+    forge.add(Evidence(v=1, run="r\x1b[2J", name="e", agent="a"), "x")
+    forge.sign()
+    with pytest.raises(VerificationError, match="run's name"):
+        forge.audit()
