@@ -78,7 +78,7 @@ NOTES = (
 TESTS = [
     *(f"tests/{name}" for name in ("anchors", "argument", "attribution", "cli", "export", "format", "monitor")),
     *(f"tests/{name}" for name in ("recording", "records", "retention", "tlog", "verify")),
-    *("tests/store/test_folder.py", "tests/text/test_copies.py"),
+    *("tests/importers/test_late_spans.py", "tests/store/test_folder.py", "tests/text/test_copies.py"),
     *(f"tests/server/test_{name}.py" for name in ("client", "faults", "wrong_answers")),
 ]
 
