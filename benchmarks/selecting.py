@@ -60,10 +60,12 @@ def on_cpu(address, question):
     return measure
 
 
-def every_record(**criteria):
+def every_record(share, **criteria):
+    """Judge the first `share` of the records one by one, as a search without any index must."""
+
     def question(ledger):
         view, selection = source_of(ledger).view, Selection(**criteria)
-        return (entry for entry in view.entries() if selection.matches(view, entry))
+        return [selection.matches(view, entry) for entry in view.entries(0, int(share * view.size))]
 
     return question
 
@@ -75,8 +77,9 @@ def searches(address, lately):
         ("--after", {"after": lately}, 30),
     ):
         ours = on_cpu(address, lambda ledger, criteria=criteria: ledger.records(**criteria))
-        [found], read = medians(ours, rounds=3), on_cpu(address, every_record(**criteria))()
-        yield Row(f"`log {name}`, CPU", duration(found), f"judging every record {duration(read)}", read / found, target)
+        [found], read = medians(ours, rounds=3), 10 * on_cpu(address, every_record(0.1, **criteria))()
+        against = f"judging every record, ten times a tenth: {duration(read)}"
+        yield Row(f"`log {name}`, CPU", duration(found), against, read / found, target)
     for name, question in (
         ("The first 50 runs", lambda ledger: islice(ledger.find_runs(newest_first=True), 50)),
         ("`status`", lambda ledger: [ledger.status()]),

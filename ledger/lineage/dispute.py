@@ -1,7 +1,8 @@
 """Did this decision rest on this evidence?"""
 
 from collections import deque
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property, partial
 from typing import Any, Literal, Self
 
 from ledger.errors import InputError, NotFoundError
@@ -13,6 +14,8 @@ from ledger.records.kinds.reasoning import Decision
 from ledger.records.names import as_id
 from ledger.records.refs import Ref, resolve
 from ledger.records.view import Entry, LogView
+
+PathTo = Callable[[int], list[Entry] | None]  # from the decision to the record at this index
 
 
 class Dispute(Result):
@@ -68,8 +71,9 @@ def settle(source: Source, decision: Entry, evidence: Ref) -> Dispute:
     require_links(view)
     if not isinstance(decision.record, Decision):
         raise InputError(f"a dispute is about a decision, and this is {decision}")
-    target, warnings = _find_evidence(view, decision, evidence), source.warnings(run)
-    if target and (path := _path(view, decision, target)):
+    path_to = cache(partial(_path, view, decision))  # finding the evidence by its name may need the same path
+    target, warnings = _find_evidence(view, decision, evidence, path_to), source.warnings(run)
+    if target and (path := path_to(target.index)):
         warnings += link_doubts(path[:-1])
         is_direct = target.hash in view.expand(decision.record, "evidence")
         inferred = any(each.code is Code.INFERRED_LINKS for each in warnings)
@@ -85,7 +89,8 @@ def settle(source: Source, decision: Entry, evidence: Ref) -> Dispute:
     return Dispute("none", [], gaps=gaps).warning_of(warnings)
 
 
-def _path(view: LogView, decision: Entry, target: Entry) -> list[Entry] | None:
+def _path(view: LogView, decision: Entry, index: int) -> list[Entry] | None:
+    target = next(view.entries(index, index + 1))
     if target.hash in view.expand(decision.record, "evidence"):
         return [decision, target]
     return None if target.hash == decision.hash else _shortest_path(view, decision, target)
@@ -111,31 +116,31 @@ def _shortest_path(view: LogView, start: Entry, goal: Entry) -> list[Entry] | No
     return [entry for entry in reversed(path) if entry.record.kind != "set" or entry is goal]
 
 
-def _find_evidence(view: LogView, decision: Entry, evidence: Ref) -> Entry | None:
+def _find_evidence(view: LogView, decision: Entry, evidence: Ref, path_to: PathTo) -> Entry | None:
     """Return None for a record that a proof lacks. A proof holds all that the decision rests on, so not that one."""
     run, own = decision.record.run, None
     try:
         own = resolve(view, evidence, run)
     except NotFoundError as error:
         absence = error
-    found = _by_bare_name(view, decision, evidence, own) if isinstance(evidence, str) else own
+    found = _by_bare_name(view, decision, evidence, own, path_to) if isinstance(evidence, str) else own
     if found is None and view.complete:
         raise absence
     return found
 
 
-def _by_bare_name(view: LogView, decision: Entry, wanted: str, own: Entry | None) -> Entry | None:
+def _by_bare_name(view: LogView, decision: Entry, wanted: str, own: Entry | None, path_to: PathTo) -> Entry | None:
     """A name could mean the run's `own` record, or one of another run on which the decision rests.
 
     The operator can add a record of any name to the run, so its own never answers "no" for another.
     """
     digest = as_id(wanted)
-    if own and (own.hash == digest or (not digest and _path(view, decision, own))):
+    if own and (own.hash == digest or (not digest and path_to(own.index))):
         return own
     basis = upstream(view, [decision])
     if found := next((entry for entry in basis if entry.hash == digest), None):
         return found
-    if own and _path(view, decision, own):  # it has the form of an id for a name
+    if own and path_to(own.index):  # it has the form of an id for a name
         return own
     matches = [entry for entry in basis[:-1] if entry.record.name == wanted]
     may_have_own = own is not None or not rules_out(view, Code.MISSING_RECORDS, decision.record.run)
