@@ -227,7 +227,7 @@ class Queries(ABC):
             record: Start from this contribution.
             run: The record's run. Otherwise, start from this run only.
             agent: Start from this agent's contributions.
-            source: Start from the evidence that has exactly this source, or this id as a retrieved document.
+            source: Start from the evidence that has exactly this source or document id, also as a field of its content.
             grep: Start from the contributions that have this text, in any letter case.
 
         Raises:
