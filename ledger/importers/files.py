@@ -136,7 +136,7 @@ def _import(
             found = f"an object with the fields {list(first)!r:.200}" if isinstance(first, dict) else f"{first!r:.80}"
             raise _refusal(f"its layout is not known: line {head[0]} has {found}")
     if redact is not None:
-        raise InputError("only traces can be redacted; events and transcripts are recorded as they are")
+        raise InputError("only traces can be redacted, not events or transcripts")
     if is_usual or not is_event(first):
         return transcripts.commit(first, values)
     return import_placed(engine, lambda: spread(read(False)))  # events are written for a ledger, and held to its rules

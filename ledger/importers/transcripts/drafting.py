@@ -5,7 +5,7 @@ A transcript does not say what each model was shown, so each turn rests on all b
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,7 +82,8 @@ class Script:
             (number for number, who in enumerate(self._speakers) if who.role == "assistant"), key=rank, default=None
         )
 
-    def drafts(self, run: str) -> list[Handle]:
+    def drafts(self, run: str, clean: Callable[[Any], Any]) -> list[Handle]:
+        """`clean` gives what is stored of each content and metadata."""
         conversation = self.conversation
         drafts: list[Handle] = []
         self._started_by.clear()
@@ -107,33 +108,30 @@ class Script:
         for number, (turn, who) in enumerate(zip(self._turns, self._speakers, strict=True)):
             when = turn.time or when
             try:
-                self._draft(number, author(who), threads)
+                self._draft(number, author(who), threads, clean)
             except InputError as error:
                 raise error_at(f"message {turn.name.removeprefix('m')}", error) from None
         # In the seal, since no agent said these fields or saw them: labels and ground truth are no evidence.
-        emit(draft_seal(run, conversation.others or None))
+        emit(draft_seal(run, clean(conversation.others or None)))
         return drafts
 
-    def _draft(self, number: int, author: Author[Handle], threads: dict[str | None, _Thread]) -> None:
+    def _draft(
+        self, number: int, author: Author[Handle], threads: dict[str | None, _Thread], clean: Callable[[Any], Any]
+    ) -> None:
         turn, who = self._turns[number], self._speakers[number]
-        name, message = turn.name, turn.message
+        name, message, content = turn.name, turn.message, clean(turn.content)
         thread = threads.get(turn.thread) or threads.setdefault(turn.thread, self._started(number, threads[None]))
         if message.missing or message.content is NOT_SENT:
             reason = message.missing or "The file does not have the content of this message."
             thread.add_evidence(author.gap(reason, name=f"{name}/gap").name)
-        common: dict[str, Any] = {"name": name, "metadata": turn.metadata, "inferred": True}
+        common: dict[str, Any] = {"name": name, "metadata": clean(turn.metadata), "inferred": True}
         if who.role == "assistant":
             if number == self.outcome:
                 author.decide(
-                    turn.content,
-                    evidence=thread.evidence,
-                    derived_from=thread.recent,
-                    outcome=True,
-                    shown=True,
-                    **common,
+                    content, evidence=thread.evidence, derived_from=thread.recent, outcome=True, shown=True, **common
                 )
             else:
-                author.propose(turn.content, derived_from=thread.recent, **common)
+                author.propose(content, derived_from=thread.recent, **common)
             thread.latest_step, thread.recent, thread.front = [name], [name], [name]
             return
         causes: list[str] = []
@@ -143,7 +141,7 @@ class Script:
                 causes = [*causes, *(last for each in self._started_by.get(who.caller, ()) for last in each.front)]
         elif who.actor != "human" and (thread.latest_step or turn.thread is not None):
             causes, thread.front = thread.front, []  # code wrote it, and may have used anything so far
-        author.evidence(turn.content, derived_from=causes or None, **common)
+        author.evidence(content, derived_from=causes or None, **common)
         thread.add_evidence(name)
 
     def _started(self, first: int, main: _Thread) -> _Thread:

@@ -17,6 +17,7 @@ from ledger.importers.transcripts.conversation import Conversation
 from ledger.importers.transcripts.dedupe import Match, first_release_bodies, free_name, is_taken, matches
 from ledger.importers.transcripts.drafting import Script
 from ledger.lineage.phrases import listed
+from ledger.mapping.redact import Cleaner
 from ledger.recording.handle import Handle
 
 if TYPE_CHECKING:
@@ -116,8 +117,9 @@ class TranscriptImport:
         """`as_first` gives the runs in which the first release may have stored the conversation, in another form."""
         run, drafts = wanted, self._counted(script, wanted)
         if is_taken(view, wanted):
-            bodies = {handle.name: handle.stored for handle in drafts if handle.stored}
-            found = matches(self.engine, view, wanted, bodies, script.declared_people)
+            found = self._matches(view, wanted, script, drafts)
+            if all(match.gone for match in found):  # earlier versions stored credentials as they came
+                found += self._matches(view, wanted, script, script.drafts(wanted, lambda value: value))
             same = next((match.run for match in found if not match.gone), None)
             found += [] if same else as_first()
             if held := self._holder(found):
@@ -133,6 +135,10 @@ class TranscriptImport:
         if script.outcome is None:
             self._undecided.append(run)
         return drafts
+
+    def _matches(self, view: StoredView, wanted: str, script: Script, drafts: list[Handle]) -> list[Match]:
+        bodies = {handle.name: handle.stored for handle in drafts if handle.stored}
+        return matches(self.engine, view, wanted, bodies, script.declared_people)
 
     def _as_first_release(self, view: StoredView, wanted: str, chat: Any, people: Collection[str]) -> list[Match]:
         bodies = first_release_bodies(chat) if is_taken(view, wanted) else None
@@ -157,7 +163,7 @@ class TranscriptImport:
 
     def _counted(self, script: Script, run: str) -> list[Handle]:
         """Return a conversation's drafts, and add them to the summary."""
-        counts, drafts = self._counts, script.drafts(run)
+        counts, drafts = self._counts, script.drafts(run, Cleaner())
         counts.count(handle.draft for handle in drafts)
         counts.model_calls += script.model_calls
         counts.guesses.update(script.conversation.guesses)
