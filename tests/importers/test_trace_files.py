@@ -7,7 +7,7 @@ import pytest
 
 from ledger import InputError, verify_path
 from ledger.importers import import_file, import_otlp
-from tests.importers.helpers import all_text, load, of_kind, records, shown
+from tests.importers.helpers import all_text, lines, load, of_kind, records, request, shown, sid, span
 
 
 def only_run(ledger, data, name):
@@ -116,3 +116,13 @@ def test_the_same_spans_sent_as_requests(data, ledger):
     assert answer.agent == "Weather Forecaster" and not of_kind(found, "gap") and "@seal" not in found
     tools = {found[name].metadata.get("tool") for name in answer.derived_from}
     assert {"temperature_forecast", "precipitation_forecast"} <= tools
+
+
+def test_traces_of_one_run_may_share_their_span_ids(ledger, tmp_path):
+    traces = [request(span(1, None, {"ledger.run": "loan"}, traceId=f"{number:032x}")) for number in range(1, 4)]
+    load(ledger, tmp_path / "first", lines(traces[:2]))
+    load(ledger, tmp_path / "all", lines(traces))
+    assert load(ledger, tmp_path / "all", lines(traces[::-1])).records == 0
+    found = records(ledger, "loan") | records(ledger, "loan+1")
+    lanes = [found[name].metadata["lane"] for name in (sid(1), f"{sid(1)}~2", f"{sid(1)}~3")]
+    assert lanes == [f"{number:032x}" for number in range(1, 4)]

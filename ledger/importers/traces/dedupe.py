@@ -48,6 +48,8 @@ class SpanState(RunState):
         self.children: dict[tuple[str | None, str], list[str]] = {}  # by trace and parent
         self.ends: dict[str | None, int] = {}  # of each trace's last span
         self.waiting = Waiting()
+        self._numbered: dict[str, int] = {}  # by span id, how many of the names ID, ID~2, ... are in `_versions`
+        self._versions: dict[tuple[str | None, str], list[str]] = {}  # by trace and span id
         self._values: set[str] = set()
         self._unsearched: list[Any] = []  # bodies, whose values are needed only when a span comes again
         self._lacks_text = False
@@ -78,6 +80,15 @@ class SpanState(RunState):
         if isinstance(end := said.get("end"), int):
             self.ends[trace] = max(end, self.ends.get(trace, end))
 
+    def versions(self, span: str, trace: str) -> tuple[list[str], str]:
+        """Return those of the names ID, ID~2 and so on that may be this trace's, and the first that is free."""
+        count = self._numbered.get(span, 0)
+        while (name := f"{span}~{count + 1}" if count else span) in self.names:
+            self._versions.setdefault((self.spans[name].trace if name in self.spans else None, span), []).append(name)
+            self._numbered[span] = count = count + 1
+        taken = [*self._versions.get((trace, span), ()), *self._versions.get((None, span), ())] if count else []
+        return taken, name
+
     def is_of_another_trace(self, name: str, trace: str) -> bool:
         return name in self.spans and self.spans[name].trace not in (None, trace)
 
@@ -85,8 +96,6 @@ class SpanState(RunState):
         """Tell whether a span has nothing that the run lacks, with `name` for its record. Removed text matches any."""
         if (recorded := self.spans.get(name)) is None:
             return self._lacks_text
-        if self.is_of_another_trace(name, operation.trace):
-            return False
         said, operation = recorded.said, operation.cleaned(clean)
         identity = {"start": operation.start, "end": operation.end, "parent": operation.parent}
         if any(said.get(field) != value for field, value in clean(identity).items()):

@@ -41,14 +41,13 @@ class RunDrafts:
 
     def name_for(self, operation: Operation) -> tuple[str, bool]:
         """Return the name of the record that a span repeats and True, or the first free one of ID, ID~2 and so on."""
-        name, number, versions, state = operation.id, 1, 1, self.state
-        while name in state.names:
-            if state.has_span(name, operation, self.mapper.clean):
+        taken, free = self.state.versions(operation.id, operation.trace)
+        for name in taken:
+            if self.state.has_span(name, operation, self.mapper.clean):
                 return name, True
-            if (versions := versions + (not state.is_of_another_trace(name, operation.trace))) > MAX_SPAN_VERSIONS:
-                raise _too_many_versions(operation)
-            name = f"{operation.id}~{(number := number + 1)}"
-        return name, False
+        if len(taken) >= MAX_SPAN_VERSIONS:
+            raise _too_many_versions(operation)
+        return free, False
 
     def repeated(self, operation: Operation) -> str | None:
         """Return the name of the record that has all of a span or of a log record."""
