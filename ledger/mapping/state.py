@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from ledger.errors import InputError
+from ledger.lineage.late_spans import LATE_SPANS
 from ledger.mapping.branches import Branch, RecordRef
 from ledger.mapping.messages import key_of, texts_in, without_reasoning
 from ledger.recording.late import continuation_name
@@ -65,6 +66,8 @@ class Lane(Struct):
     has_declarations: bool = False  # those, or answers that have a part in the argument
     writes: dict[str, list[Any]] = {}  # the last few values that each key of the program's state was given or had added
     heads: dict[str, None] = {}  # the records that no later one of the lane rests on
+    has_root: bool = False  # it is a trace, and its root span has ended
+    has_failed: bool = False  # the span of a model call, an agent or a node failed after the last decision
 
     def handoffs_to(self, agent: str | None, places: Iterable[str]) -> list[RecordRef]:
         return [record for name in (agent, *places) for record in self.handed.get(name, ())]
@@ -108,6 +111,7 @@ class RunState:
         self.unended: dict[str, Lane] = {}  # invocations, by id
         self.subjects: set[str] = set()  # of the run and its continuations
         self.unread = 0  # model calls whose text was withheld, so that what follows from them cannot be told
+        self._last_lane = Lane()  # of the latest record that names a lane or an invocation
         self._lane_of: dict[str, Lane] = {}
         self._uncited_sets: set[str] = set()
         self._continuations = self._read_until = 0
@@ -136,6 +140,11 @@ class RunState:
 
     def exists(self, record: RecordRef) -> bool:
         return self.names.get(record.name) == record.run
+
+    def ends_in_answered_trace(self) -> bool:
+        """Tell whether the default outcome is that of the last trace, which is whole and did not fail after it."""
+        lane = self._last_lane
+        return lane.has_root and not lane.has_failed and lane.outcome == self.outcome and LATE_SPANS not in self.names
 
     def catch_up(self, view: LogView) -> bool:
         """Read what is new in the run, and move on to its first continuation that is not sealed.
@@ -189,10 +198,18 @@ class RunState:
             self._advance(lane, name, cited)
             if isinstance(invocation := facts.get("invocation"), str) and END + invocation not in self.names:
                 self.unended[invocation] = lane
+        reported = given if isinstance(given := facts.get("reported"), dict) else {}
+        if named is not None or "invocation" in facts:
+            self._last_lane = lane
+        if "holds" in reported:  # only a span says this
+            has_error = event == "failure" or (reported.get("role") == "node" and "error" in (content or ()))
+            lane.has_failed = lane.has_failed or (has_error and reported.get("role") != "tool")
+            lane.has_root = lane.has_root or reported.get("parent") is None
         if kind == "decision":
+            lane.has_failed = False
             if event != "result":
                 self.decision = lane.decision = self.latest[agent] = lane.latest[agent] = record
-            is_check = isinstance(reported := facts.get("reported"), dict) and reported.get("is_check")  # a guardrail's
+            is_check = reported.get("is_check")  # a guardrail's
             if event != "approval" and not is_check and not is_stop_word(content):
                 self.outcome = lane.outcome = record
         if (event == "output" or facts.get("role") == INPUT) and isinstance(content, dict):
