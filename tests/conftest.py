@@ -21,7 +21,7 @@ from tests.support import ROOT, needs
 
 STORES = ["folder", "postgres"]
 # On PostgreSQL, `--store both` runs every case in the first set of folders, and the first test of each file in the
-# second. In the other folders it runs the first case of each test.
+# second. In the other folders it runs the first case of each test. It leaves out those with random inputs.
 OF_THE_STORE = {"faults", "store"}
 ABOVE_THE_STORE = {"argument", "attribution", "export", "importers", "integrations", "report", "text", "verify"}
 MEMORY = "/dev/shm"
@@ -102,9 +102,10 @@ def left_for_later(items):
         area = item.path.parent.name
         if hasattr(item, "callspec") and item.callspec.params.get("store") == "postgres" and area not in OF_THE_STORE:
             group = item.path if area in ABOVE_THE_STORE else item.function
-            if group in seen:
+            if group in seen or hasattr(item.obj, "hypothesis"):
                 later.add(item)
-            seen.add(group)
+            else:
+                seen.add(group)
     return later
 
 

@@ -76,7 +76,13 @@ def try_all(ledger, works):
     return taken
 
 
-def test_a_mutated_draft_of_any_kind_is_refused_or_passes_the_audit(ledger, samples):
+@pytest.fixture
+def step(store, exhaustive):
+    """The rules are the same on both stores, and each try costs PostgreSQL more."""
+    return 1 if exhaustive or store == "folder" else 5
+
+
+def test_a_mutated_draft_of_any_kind_is_refused_or_passes_the_audit(ledger, samples, step):
     def drafting(sample, change, stored):
         def work(builder):
             handle = Handle(replace(sample), [(link.relation, (link.run, link.name)) for link in sample.links], stored)
@@ -85,11 +91,11 @@ def test_a_mutated_draft_of_any_kind_is_refused_or_passes_the_audit(ledger, samp
 
         return work
 
-    assert try_all(ledger, (drafting(*mutant) for mutant in mutants(samples))) > 300
+    assert try_all(ledger, (drafting(*mutant) for mutant in list(mutants(samples))[::step])) > 300 // step
     audited(ledger)
 
 
-def test_a_mutated_submission_of_any_kind_is_refused_or_passes_the_audit(ledger, samples):
+def test_a_mutated_submission_of_any_kind_is_refused_or_passes_the_audit(ledger, samples, step):
     def submitting(sample, change, stored):
         def work(builder):
             record = replace(sample, **{"body": stored and commitment(stored), **change})
@@ -107,7 +113,7 @@ def test_a_mutated_submission_of_any_kind_is_refused_or_passes_the_audit(ledger,
 
         return work
 
-    assert try_all(ledger, (submitting(*mutant) for mutant in mutants(samples))) > 100
+    assert try_all(ledger, (submitting(*mutant) for mutant in list(mutants(samples))[::step])) > 100 // step
     audited(ledger)
 
 
