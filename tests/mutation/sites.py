@@ -9,7 +9,7 @@ from tests.mutation.scope import JUDGES, NEVER_RAISE, NOTES, WRITERS
 
 _CHECKING = re.compile(r"_?(check|require|verify|open)_\w+|check|checked_body|decode_canonical")
 # Such an `or` gives a value, and tests nothing.
-_DEFAULT = re.compile(r".+ or ('.*'|None|[A-Z]\w+\(\))|\w+\.get\(.+\) or .+")
+_DEFAULT = re.compile(r".+ or ('.*'|None|[A-Z]\w+\(\))|[\w.]+\.(get|pop)\(.+\) or .+")
 
 
 class Check(NamedTuple):

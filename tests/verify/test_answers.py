@@ -135,3 +135,11 @@ class TestLineage:
         forge.view.bodies[entry.index] = junk if stored == "malformed" else junk + b"!"
         forge.add(Decision(UNSET_HASH, v=1, run="r", name="d", agent="a", links=(link("evidence", entry),)), "Go")
         assert judge(forge.view, None).directive.startswith("HALT: Text is damaged or pruned that is needed by")
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "may_be_a_span"), [(None, "0" * 16, True), ("a", "0" * 16, False), (None, "step", False)]
+)
+def test_only_the_proof_of_an_imported_span_warns_that_others_may_have_come_late(ledger, agent, name, may_be_a_span):
+    record = ledger.run("r").agent(agent).propose("x", name=name)
+    assert warns(proved(ledger, record).blame(record), "This record is an imported span") == may_be_a_span

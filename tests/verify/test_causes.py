@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from ledger import Ledger, VerificationError, verify_path, verify_proof
+from ledger import InputError, Ledger, VerificationError, verify_path, verify_proof
 from ledger.limits import MAX_KEY_FILE_BYTES
 from ledger.records.kinds.reasoning import Evidence, Step
 from tests.forge import Forge, link
@@ -52,3 +52,9 @@ def test_a_run_whose_name_has_a_control_character():
     forge.sign()
     with pytest.raises(VerificationError, match="run's name"):
         forge.audit()
+
+
+def test_an_earlier_checkpoint_without_its_signature(ledger):
+    unsigned = ledger.verify(ledger.verifier_key).checkpoint
+    with pytest.raises(InputError, match="must come with its signature"):
+        ledger.verify(ledger.verifier_key, since=unsigned)
