@@ -96,7 +96,7 @@ EXCUSED = {
     "verify/export/read.py verify_export: test trust.earlier_audit": "it only saves checking the same files twice",
     "verified/claims.py first_line: test (audited := checked.trust.earlier_audit)": "no restart comes without one",
     "verified/claims.py _after_statement: test checked.monitored": "only a monitor vouches",
-    "lineage/dispute.py _by_bare_name: test not digest and _path(view, decision, own)": (
+    "lineage/dispute.py _by_bare_name: test not digest and path_to(own.index)": (
         "it saves a walk, after which the same record would be returned"
     ),
     "records/expansion.py member_ids_of: call walk.descend(others, base.sets.has)": "the whole count is checked next",
