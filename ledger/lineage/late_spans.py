@@ -14,7 +14,7 @@ _SPAN_ID = re.compile(r"[0-9a-f]{16}\b")
 def late_spans(view: LogView, run: str, proved: Entry | None) -> list[Caveat]:
     """Warn if spans came late to a run, or if a proof of the one record `proved` cannot show that none did."""
     if view.find(run, LATE_SPANS):
-        words = f"Spans came late to run {run!r}, so its earlier records may rest on more than their links show."
+        words = f"Spans came late to run {run!r}, so earlier records may rest on more than their links show."
         return [Caveat(Code.GAPS, words, [run])]
     record = proved and proved.record
     if isinstance(record, Contribution) and record.signer is None and _SPAN_ID.match(record.name):

@@ -65,4 +65,5 @@ class Source:
         if later := runs[1:]:
             words = f"Run {run!r} is continued in {listed(later)}, which may rebut or override it: ask there too."
             warnings.append(Caveat(Code.CONTINUED, words, later))
-        return warnings + late_spans(view, run, self.proved(run))
+        # Spans that come after the seal are in a continuation.
+        return warnings + [each for other in runs for each in late_spans(view, other, self.proved(other))]

@@ -74,3 +74,10 @@ def test_nor_by_sealing_a_run_whose_traces_were_reordered(ledger, order, outcome
         own = {"traceId": str(number) * 32, "parentSpanId": "", "attributes": call["attributes"] + named}
         import_otlp(ledger, request(call | times | own))
     assert ledger.seal("loan", mark_outcome=True).outcomes == outcomes
+
+
+def test_a_run_that_was_sealed_first_warns_and_so_does_an_impact_over_all_runs(ledger):
+    import_otlp(ledger, request(VERDICT, ROOT))
+    ledger.seal(TRACE)
+    import_otlp(ledger, request(DRAFT))
+    assert is_warned(ledger.attribution(TRACE)) and is_warned(ledger.impact(grep="Assess Bob"))

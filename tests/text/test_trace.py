@@ -236,3 +236,10 @@ def test_a_text_whose_erasure_is_only_logged_is_not_read_with_the_others(ledger,
     monkeypatch.setattr(destroy, "finish", lambda _: None)
     ledger.erase(secret, reason="Request")
     assert [each.status for each in ledger.trace(run).values] == ["unknown"]
+
+
+def test_an_amount_may_come_from_the_query_of_an_address(ledger):
+    agent = ledger.run("pay").agent("a")
+    link = agent.evidence("https://pay.example.org/2027/?amount=1830&x=1", name="link")
+    decision = agent.decide("Pay $1,830, not CAD 2027", name="d", evidence=[link])
+    assert origins(ledger.trace(decision)) == [("1,830", "evidence", "link"), ("2027", "model", "d")]

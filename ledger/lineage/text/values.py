@@ -119,7 +119,7 @@ _PLAIN = re.compile(
 )
 _SIGNS = "$\u20ac\xa3\xa5\u20b9\u20bd\u20a9"
 _AMOUNT = re.compile(  # digits with a currency before or after them
-    rf"(?<=[{_SIGNS}])|(?<=[{_SIGNS}] )|(?<=\b(?:usd|eur|gbp|chf|jpy|cny|inr) )"
+    rf"(?<=[{_SIGNS}])|(?<=[{_SIGNS}] )|(?<=\b(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sek|nok|dkk|pln|brl|mxn) )"
     rf"|[0-9]++ ?(?:[{_SIGNS}%\u5143\u5186\uc6d0]|(?:{_CURRENCIES}|dollars?|euros?|pounds?)\b)(?! ?[0-9])"
 )
 _DIGITS = re.compile("[0-9]+")
@@ -213,6 +213,7 @@ def _address(token: str) -> Meaning:
     key = token.removeprefix("https://").removeprefix("http://").removeprefix("www.").rstrip("/")
     parts = [part for part in re.split("[/@?&=#:]", key) if part]
     inner = [_part(word) for word in re.findall(_WORDS, key) if _DIGITS.search(word)]
+    inner += re.findall("=([1-9][0-9]*)(?![^&#])", key)  # a value in the query is a number in its own right
     pages = [key.partition(mark)[0].rstrip("/") for mark in "?#"]
     return _meaning("address", key, *pages, *(part for part in parts if "." in part), *inner)
 
