@@ -330,7 +330,7 @@ class Ledger(Queries, Destination):
             record: One contribution.
             run: The record's run. With `agent`, mark only what it did in this run.
             agent: All that this agent has made and will make.
-            source: All evidence, later too, that has exactly this source or document id, also as a field of its content.
+            source: All evidence, later too, that has exactly this source or document id, also as a field in it.
             grep: All contributions, later too, that have this text in any letter case.
             reason: Why. It goes into the notice's erasable body, with `by`.
             by: Who decided it.

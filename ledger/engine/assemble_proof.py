@@ -130,13 +130,13 @@ def assemble(
 
 
 def _quarantined_documents(view: LogView, entries: Sequence[Entry]) -> list[Entry]:
-    """Return the quarantines of documents of which `entries` have a copy, or may have a later one."""
+    """Return the quarantines of documents of which `entries` have a copy or the name, or may have a later copy."""
     from ledger.lineage.attribution.faults import quarantined_copies
 
     return [
         notice
-        for notice, (found, absent) in quarantined_copies(view, entries)
-        if found or any(each.index > notice.index for each in absent)
+        for notice, (found, absent, mentioning) in quarantined_copies(view, entries)
+        if found or mentioning or any(each.index > notice.index for each in absent)
     ]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ledger.engine.engine import Engine
 from ledger.errors import ConflictError, InputError, NotFoundError
 from ledger.lineage.reading import RunRef, find_record, run_name
-from ledger.lineage.text.copies import Document
+from ledger.lineage.text.copies import Document, mention_warnings
 from ledger.recording.handle import Handle
 from ledger.records.body import pack_body
 from ledger.records.kinds.review import (
@@ -41,9 +41,10 @@ def _document_drafts(view: StoredView, document: Document, reason: str, by: str 
 
     The marks need no text, so they hold where bodies are withheld or erased, and for the first release's verifier.
     """
-    found, absent = document.everywhere(ScanView(view.origin, view.snapshot))
+    found, absent, mentioning = document.everywhere(ScanView(view.origin, view.snapshot))
     if not found:
         unread = f" Texts that are pruned or erased: {len(absent):,}." if absent else ""
+        unread += "".join(f" {each}" for each in mention_warnings(mentioning))
         raise NotFoundError(f"no record has {document}. A source is matched whole; grep finds a part of one.{unread}")
     notice = Quarantine("", DOCUMENTS, v=1)
     drafts = [_draft(notice, (), reason, by, **document._asdict())]

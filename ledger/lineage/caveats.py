@@ -50,6 +50,7 @@ class Code(StrEnum):
     REPLACED_OUTCOME = auto()
     NO_DISCOURSE = auto()
     UNREAD_TEXTS = auto()
+    MENTIONED_SOURCE = auto()
     GAPS = auto()
     INFERRED_LINKS = auto()
     INFERRED_REVISIONS = auto()

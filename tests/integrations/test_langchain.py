@@ -216,6 +216,17 @@ def test_retrieved_documents_are_bound_if_they_were_shown(ledger, config):
     assert [ledger.dispute(decision, each).relation for each in (policy, soup)] == ["direct", "indirect"]
 
 
+def test_a_document_in_a_tools_artifact_is_found_by_its_source(ledger, config):
+    @tool(response_format="content_and_artifact")
+    def search(query: str):
+        """Search the policies."""
+        return "Lend at most 4,000.", [Document("Not shown", metadata={"source": "policy.pdf", "owner": "Ann"})]
+
+    search.invoke({"type": "tool_call", "name": "search", "args": {"query": "loans"}, "id": "1"}, config)
+    [copy] = ledger.impact(source="policy.pdf").sources
+    assert copy.details["metadata"]["reported"] == {"documents": [{"source": "policy.pdf"}]}
+
+
 def test_a_plain_text_model_and_a_batch(ledger, config):
     FakeListLLM(responses=["a", "b"]).batch(["one", "two"], config)
     assert sorted(shown(record) for record in mapped(ledger, "model_call")) == [["one"], ["two"]]

@@ -134,27 +134,44 @@ def test_commands(ledger, cases, cli, address):
 
 
 @pytest.mark.parametrize(
-    ("content", "is_copy"),
+    ("content", "taken_as"),
     [
-        ({"hits": [{"text": POISON, "source": SOURCE}]}, True),
-        ({"result": json.dumps({"url": SOURCE})}, True),
-        (f"[Document(metadata={{'source': '{SOURCE}'}}, page_content='{POISON}')]", True),
-        (f"Source: {SOURCE}\nContent: {POISON}", True),
-        ([f"Source: {SOURCE}\nContent: {POISON}"], True),
-        ({"source": f"{SOURCE}.old"}, False),
-        ({"source": f"{SOURCE} (draft)"}, False),
-        (f"Source: {SOURCE}.old", False),
-        ({"resource": SOURCE}, False),
-        (f"Do not use {SOURCE} any more", False),
+        ({"hits": [{"text": POISON, "source": SOURCE}]}, "copy"),
+        ({"result": json.dumps({"url": SOURCE})}, "copy"),
+        ({"sources": [SOURCE]}, "copy"),
+        ({"source_url": f"{SOURCE}#page=3"}, "copy"),
+        (json.dumps({"doc_id": SOURCE}).replace("/", "\\/").encode(), "copy"),
+        (f"[Document(metadata={{'source': '{SOURCE}'}}, page_content='{POISON}')]", "copy"),
+        ([f"Source: {SOURCE}\nContent: {POISON}"], "copy"),
+        (f"**Source:** {SOURCE}.", "copy"),
+        (f"<source>{SOURCE}</source>", "copy"),
+        ({"sources": ["other.pdf", SOURCE]}, "mention"),
+        ({"source": f"{SOURCE} (draft)"}, "mention"),
+        ({"resource": SOURCE}, "mention"),
+        ([f"{POISON}\n{SOURCE}"], "mention"),
+        (f"Do not use {SOURCE} any more", "mention"),
+        ({"source": f"{SOURCE}.old"}, "other"),
+        (f"Source: {SOURCE},v2", "other"),
+        (f"See x{SOURCE}", "other"),
     ],
 )
-def test_a_document_that_came_through_a_tool_is_a_copy(ledger, content, is_copy):
+def test_a_document_that_came_through_a_tool_is_a_copy_or_is_warned_of(ledger, content, taken_as):
     case(ledger, "retrieved")
     case(ledger, "before", content, "search")
     ledger.quarantine(source=SOURCE, reason="Tampered with")
     case(ledger, "after", content, "search")
-    assert ledger.impact(source=SOURCE).runs == ["retrieved", *["before", "after"] * is_copy]
-    assert directives(ledger, "before", "after") == ["HALT" if is_copy else "PROCEED"] * 2
+    impact = ledger.impact(source=SOURCE)
+    assert impact.runs == ["retrieved", *["before", "after"] * (taken_as == "copy")]
+    assert directives(ledger, "before", "after") == ["HALT" if taken_as == "copy" else "PROCEED"] * 2
+    for answer in (impact, ledger.attribution("before"), proved(ledger, "after").attribution("after")):
+        assert ("mentioned_source" in [each.code for each in answer.warnings]) == (taken_as == "mention")
+
+
+def test_a_number_is_a_source_only_under_a_name_that_says_so(ledger):
+    case(ledger, "named", {"source": 42}, "search")
+    case(ledger, "flight", {"flight": {"id": 42, "seats": 42}}, "search")
+    impact = ledger.impact(source="42")
+    assert (impact.runs, impact.warnings) == (["named"], [])
 
 
 def test_a_prompt_that_repeats_a_copy_is_among_its_consequences(ledger):

@@ -12,6 +12,7 @@ from langchain_core.outputs import LLMResult
 
 from ledger.integrations.langchain.objects import commands_in, read_answers, read_message, read_reports, read_streamed
 from ledger.integrations.langchain.running import Running
+from ledger.lineage.text.copies import NAMING
 from ledger.mapping.mapper import AskedCall, Document, Mapper, Message, RecordRef
 
 Prefix = Callable[[Running], str]
@@ -68,9 +69,12 @@ def tool_result(
     _attribute(running, mapper)
     for command in commands_in(output):
         output = _reply_in(command, running.call_id)
-    reported = None
+    reported: dict[str, Any] = {}
     if isinstance(output, ToolMessage):
-        reported = {"status": "error"} if output.status == "error" else None
+        if output.status == "error":
+            reported["status"] = "error"
+        if documents := _documents_in(output.artifact):
+            reported["documents"] = documents
         output = read_message(output)[0].content
     return mapper.tool_result(
         running.label,
@@ -80,8 +84,15 @@ def tool_result(
         arguments=arguments,
         error=error,
         after=[running.last],
-        metadata=reported,
+        metadata=reported or None,
     )
+
+
+def _documents_in(artifact: Any) -> list[dict[str, Any]]:
+    """Return what names each document of a tool's artifact. The model is not shown the rest, so that is not stored."""
+    items = artifact if isinstance(artifact, list | tuple) else [artifact]
+    facts = ({"id": each.id, **each.metadata} for each in items if isinstance(each, FoundDocument))
+    return [{key: str(each[key]) for key in NAMING if each.get(key) is not None} for each in facts]
 
 
 def _reply_in(command: Any, call_id: str | None) -> Any:

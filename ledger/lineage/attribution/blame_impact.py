@@ -12,11 +12,12 @@ from ledger.lineage.attribution.faults import spread
 from ledger.lineage.attribution.history import Diff, StepHistory, attributed, diff_of
 from ledger.lineage.attribution.signed import Attributed, Signatures
 from ledger.lineage.caveats import Answer, Caveat, Code, Result, could_be_missing, link_doubts
+from ledger.lineage.late_spans import late_spans
 from ledger.lineage.packed import PackedRecords
 from ledger.lineage.reading import RunRef, find_record, run_name
 from ledger.lineage.recorded import Recorded
 from ledger.lineage.source import Source, require_links
-from ledger.lineage.text.copies import Document
+from ledger.lineage.text.copies import Document, mention_warnings
 from ledger.lineage.text.rewrites import Rewrites
 from ledger.records.graph import RESTS_ON, downstream, in_log_order, upstream
 from ledger.records.kinds.reasoning import CITABLE
@@ -120,13 +121,16 @@ def impact_of_copies(source: Source, document: Document, run: str | None, scanne
     require_links(view)
     if run is not None:
         view.require_run(run)
-    found, absent = document.everywhere(scanned) if run is None else document.copies(view, view.run_entries(run))
+    copies = document.everywhere(scanned) if run is None else document.copies(view, view.run_entries(run))
+    found, absent, mentioning = copies
     said = [entry for entry in found if not document.is_first_hand(view, entry)]
     reached = {entry.hash for entry in downstream(view, found)} if said else set()
     following = {e.hash for e in said if any(to.id in reached and to.relation in RESTS_ON for to in e.record.links)}
     answer = _impact(source, in_log_order(entry for entry in found if entry.hash not in following), run)
     if run is None:
         answer.warnings += could_be_missing(view, None, Code.MISSING_RUNS)
+    counted = set(answer.runs)
+    answer.warnings += mention_warnings(entry for entry in mentioning if entry.record.run not in counted)
     if absent:
         words = f"Texts that could be copies too, but are withheld, pruned or erased: {len(absent):,}."
         answer.warnings.append(Caveat(Code.UNREAD_TEXTS, words, dict.fromkeys(entry.record.run for entry in absent)))
@@ -157,5 +161,6 @@ def _impact(source: Source, starts: Iterable[Entry], run: str | None) -> Impact:
     records.add_all(decisions)
     records.add_all(others)
     warnings = source.warnings(run, Code.MISSING_RECORDS, Code.MISSING_DEPENDANTS)
+    warnings += [each for other in runs for each in late_spans(view, other, None) if each not in warnings]
     warnings = [*warnings, *sorted(doubts, key=lambda doubt: doubt.code.value)]
     return Impact(sources, records, corrected, decisions, list(runs)).warning_of(warnings)

@@ -50,7 +50,7 @@ def quarantined_copies(view: LogView, entries: Sequence[Entry]) -> Iterator[tupl
     for notice in view.notices(Quarantine, DOCUMENTS):
         if lift_of(view, notice) is None:
             document = Document.named_in(view.body(notice))
-            unread = Copies([], [entry for entry in entries if entry.record.kind in CITABLE])
+            unread = Copies([], [entry for entry in entries if entry.record.kind in CITABLE], [])
             yield notice, document.copies(view, view.reading(entries)) if document else unread
 
 
@@ -60,15 +60,17 @@ class Marks(NamedTuple):
     certain: dict[bytes, Entry]
     unchecked: dict[bytes, Entry]  # later than the quarantine of a document, and the texts cannot be compared
     unread: set[bytes]  # likewise, but earlier, so that the operator has marked it if it could still be read
+    mentioning: set[bytes]  # they have the name of a source that is in quarantine, and are not taken as copies
 
 
 def marks_on(view: LogView, entries: Sequence[Entry]) -> Marks:
-    marks = Marks({}, {}, set())
+    marks = Marks({}, {}, set(), set())
     for notice, marked in quarantines_on(view, entries):
         if lift_of(view, notice) is None:
             for entry in marked:
                 marks.certain.setdefault(entry.hash, notice)
-    for notice, (found, absent) in quarantined_copies(view, entries):
+    for notice, (found, absent, mentioning) in quarantined_copies(view, entries):
+        marks.mentioning.update(entry.hash for entry in mentioning)
         for entry in found:
             marks.certain.setdefault(entry.hash, notice)
         for entry in absent:

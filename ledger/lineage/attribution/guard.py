@@ -17,6 +17,7 @@ from ledger.lineage.directive import Directed
 from ledger.lineage.outcome import Outcomes, not_withdrawn, replacement
 from ledger.lineage.phrases import listed
 from ledger.lineage.source import Source, require_links
+from ledger.lineage.text.copies import mention_warnings
 from ledger.records.graph import RESTS_ON, upstream
 from ledger.records.hashing import message, tag, tagged_hash
 from ledger.records.kinds.reasoning import CITABLE, Decision, Edit
@@ -136,8 +137,8 @@ def judge(source: Source, run: str, record: Entry | None, policy: AttributionPol
         "no_contributor": policy.require_full_attribution,
         "no_lineage": policy.require_edit_lineage,
     }
-    marks, unchecked, unread = marks_on(view, steps)
-    relied = relied_on(chain, tips) if marks or unchecked or unread else set()
+    marks, unchecked, unread, mentioning = marks_on(view, steps)
+    relied = relied_on(chain, tips) if marks or unchecked or unread or mentioning else set()
     faulty = marks.keys() & relied
     reached = affected(chain, faulty) if faulty else set()
     offences = [_offence(entry, "quarantined", True) for entry in steps if entry.hash in faulty]
@@ -175,6 +176,7 @@ def judge(source: Source, run: str, record: Entry | None, policy: AttributionPol
         warnings=[
             *_warnings(source, run, exemption),
             *_unread(len((unread & relied) - faulty)),
+            *mention_warnings(each for each in steps if each.hash in mentioning and each.hash in relied),
             *replacement(outcomes, source.assurance),
             *link_doubts(steps),
         ],

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 from unicodedata import normalize
 
 import msgspec
 
 from ledger.errors import InputError
+from ledger.lineage.caveats import Caveat, Code
 from ledger.lineage.selection import texts_in
 from ledger.lineage.text.folding import fold
 from ledger.lineage.text.texts import facts_of
@@ -18,16 +19,27 @@ from ledger.records.body import Body
 from ledger.records.kinds.reasoning import CITABLE
 from ledger.records.view import Entry, LogView
 
-_NAMING = ("id", "source", "url", "uri", "file_path", "file_name")  # in a retrieved document's metadata
-_FIELD = re.compile(rf"""(?<![\w-])(?:{"|".join(_NAMING)})\\*["']? ?[:=] ?(?P<quote>\\*["']|)\Z""", re.IGNORECASE)
-_UNQUOTED_END = re.compile(r"[,;)}\]]?(?:\s|\\n|\Z)|[,)}\]]")
+NAMING = ("id", "source", "url", "uri", "file_path", "file_name")  # in a retrieved document's metadata
+
+# What stands before a source that is a field's value, and what may follow it, in data or as tools print that.
+_FIELD = re.compile(
+    r"(?<![a-z])(?:sources?|ur[li]s?|links?|path|file(?:name|path)?|file_name|(?P<id>id))"
+    r"""[\\"'*]{0,4} ?[:=>][\s*\[<(`]{0,4}(?P<quote>\\*["']|)\Z""",
+    re.IGNORECASE,
+)
+_FIELD_LENGTH = 40
+_GOES_ON = re.compile(r"[\w/%-]|[.,:]\w")
 
 
 class Copies(NamedTuple):
-    """The records that were `found`, and those whose text is `absent`, which may be copies too."""
+    """The records that were `found`, and two kinds that may be copies too.
+
+    The text of those in `absent` cannot be read. Those in `mentioning` have the source's name, but not as a field.
+    """
 
     found: list[Entry]
     absent: list[Entry]
+    mentioning: list[Entry]
 
 
 class Document(NamedTuple):
@@ -67,15 +79,15 @@ class Document(NamedTuple):
 
     def copies(self, view: LogView, entries: Iterable[Entry]) -> Copies:
         """Search `entries`. Only evidence has a source; the words may stand in any contribution."""
-        found, absent = [], []
+        copies = Copies([], [], [])
         kinds = {"evidence"} if self.source else CITABLE - {"gap"}
         for entry in entries:
             if entry.record.kind in kinds and (body := view.body(entry)):
                 if body.state != "present":
-                    absent.append(entry)
-                elif self._is_in(body):
-                    found.append(entry)
-        return Copies(found, absent)
+                    copies.absent.append(entry)
+                elif (namings := self._namings(body)) and self._has_words(body):
+                    (copies.found if any(namings) else copies.mentioning).append(entry)
+        return copies
 
     def is_first_hand(self, view: LogView, copy: Entry) -> bool:
         """Tell whether a record that was found is a copy even if it rests on another, and so may only repeat that."""
@@ -85,9 +97,13 @@ class Document(NamedTuple):
     def _is_declared_by(self, body: Body) -> bool:
         return any(normalize("NFC", str(name)) == self.source for name in _names(body.details))
 
-    def _is_in(self, body: Body) -> bool:
-        if self.source and not (self._is_declared_by(body) or _names_source(body.content, self.source)):
-            return False
+    def _namings(self, body: Body) -> list[bool]:
+        """For each place where a body has the source, tell whether it says there that it came from it."""
+        if self.source is None or self._is_declared_by(body):
+            return [True]
+        return list(_places_of(self.source, body.content))
+
+    def _has_words(self, body: Body) -> bool:
         if not self.grep:
             return True
         wanted = _spaced(self.grep)  # a copy may be wrapped anew
@@ -97,21 +113,31 @@ class Document(NamedTuple):
         return any(wanted in _spaced(text) for text in texts)
 
 
-def _names_source(content: object, source: str) -> bool:
-    """Tell whether content has a field that names the source, as data or printed, as a tool's result does."""
-    if isinstance(content, bytes):
-        return False
-    text = content if isinstance(content, str) else msgspec.json.encode(content).decode()
-    text, spellings = normalize("NFC", text), {source, json.dumps(source)[1:-1], repr(source)[1:-1]}
-    for spelling in spellings:
-        at = text.find(spelling)
-        while at >= 0:
-            if field := _FIELD.search(text, max(0, at - 40), at):
-                end = at + len(spelling)
-                if text.startswith(field["quote"], end) if field["quote"] else _UNQUOTED_END.match(text, end):
-                    return True
-            at = text.find(spelling, at + 1)
-    return False
+def _places_of(source: str, content: object) -> Iterator[bool]:
+    """Yield, for each place where content has the whole name, whether that is the value of a field for a source."""
+    printed = content if isinstance(content, str | bytes) else msgspec.json.encode(content)
+    text = normalize("NFC", printed if isinstance(printed, str) else printed.decode(errors="replace"))
+    escaped = json.dumps(source)[1:-1]
+    for spelling in {source, escaped, escaped.replace("/", "\\/"), repr(source)[1:-1]}:
+        at = -1
+        while (at := text.find(spelling, at + 1)) >= 0:
+            end, field = at + len(spelling), _FIELD.search(text, max(0, at - _FIELD_LENGTH), at)
+            if _GOES_ON.match(text, end):
+                continue
+            if source.isdigit():  # orders, people and amounts have the same numbers
+                yield from [True] if field and not field["id"] else []
+            elif field or not text[at - 1 : at].isalnum() or text[at - 2 : at] == "\\n":
+                yield bool(field and text.startswith((field["quote"], "#"), end))
+
+
+def mention_warnings(mentioning: Iterable[Entry]) -> list[Caveat]:
+    """Warn of the evidence that has a source's name, and was not taken as a copy."""
+    runs = [entry.record.run for entry in mentioning]
+    words = (
+        f"Texts that mention the source, and are not counted as its copies: {len(runs):,}. "
+        "Its name as the text to look for (grep) takes them in."
+    )
+    return [Caveat(Code.MENTIONED_SOURCE, words, dict.fromkeys(runs))] if runs else []
 
 
 def _spaced(text: str) -> str:
@@ -119,6 +145,9 @@ def _spaced(text: str) -> str:
 
 
 def _names(details: dict[str, Any]) -> list[object]:
-    document = facts_of(details).get("document")
-    names = [details.get("source"), *(map(document.get, _NAMING) if isinstance(document, dict) else ())]
+    facts = facts_of(details)
+    reported = facts.get("reported")
+    listed = reported.get("documents") if isinstance(reported, dict) else None  # in a tool's artifact
+    documents = [facts.get("document"), *(listed if isinstance(listed, list) else ())]
+    names = [details.get("source"), *(each.get(key) for each in documents if isinstance(each, dict) for key in NAMING)]
     return [name for name in names if name is not None]
