@@ -42,13 +42,17 @@ _SHORTEST_TOKEN = 16  # letters; a shorter one is a word or a currency
 
 SHORTEST_KEYED_TEXT = 16  # letters; `mask_keys` changes no shorter text
 
+# Slugs, paths and codes are 3 to 32 words or numbers. A random key is all but never of that form.
+_WORD = r"(?=[^\W_])(?:[a-z]\d\d?[a-z]|[A-Z]?[a-z]{1,19}\d{0,4}|[A-Z]{0,12}\d{0,10})(?![^\W_])"
+_NO_SLUG = rf"(?!(?>{_WORD}[-_./]++){{2}}(?>{_WORD}[-_./]*+){{1,30}}+(?![\w+=~]))"
+
 # The keys whose issuers give them a prefix, so that they can be found: each prefix, with the form of the rest.
 _ALNUM = "[A-Za-z0-9]"
 _ISSUED = {
-    "sk-": rf"(?:admin|ant|lf|None|or-v1|proj|svcacct)-[\w-]{{32,}}|{_ALNUM}{{32,}}",  # OpenAI, Anthropic and others
+    "sk-": rf"(?:admin|ant|lf|None|or-v1|proj|svcacct)-{_NO_SLUG}[\w-]{{32,}}|{_ALNUM}{{32,}}",  # OpenAI and others
     "xai-": rf"{_ALNUM}{{80,}}",
     "pplx-": rf"{_ALNUM}{{48,}}",  # Perplexity
-    "glpat-": r"[\w-]{20,}",  # GitLab
+    "glpat-": rf"{_NO_SLUG}[\w-]{{20,}}",  # GitLab
     "pypi-": r"AgE[\w-]{50,}",
     "xox[abprs]-": r"\d+-[\w-]{20,}",  # Slack
     "gsk_": rf"{_ALNUM}{{52,}}",  # Groq
@@ -67,7 +71,8 @@ _PEM = rf"{_BASE64}{{32,}}+(?:(?:{_BREAK}++{_BASE64}++)*+(?={_BREAK}*+-----END)|
 
 def _starting(prefix: str) -> str:
     """Match where `prefix` has just ended, if it began a word. Long encoded data has any short prefix by chance."""
-    return rf"(?<={prefix})(?:(?<![\w-]{prefix})|(?<=\\[nrt]{prefix}))"
+    glued = "%[023][0-9A-Fa-f]|EY_|ey_|EN_|en_"  # as after "%3D", "KEY_" and "token_"
+    return rf"(?<={prefix})(?:(?<![\w-]{prefix})|(?<=\\[nrt]{prefix})|(?<=(?:{glued}){prefix}))"
 
 
 def _issued(last: str) -> str:
@@ -75,7 +80,7 @@ def _issued(last: str) -> str:
     return rf"({last})(?=[\w-]{{20}})(?:{'|'.join(forms)})"
 
 
-# Each pattern has a letter without which it cannot match, and one group for what stays. It starts with a literal,
+# Each pattern has letters without which it cannot match, and one group for what stays. Most start with a literal,
 # which `re` finds many times faster than a choice.
 _KEY_PATTERNS = [
     (letter, re.compile(pattern, re.ASCII))
@@ -86,8 +91,8 @@ _KEY_PATTERNS = [
         ("_", rf"(_(?<=(?i:secret)_)(?i:access_key){_IS}){_BASE64}{{40,}}"),  # AWS
         ("I", rf"(AIza){_starting('AIza')}[\w-]{{35}}(?![\w+/-])"),  # Google
         ("J", rf"(eyJ{_starting('eyJ')}[\w-]{{8,}}+\.eyJ[\w-]{{8,}}+\.)[\w-]{{32,}}"),  # a JWT's claims stay
-        ("B", r"(Bearer )(?!eyJ)(?=[\w.~+/-]{0,64}\d)[\w.~+/-]{23,}[\w~+/-]=*"),
-        ("@", r"""(://[\w.%+-]{0,64}:)(?!pass(?:word)?@|[$%*])[\w.~!$%*+=^&-]{4,256}(?=@[\w\[])"""),
+        ("earer ", rf"([Bb]earer )(?!eyJ)(?=[\w.~+/-]{{0,64}}\d){_NO_SLUG}[\w.~+/-]{{23,}}[\w~+/-]=*"),
+        ("@", r"""(://[\w.%+-]{0,64}:)(?!pass(?:word)?@|[$%*]|\d+#)[\w.~!$%*+=^&#@-]{4,256}(?=@[\w\[])"""),
     )
 ]
 

@@ -31,6 +31,12 @@ SHAPES = [  # what stays, the secret, and what follows it
     ("Bearer eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhbm4ifQ.", HUSH[:43], ""),
     ("AWS_SECRET_ACCESS_KEY=", f"{HUSH[:20]}/{HUSH[:19]}", ""),
     ("postgres://ann:", "hush", "@db.example.com/loans"),
+    ("postgres://ann:", "pa#ss12", "@db"),
+    ("https://ann:", "p@ss1234", "@db/?to=bob@example.com"),
+    ("authorization: bearer ", "3f2b8c1e-9a4d-4e6f-b1c2-7d8e9f0a1b2c", ""),
+    ("sk-", "lf-3f2b8c1e-9a4d-4e6f-b1c2-7d8e9f0a1b2c", ""),
+    ("?key%3Dghp_", HUSH, ""),
+    ("OPENAI_KEY_sk-", f"proj-{HUSH}", ""),
     (PEM.split("{}")[0], f"{HUSH[:64]}\n{HUSH[:60]}+/ab\nhush==", PEM.split("{}")[1]),
     (PEM.split("{}")[0], f"{HUSH[:64]}\n{HUSH[:64]}", "\nand the rest was cut"),
 ]
@@ -53,6 +59,10 @@ def test_a_key_is_masked_in_any_text_and_nothing_else_is(before, kept, secret, a
         "hf_hub_download_with_a_very_long_name_indeed(sk-..., ghp_xxx)",
         "postgres://user:password@localhost, redis://:${PASSWORD}@cache, http://example.com:8080/@ann",
         "Bearer bonds-and-other-negotiable-instruments",
+        "https://wiki.example.com/sk-admin-dashboard-user-guide-for-new-employees.html",
+        "branch sk-proj-Migrate-Billing-API-v2-to-k8s-in-2030, glpat-rotation-guide-for-admins",
+        "Bearer ISIN-XS1234567890-EUR-2030. See the bearer docs/auth/v2/tokens/overview.html",
+        "http://example.com:8080#ann@example.com",
         PEM.format("..."),
         "4f3c2a1b" * 8,
     ],
@@ -65,6 +75,12 @@ def test_what_only_resembles_a_key_is_kept(text):
 def test_encoded_data_is_kept(encode):
     text = encode(random.Random(1).randbytes(3_000_000)).decode()
     assert mask_keys(text) == text
+
+
+def test_a_random_key_is_not_taken_for_a_slug():
+    chance = random.Random(1)
+    for prefix, size in [("sk-proj-", 36), ("glpat-", 15)] * 2_000:
+        assert mask_keys(prefix + urlsafe_b64encode(chance.randbytes(size)).decode()).endswith("-[credential]")
 
 
 def test_a_prompt_with_a_key_keeps_its_speaker_and_is_stored_once(ledger):
