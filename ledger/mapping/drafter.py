@@ -61,7 +61,8 @@ class Drafter:
     def facts(self, mapped: str, **own: Any) -> dict[str, Any]:
         """Return a record's metadata. `mapped` says what sort of event it stands for."""
         invocation = self.invocation
-        return present(mapped=mapped, lane=invocation.lane, invocation=invocation.id, **own)
+        facts = {"mapped": mapped, "lane": invocation.lane, "invocation": invocation.id, **own}
+        return {name: fact for name, fact in facts.items() if fact is not None}
 
     def emit(self, handle: Handle) -> None:
         if self.time is not None:
@@ -79,7 +80,8 @@ class Drafter:
             author = self._authors[run, agent, actor, identity] = Author(
                 run, agent or None, self.emit, actor=actor, key=key, identity=identity, imported=self._imported
             )
-        self.concerns(self._subjects())
+        if subjects := self._subjects():
+            self.concerns(subjects)
         return author
 
     def evidence(

@@ -21,6 +21,7 @@ from ledger.records.hashing import topic
 Redact = Callable[[str], str]
 
 _MOST_CACHED_NAMES = 256
+_MOST_CACHED_LETTERS = 32_768
 _DEEPEST = MAX_JSON_DEPTH - 8  # the mapping wraps content in a few levels of its own
 
 
@@ -58,10 +59,17 @@ class Cleaner:
         self._redact = redact
         self.redacts = redact is not None
         self._searched_from = sys.maxsize if keeps_keys else SHORTEST_KEYED_TEXT
+        self._keyless: set[str] = set()  # recent ASCII texts, since ids, names and prompts come again and again
+        self._letters = 0  # in those
 
     def text(self, text: str) -> str:
-        if len(text) >= self._searched_from:
+        if len(given := text) >= self._searched_from and text not in self._keyless:
             text = mask_keys(text)
+            if text is given and len(text) < _MOST_CACHED_LETTERS and text.isascii():
+                if self._letters > _MOST_CACHED_LETTERS:
+                    self._keyless, self._letters = set(), 0
+                self._keyless.add(text)
+                self._letters += len(text)
         if self._redact is not None:
             text = self._redact(text)
             if not isinstance(text, str):
@@ -69,7 +77,7 @@ class Cleaner:
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
     def __call__(self, value: Any) -> Any:
-        return self.text(value) if type(value) is str else self._copy(value, ())
+        return value if value is None else self._copy(value, ())
 
     def _copy(self, value: Any, within: tuple[int, ...]) -> Any:
         if type(value) is str:
@@ -108,10 +116,11 @@ class Cleaner:
 
     def _fields(self, fields: Mapping[Any, Any], within: tuple[int, ...]) -> dict[str, Any]:
         if self._redact is None and len(fields) <= _MOST_CACHED_NAMES and (names := _harmless(tuple(fields))):
-            short = self._searched_from
+            short, keyless = self._searched_from, self._keyless
             return {  # nearly all of a span, so it is spared the calls
                 key: item
-                if (type(item) is str and len(item) < short and item.isascii()) or type(item) is int
+                if (type(item) is str and (item in keyless or (len(item) < short and item.isascii())))
+                or type(item) is int
                 else self._copy(item, within)
                 for key, item in zip(names, fields.values(), strict=True)
             }

@@ -36,16 +36,16 @@ class Memo:
     """Remembers the results of pure functions, which nobody may change. Threads may share it without a lock."""
 
     def __init__(self) -> None:
-        self._results: dict[object, dict[bytes, Any]] = {}  # by function
+        self._results: dict[object, dict[bytes | str, Any]] = {}  # by function
         self._size = 0
 
     def map(self, function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-        """Return the function's result for each item. Only those for objects and bytes are remembered."""
+        """Return the function's result for each item. Only those for objects, texts and bytes are remembered."""
         if self._size > _MOST_BYTES:
             self._results, self._size = {}, 0
         known, results = self._results.setdefault(function, {}), []
         for item in items:
-            form = item if type(item) is bytes else exact_form(item) if type(item) is dict else b""
+            form = item if type(item) in (bytes, str) else exact_form(item) if type(item) is dict else b""
             if (result := known.get(form)) is None:
                 result = function(item)
                 if form and result is not None:

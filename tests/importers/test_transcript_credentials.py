@@ -6,7 +6,7 @@ import pytest
 
 from ledger import ConflictError
 from ledger.importers import import_events
-from ledger.importers.transcripts import importing
+from ledger.mapping.redact import Cleaner
 from tests.importers.chats import ANSWER, ASK, LAYOUTS, RESULT, RULE
 from tests.importers.helpers import all_text, lines, load
 
@@ -49,7 +49,7 @@ FILES = {
 
 def load_unmasked(ledger, path, value):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(importing, "Cleaner", lambda: lambda value: value)
+        patch.setattr(Cleaner, "__call__", lambda _, value: value)
         load(ledger, path, value)
     assert SECRET in all_text(ledger)
 

@@ -15,7 +15,7 @@ from ledger.importers.traces.dedupe import SpanState
 from ledger.importers.traces.layouts.fields import UNKNOWN_KIND
 from ledger.importers.traces.operation import Operation
 from ledger.importers.traces.recording import Recording
-from ledger.importers.traces.tree import Tree
+from ledger.importers.traces.tree import Node, Tree
 from ledger.limits import MAX_SPAN_VERSIONS
 from ledger.lineage.late_spans import LATE_SPANS
 from ledger.mapping.mapper import APPLICATION, Mapper
@@ -135,8 +135,20 @@ class TraceDrafts:
         self.recording = Recording(tree, is_whole=True)
         self._runs, self._tree = runs, tree
         self._add_recorded_relatives(operations)
-        for node in (planned := tree.plan(operations)):
-            drafts = runs[node.run]
+        self.new = self.planned = tree.plan(operations)
+        self.late: list[Node] = []
+        self._drafts = {run: runs[run] for run in dict.fromkeys([node.run for node in self.planned])}
+        tree.resumes = tree.resumes or any(tree.trace in drafts.state.ends for drafts in self._drafts.values())
+        if any(drafts.state.names for drafts in self._drafts.values()):
+            self._compare(is_file)
+        for node in self.planned:
+            self.recording.add(self._drafts[node.run].mapper, node)
+
+    def _compare(self, is_file: bool) -> None:
+        """Tell the spans that their runs have from those that are new, and find the late ones."""
+        tree = self._tree
+        for node in self.planned:
+            drafts = self._drafts[node.run]
             node.name, is_repeat = drafts.name_for(node.operation)
             own = node.operation.id
             if is_file and not is_repeat and node.name != own and not drafts.state.is_of_another_trace(own, tree.trace):
@@ -146,21 +158,19 @@ class TraceDrafts:
                 )
             node.is_kept = not is_repeat
             tree.resumes = tree.resumes or is_repeat
-        tree.resumes = tree.resumes or any(tree.trace in runs[run].state.ends for run in {node.run for node in planned})
-        self.new = [node for node in planned if node.is_kept]
-        self.late = [node for node in self.new if runs[node.run].is_late(node.operation)]
+        self.new = [node for node in self.planned if node.is_kept]
+        self.late = [node for node in self.new if self._drafts[node.run].is_late(node.operation)]
         for operation in (node.operation for node in self.late if node.operation.role != "other"):
             operation.missing = [*operation.missing, _LATE.format(operation.id)]
-        for node in planned:
-            self.recording.add(runs[node.run].mapper, node)
-        self.planned = planned
 
     def _add_recorded_relatives(self, operations: Sequence[Operation]) -> None:
         """Put the recorded parents and children of the spans into the tree."""
         tree, ids = self._tree, {each.id for each in operations}
-        for operation in operations:
-            run = tree.run if tree.is_forced else operation.run or tree.run
-            state = self._runs[run].state
+        runs = [tree.run if tree.is_forced else each.run or tree.run for each in operations]
+        states = {run: self._runs[run].state for run in dict.fromkeys(runs)}
+        for operation, run in zip(operations, runs, strict=True):
+            if not (state := states[run]).spans:
+                continue
             parent = state.spans.get(operation.parent or "")
             if parent and operation.parent not in ids and parent.trace in (None, tree.trace):
                 role = parent.said.get("role")
@@ -177,7 +187,7 @@ class TraceDrafts:
     def count(self, counts: ImportCounts) -> None:
         """Say what was understood of all the spans, new or not."""
         for node in self.planned:
-            counts.runs[self._runs[node.run].state.names.get(node.name, node.run)] = None
+            counts.runs[self._drafts[node.run].mapper.state.names.get(node.name, node.run)] = None
             operation = node.operation
             if node.decides:
                 counts.model_calls += 1
@@ -190,5 +200,5 @@ class TraceDrafts:
                 if not node.holds and _may_be_a_call(operation):
                     counts.model_calls += 1
                     counts.unread["spans that may be model calls, of a kind or convention that is not read"] += 1
-            if unknown := [each.role for each in operation.context].count("unknown"):
+            if operation.context and (unknown := [each.role for each in operation.context].count("unknown")):
                 counts.unread["messages whose speaker is not known"] += unknown

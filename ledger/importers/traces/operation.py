@@ -67,6 +67,8 @@ class Operation(Struct, gc=False, omit_defaults=True):
     @property
     def data(self) -> list[Any]:
         """All that was shown or said beside the messages."""
+        if self.tools is None and self.arguments is None and self.result is NOT_SENT and not self.documents:
+            return []
         data = [each for each in (self.tools, self.arguments, self.result) if each is not None and each is not NOT_SENT]
         return data + [each.content for each in self.documents]
 

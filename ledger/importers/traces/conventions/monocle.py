@@ -43,7 +43,7 @@ def read(reading: Reading) -> None:
     operation = reading.operation
     given, answer = _take_data(reading, "data.input", "input"), _take_data(reading, "data.output", "response", "output")
     if operation.role == "model":
-        reading.shown([_message(item) for item in items_in(given)])
+        reading.shown(reading.memo.map(_message, items_in(given)))
         reading.said([] if answer is None else [_message(answer)])
         operation.model = text(reading.first("entity.2.name"))
         for event in reading.events:
