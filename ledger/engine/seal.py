@@ -155,9 +155,10 @@ def _give_up_last_calls(mapper: Mapper) -> None:
 
 
 def _has_ended_well(state: RunState, facts: dict[str, object], entries: list[Entry]) -> bool:
-    """Tell whether the last thing that happened was an answer, with no question or tool call left open."""
+    """Tell whether the run ends in an answer that leaves no question or tool call open, or in an answered trace."""
     last = next(name for name in reversed(facts) if facts[name])
     is_waiting = state.questions or any(lane.waiting for lane in state.lanes.values())
     times = [entry.record.time for entry in entries if type(entry.record) is Decision]
     is_in_order = times[-1:] == sorted(times)[-1:]  # spans may be recorded in another order than they ended
-    return is_in_order and not is_waiting and facts[last] in ("model_call", "result")
+    is_answered = not is_waiting and facts[last] in ("model_call", "result")
+    return is_in_order and (is_answered or state.ends_in_answered_trace())
