@@ -84,6 +84,7 @@ TESTS = [
 
 # By a check's name, why no input reaches it.
 EXCUSED = {
+    "lineage/late_spans.py late_spans: test proved.record": "it gives a value, and tests nothing",
     "verify/audit/workers.py checked_chunks: test would_wait()": "it only chooses the process that checks a chunk",
     "verify/audit/workers.py _work: call check_chunk(source, span, int(line))": (
         "it runs in a fresh interpreter, which has no switches; the same call in `checked_chunks` is tried"
