@@ -143,3 +143,13 @@ class TestLineage:
 def test_only_the_proof_of_an_imported_span_warns_that_others_may_have_come_late(ledger, agent, name, may_be_a_span):
     record = ledger.run("r").agent(agent).propose("x", name=name)
     assert warns(proved(ledger, record).blame(record), "This record is an imported span") == may_be_a_span
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_mention_of_a_quarantined_source_matters_only_if_it_was_used(ledger, is_used):
+    ledger.run("old").agent("a").evidence("Poison", source="s3://kb/water.pdf")
+    ledger.quarantine(source="s3://kb/water.pdf", reason="Poisoned")
+    agent = ledger.run("r").agent("a")
+    mention = agent.evidence("The customer asked whether s3://kb/water.pdf is still in force.")
+    agent.decide("Go", evidence=[mention] * is_used, outcome=True)
+    assert warns(ledger.attribution("r"), "Texts that mention the source") == is_used
