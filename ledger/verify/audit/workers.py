@@ -46,13 +46,18 @@ def usable_cores() -> int:
 def checked_chunks(source: LogSource, span: IndexRange, cores: int | None) -> Generator[Checked, None, None]:
     """Yield each chunk's result in order. Helping, in place of one more worker, saves a tenth on two cores."""
     cores = min(cores or usable_cores(), len(span.chunks) // _CHUNKS_FOR_A_WORKER)
-    left = deque(span.chunks)
+    left = span.chunks  # it stays a range, since a signed size may be anything
     due: deque[_Worker | Checked | LedgerError] = deque()  # for each of the next chunks, who has it or what it gave
+
+    def next_chunk() -> int:
+        nonlocal left
+        number, left = left[0], left[1:]
+        return number
 
     def hand_out() -> None:
         for worker in workers:
             while left and worker.is_ready and worker.owed < _ASKED_AHEAD:
-                worker.ask(left.popleft())
+                worker.ask(next_chunk())
                 due.append(worker)
 
     def would_wait() -> bool:
@@ -65,7 +70,7 @@ def checked_chunks(source: LogSource, span: IndexRange, cores: int | None) -> Ge
             hand_out()
             if left and would_wait():
                 try:
-                    due.append(check_chunk(source, span, left.popleft()))
+                    due.append(check_chunk(source, span, next_chunk()))
                 except LedgerError as error:  # it is raised in its turn, so that the first fault is the one named
                     due.append(error)
             elif isinstance(first := due.popleft(), LedgerError):
