@@ -245,7 +245,7 @@ def drafts(_):
                 TraceDrafts(DraftedRuns(None, None), Tree(trace, "run"), operations, is_file=True).count(ImportCounts())
             return True
         found = conversations_in(first, iter(values)) if is_transcript(first) else ()
-        return [Script(each).drafts("run") for _, conversations, _ in found for each in conversations]
+        return [Script(each).drafts("run", Cleaner()) for _, conversations, _ in found for each in conversations]
 
     files = [*saved_chats(), *saved_logs(), *saved_traces(), *each_convention(), *downloads()]
     return list(map(dump, files)), check

@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 from ledger import LedgerError, VerificationError, verify_path
+from ledger.lineage.queries import source_of
 from ledger.records.kinds.compression import Compression
 from ledger.records.kinds.retention import Summary
 from tests.export.helpers import files_of, fill, holds, states_during
@@ -127,7 +128,7 @@ def test_an_audit_finds_the_same_dependants_as_the_ledger(ledger, out):
     ledger.compress(run="loan", summary="A scan was not used")  # its rule asks for dependants in mid-audit
     ledger.run("later").agent("clerk").decide("Uphold", evidence=[loan.score], derived_from=[loan.score, loan.edit])
     ledger.export(out)
-    ours, audited = ledger._engine.view(), verify_path(out, ledger.verifier_key).view()
+    ours, audited = ledger._engine.view(), source_of(verify_path(out, ledger.verifier_key)).view
     assert [each.record.run for each in audited.dependants(loan.score.entry)] == ["loan", "later"]
     for entry in ours.entries():
         assert [each.index for each in audited.dependants(entry)] == [each.index for each in ours.dependants(entry)]
