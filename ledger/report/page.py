@@ -81,7 +81,7 @@ def make_report(
     if named is not None or criteria:
         sheet.chosen = set(runs)
         chosen_by = ([f" · {key} ", name(str(value))] for key, value in criteria.items())
-        about = [f" · {len(runs):,} of {plural(len(sheet.view.runs()), 'run')}", *chosen_by]
+        about = [f" · {len(runs):,} of {plural(len(sheet.view.listed_runs()), 'run')}", *chosen_by]
     survey = _Survey(sheet, runs)
     is_about_one = len(runs) == 1 or bool(runs and sheet.verified and runs[0] == sheet.verified.run)
     places = {} if len(runs) == 1 else {"Runs": "#overview", "History": "#notices"}

@@ -199,12 +199,13 @@ class IndexCheck:
 
 
 def check_indexed(snapshot: Snapshot, texts: Collection[str] | None) -> None:
-    """Raise VerificationError unless the index finds each record with one of `texts` in a field, and its links.
+    """Raise VerificationError unless the index finds each record, and link, with one of `texts` as its kind or run.
 
     With None it must find every record. This searches the bytes of the leaves, which is quicker than decoding them.
     """
     unchecked = scan(snapshot.reader, SUMMARY) if texts is None or "subjects" in texts else {}
-    spellings = [msgspec.json.encode(text) for text in texts or ()]  # leaves are canonical, so there is one of each
+    # Leaves are canonical, so a text has one spelling. A comma follows a kind or a run, and never a field's name.
+    spellings = [msgspec.json.encode(text) + b"," for text in texts or ()]
     for first, leaves in _chunks(snapshot):
         for key in unchecked.keys() & map(summary_key, range(first // WIDTH, (first + len(leaves)) // WIDTH)):
             _check_summary(snapshot, key, unchecked.pop(key))  # now, while its block is at hand
