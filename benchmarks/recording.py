@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.harness import Row, medians, rate, texts, timed
@@ -78,6 +79,25 @@ def in_tasks(ledger, items, runs):
     asyncio.run(main())
 
 
+def busy_row(folder):
+    """Each call that gives up the GIL must then wait for a thread that computes."""
+    items, done = texts(100), threading.Event()
+
+    def compute():
+        while not done.is_set():
+            sum(range(100))
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(compute)
+        try:
+            own = ours(folder, lambda ledger: record_singly(ledger.run("run"), items))
+            single, peer = medians(own, theirs(folder, SignedTree, "append", items), rounds=3)
+        finally:
+            done.set()
+    against = f"pymerkle + Ed25519: {rate(len(items), peer)}"
+    return Row("one durable call each, beside a CPU-bound thread", rate(len(items), single), against, peer / single, 1)
+
+
 def rows(folder):
     many = texts(50_000)
     plain, linked, decided, peer = medians(
@@ -109,3 +129,4 @@ def rows(folder):
     for (callers, (where, target)), seconds in zip(cases, shared, strict=True):
         work = f"{CALLERS} {callers} {where}, one durable call each"
         yield Row(work, rate(len(few), seconds), f"our single caller: {own}", single / seconds, target)
+    yield busy_row(folder)
