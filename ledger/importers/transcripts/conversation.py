@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from ledger.mapping.layouts.parts import Fields, filled
 from ledger.mapping.messages import NOT_SENT, Message
+from ledger.util.times import EPOCH
 
 _TIMES = ("timestamp", "created_at", "createdAt", "created", "create_time", "start_time", "startTime", "time")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST = 10**15  # microseconds, in 2001; a smaller number is a duration or a counter
 
 
@@ -92,7 +92,7 @@ class Conversation:
             return None
         if moment.tzinfo is None:
             self.guesses["that a time with no zone is in UTC"] += 1
-        return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
 
 
 def _from_number(number: float) -> int | None:

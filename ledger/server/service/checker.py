@@ -8,7 +8,6 @@ broken line does no harm, since the commit checks every signature whose very lea
 from __future__ import annotations
 
 import logging
-import os
 import socket
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from contextlib import suppress
 from ledger.errors import InputError
 from ledger.records.codec import decode
 from ledger.records.kinds.signing import AgentSignature
+from ledger.util.processes import start_module
 
 _SENT_TOGETHER = 8  # fewer cost more system calls, and more are not back in time
 _KEPT = 4_096
@@ -47,11 +47,9 @@ class Checker:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         self._socket = ours
-        command = [sys.executable, "-P", "-m", __name__, self._origin]  # -P keeps the current folder off the path
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         with theirs:
             try:
-                self.process = subprocess.Popen(command, stdin=theirs.fileno(), env=environment, start_new_session=True)
+                self.process = start_module(__name__, self._origin, stdin=theirs.fileno(), start_new_session=True)
             except OSError as error:
                 logging.getLogger("ledger.server").warning("signatures are checked on one core: %s", error)
         return ours

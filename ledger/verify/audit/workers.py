@@ -20,6 +20,7 @@ import msgspec
 from ledger.errors import LedgerError, StorageError, VerificationError
 from ledger.limits import MiB
 from ledger.util.files import best_effort
+from ledger.util.processes import start_module
 from ledger.verify.audit.chunks import Checked, IndexRange, check_chunk
 from ledger.verify.audit.source import LogSource
 
@@ -125,12 +126,10 @@ def _start(count: int, task: tuple[LogSource, IndexRange], stack: ExitStack) -> 
     """Return the workers that could be started. They end with `stack`."""
     if not sys.executable or getattr(sys, "frozen", False):  # a frozen program would start itself again
         return []
-    command = [sys.executable, "-P", "-m", __name__]  # -P keeps the current folder, maybe the evidence, off the path
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     workers = []
     with best_effort():
         for _ in range(count):
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+            process = start_module(__name__, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             stack.callback(stack.enter_context(process).kill)
             workers.append(_Worker(process, task))
     return workers

@@ -10,12 +10,13 @@ from typing import Any
 
 from ledger.errors import InputError
 from ledger.importers.traces.span import Attributes
+from ledger.util.times import EPOCH
 
 UNKNOWN_KIND = "unknown: "
 
 _HEX = re.compile(r"(?:0x)?([0-9a-f]+)", re.IGNORECASE)
 _VENDORS_ID = re.compile(r"\w[\w.:=+-]{0,127}", re.ASCII)
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 @lru_cache(maxsize=1024)  # a trace's id and a parent's come many times
@@ -60,10 +61,10 @@ def link(trace: str, span: str) -> str:
 def nanoseconds(time: str | None) -> int:
     """Read an ISO 8601 time. One without a zone is in UTC."""
     try:
-        read = datetime.fromisoformat(time) if time else _EPOCH
+        read = datetime.fromisoformat(time) if time else EPOCH
     except ValueError:
         raise InputError(f"{time!r:.80} is no time in ISO 8601") from None
-    return ((read if read.tzinfo else read.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND * 1000
+    return ((read if read.tzinfo else read.replace(tzinfo=UTC)) - EPOCH) // _MICROSECOND * 1000
 
 
 def has_failed(code: Any) -> bool:
