@@ -11,7 +11,7 @@ GroupOf = Callable[[bytes], bytes | None]  # gives the prefix of the keys that a
 Places = Sequence[tuple[int, int]]  # offsets in ascending order, each with a size
 
 UNFINISHED_KEY = b"w"  # not empty while an erasure or a compression is under way
-UNPURGED_KEY = b"W"  # not empty while a server may keep copies of what the erasures from this index on destroyed
+UNPURGED_KEY = b"wp"  # not empty while a server may keep copies of what the erasures from this index on destroyed
 
 
 class Busy(Exception):
